@@ -1,0 +1,192 @@
+//! A real directory.
+
+// This file is the seam that the ban on ambient file access points to.
+#![allow(clippy::disallowed_methods)]
+
+use std::cell::RefCell;
+use std::fs;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use super::{BLOCK, Disk, File, Open};
+
+/// The most that one direct read or write carries.
+const STAGING_BYTES: usize = 1 << 20;
+
+/// A data directory, locked against other processes for as long as this value lives.
+#[derive(Debug)]
+pub struct LocalDisk {
+    root: PathBuf,
+    lock: fs::File,
+}
+
+impl LocalDisk {
+    /// Opens `root`, creating it durably if need be.
+    pub fn create(root: &Path) -> io::Result<Self> {
+        let root = std::path::absolute(root)?;
+        let missing = root.ancestors().take_while(|dir| !dir.exists()).count();
+        fs::create_dir_all(&root)?;
+        for dir in root.ancestors().skip(1).take(missing) {
+            fs::File::open(dir)?.sync_all()?;
+        }
+        Self::open(&root)
+    }
+
+    /// Opens `root`, which must exist.
+    pub fn open(root: &Path) -> io::Result<Self> {
+        let lock = fs::File::open(root)?;
+        lock.try_lock().map_err(|error| match error {
+            fs::TryLockError::WouldBlock => io::Error::other("another process is using it"),
+            fs::TryLockError::Error(error) => error,
+        })?;
+        Ok(Self { root: root.to_owned(), lock })
+    }
+}
+
+impl Disk for LocalDisk {
+    fn open(&self, path: &str, how: Open) -> io::Result<Box<dyn File>> {
+        let file = fs::OpenOptions::new()
+            .read(true)
+            .write(how != Open::Read)
+            .create(how == Open::Create)
+            .truncate(how == Open::Create)
+            .open(self.root.join(path))?;
+        let direct = how == Open::Direct && bypass_cache(&file);
+        Ok(Box::new(LocalFile { file, direct }))
+    }
+
+    fn create_dir(&self, dir: &str) -> io::Result<()> {
+        fs::create_dir_all(self.root.join(dir))
+    }
+
+    fn list(&self, dir: &str) -> io::Result<Vec<String>> {
+        let mut names = fs::read_dir(self.root.join(dir))?
+            .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+            .collect::<io::Result<Vec<_>>>()?;
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        fs::rename(self.root.join(from), self.root.join(to))
+    }
+
+    fn remove(&self, path: &str) -> io::Result<()> {
+        match fs::remove_file(self.root.join(path)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            result => result,
+        }
+    }
+
+    fn sync_dir(&self, dir: &str) -> io::Result<()> {
+        fs::File::open(self.root.join(dir))?.sync_all()
+    }
+
+    fn free_bytes(&self) -> io::Result<u64> {
+        let stats = rustix::fs::fstatvfs(&self.lock)?;
+        Ok(stats.f_bavail.saturating_mul(stats.f_frsize))
+    }
+}
+
+/// Turns direct I/O on. A file system without it is slower, and as durable.
+#[cfg(target_os = "linux")]
+fn bypass_cache(file: &fs::File) -> bool {
+    rustix::fs::fcntl_setfl(file, rustix::fs::OFlags::DIRECT).is_ok()
+}
+
+#[cfg(not(target_os = "linux"))]
+fn bypass_cache(_: &fs::File) -> bool {
+    false
+}
+
+struct LocalFile {
+    file: fs::File,
+    direct: bool,
+}
+
+/// Lends this thread's block-aligned buffer, which direct I/O needs.
+fn with_staging<T>(work: impl FnOnce(&mut [u8]) -> T) -> T {
+    thread_local!(static STAGING: RefCell<Vec<u8>> = RefCell::new(vec![0; STAGING_BYTES + BLOCK as usize]));
+    STAGING.with_borrow_mut(|buffer| {
+        let start = buffer.as_ptr().align_offset(BLOCK as usize);
+        work(&mut buffer[start..start + STAGING_BYTES])
+    })
+}
+
+impl File for LocalFile {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.file.metadata()?.len())
+    }
+
+    fn read_at(&self, mut position: u64, buffer: &mut [u8]) -> io::Result<()> {
+        if !self.direct {
+            return self.file.read_exact_at(buffer, position);
+        }
+        with_staging(|staging| {
+            for piece in buffer.chunks_mut(STAGING_BYTES) {
+                let blocks = &mut staging[..piece.len().next_multiple_of(BLOCK as usize)];
+                if self.file.read_at(blocks, position)? < piece.len() {
+                    return Err(io::ErrorKind::UnexpectedEof.into());
+                }
+                piece.copy_from_slice(&blocks[..piece.len()]);
+                position += piece.len() as u64;
+            }
+            Ok(())
+        })
+    }
+
+    fn write_at(&self, mut position: u64, parts: &[&[u8]]) -> io::Result<()> {
+        with_staging(|staging| {
+            let mut staged = 0;
+            for mut part in parts.iter().copied() {
+                while !part.is_empty() {
+                    if staged == STAGING_BYTES {
+                        self.file.write_all_at(staging, position)?;
+                        position += STAGING_BYTES as u64;
+                        staged = 0;
+                    }
+                    let (now, later) = part.split_at(part.len().min(STAGING_BYTES - staged));
+                    staging[staged..staged + now.len()].copy_from_slice(now);
+                    staged += now.len();
+                    part = later;
+                }
+            }
+            self.file.write_all_at(&staging[..staged], position)
+        })
+    }
+
+    fn set_size(&self, size: u64) -> io::Result<()> {
+        self.file.set_len(size)
+    }
+
+    fn allocate(&self, size: u64) -> io::Result<()> {
+        Ok(rustix::fs::fallocate(&self.file, rustix::fs::FallocateFlags::empty(), 0, size)?)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.file.sync_data()
+    }
+
+    fn drop_cache(&self) -> io::Result<()> {
+        #[cfg(target_os = "linux")]
+        rustix::fs::fadvise(&self.file, 0, None, rustix::fs::Advice::DontNeed)?;
+        Ok(())
+    }
+
+    #[cfg(target_os = "linux")]
+    #[allow(unsafe_code)]
+    fn map(&self, window: std::ops::Range<u64>) -> io::Result<Box<dyn AsRef<[u8]>>> {
+        let mut options = memmap2::MmapOptions::new();
+        options.offset(window.start).len((window.end - window.start) as usize);
+        // SAFETY: only settled copies are mapped. This process never writes to or cuts one (repair
+        // renames another file over it), and the directory's lock keeps other nodes out.
+        let map = unsafe { options.map(&self.file)? };
+        // Faulting the pages in here turns a bad sector or a short file into an error, not SIGBUS.
+        match map.advise(memmap2::Advice::PopulateRead) {
+            Ok(()) => Ok(Box::new(map)),
+            // Linux before 5.14 lacks the advice; otherwise the read names the real cause.
+            Err(_) => Ok(Box::new(super::read_window(self, window)?)),
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! The one seam between Waxwing and the file system.
+//!
+//! Every call blocks, so async code reaches it through an [`Executor`](crate::Executor). Paths are
+//! relative to the data directory, which is itself `""`.
+
+mod local;
+#[cfg(any(test, feature = "sim"))]
+mod sim;
+
+use std::io;
+use std::ops::Range;
+
+pub use local::LocalDisk;
+#[cfg(any(test, feature = "sim"))]
+pub use sim::{Fault, SimDisk};
+
+/// The alignment of direct I/O, and the unit in which the journal and growing files are written.
+pub const BLOCK: u64 = 4096;
+
+/// How to open a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Open {
+    /// An existing file, read-only, through the page cache.
+    Read,
+    /// An existing file, through the page cache.
+    Write,
+    /// An existing file, past the page cache where the file system allows. Positions, and the
+    /// lengths of writes, are multiples of [`BLOCK`].
+    Direct,
+    /// A new or emptied file. Its name is durable once its directory is synced.
+    Create,
+}
+
+/// A data directory.
+pub trait Disk: Send + Sync + 'static {
+    fn open(&self, path: &str, how: Open) -> io::Result<Box<dyn File>>;
+    /// Succeeds if the directory already exists.
+    fn create_dir(&self, dir: &str) -> io::Result<()>;
+    /// The names in a directory, sorted.
+    fn list(&self, dir: &str) -> io::Result<Vec<String>>;
+    fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+    /// Succeeds if the file is already gone.
+    fn remove(&self, path: &str) -> io::Result<()>;
+    fn sync_dir(&self, dir: &str) -> io::Result<()>;
+    fn free_bytes(&self) -> io::Result<u64>;
+}
+
+/// An open file.
+pub trait File: Send + Sync + 'static {
+    fn size(&self) -> io::Result<u64>;
+    /// Fills `buffer`, or fails with [`io::ErrorKind::UnexpectedEof`].
+    fn read_at(&self, position: u64, buffer: &mut [u8]) -> io::Result<()>;
+    /// Writes `parts` end to end.
+    fn write_at(&self, position: u64, parts: &[&[u8]]) -> io::Result<()>;
+    fn set_size(&self, size: u64) -> io::Result<()>;
+    /// Grows the file to `size`, and claims the space now.
+    fn allocate(&self, size: u64) -> io::Result<()>;
+    /// Makes the contents and the size durable.
+    fn sync(&self) -> io::Result<()>;
+    /// Forgets clean cached pages, so that the next read shows what the device holds.
+    fn drop_cache(&self) -> io::Result<()>;
+
+    /// A window of a file that is never cut, mapped and faulted in where the system can do that.
+    fn map(&self, window: Range<u64>) -> io::Result<Box<dyn AsRef<[u8]>>> {
+        Ok(Box::new(read_window(self, window)?))
+    }
+}
+
+pub(crate) fn read_window<F: File + ?Sized>(file: &F, window: Range<u64>) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; (window.end - window.start) as usize];
+    file.read_at(window.start, &mut bytes)?;
+    Ok(bytes)
+}
+
+impl dyn Disk {
+    /// Opens a file to see what the device holds: cached bytes may never have reached it.
+    pub fn open_uncached(&self, path: &str) -> io::Result<Box<dyn File>> {
+        let file = self.open(path, Open::Read)?;
+        file.sync()?;
+        file.drop_cache()?;
+        Ok(file)
+    }
+
+    /// The whole of a file as the device holds it, or `None` if there is no such file.
+    pub fn read_durable(&self, path: &str) -> io::Result<Option<Vec<u8>>> {
+        match self.open_uncached(path) {
+            Ok(file) => read_window(&*file, 0..file.size()?).map(Some),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Gives a file new contents, durably. A power cut leaves the old contents or the new.
+    pub fn replace(&self, path: &str, parts: &[&[u8]]) -> io::Result<()> {
+        let draft = format!("{path}{DRAFT}");
+        let file = self.open(&draft, Open::Create)?;
+        file.write_at(0, parts)?;
+        file.sync()?;
+        self.rename(&draft, path)?;
+        self.sync_dir(parent(path))
+    }
+}
+
+/// The suffix of a file that [`replace`](trait.Disk.html#method.replace) has not finished.
+pub(crate) const DRAFT: &str = ".draft";
+
+fn parent(path: &str) -> &str {
+    path.rsplit_once('/').map_or("", |(dir, _)| dir)
+}
+
+/// Whether a failure is a shortage of space or descriptors, which says nothing about stored data.
+pub(crate) fn is_shortage(error: &io::Error) -> bool {
+    use rustix::io::Errno;
+    matches!(
+        Errno::from_io_error(error),
+        Some(Errno::NOSPC | Errno::DQUOT | Errno::MFILE | Errno::NFILE | Errno::NOMEM)
+    )
+}

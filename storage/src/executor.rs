@@ -1,0 +1,60 @@
+//! Where blocking work runs.
+
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+
+/// A piece of blocking work.
+pub type Job = Box<dyn FnOnce() + Send>;
+
+/// Runs blocking work off the async threads. The simulator runs it on its one thread instead.
+#[derive(Clone)]
+pub struct Executor(Arc<dyn Fn(Job) + Send + Sync>);
+
+impl Executor {
+    pub fn new(spawn: impl Fn(Job) + Send + Sync + 'static) -> Self {
+        Self(Arc::new(spawn))
+    }
+
+    /// The blocking pool of the current tokio runtime.
+    #[allow(clippy::disallowed_methods)]
+    pub fn threads() -> Self {
+        let runtime = tokio::runtime::Handle::current();
+        Self::new(move |job| drop(runtime.spawn_blocking(job)))
+    }
+
+    /// Tasks of the current tokio runtime, which keeps a test on one thread.
+    pub fn tasks() -> Self {
+        let runtime = tokio::runtime::Handle::current();
+        Self::new(move |job| drop(runtime.spawn(async { job() })))
+    }
+
+    pub fn spawn(&self, job: impl FnOnce() + Send + 'static) {
+        (self.0)(Box::new(job));
+    }
+
+    /// Starts `work` now, and resolves to its result. The work finishes even if nobody waits.
+    pub fn run<T, W>(&self, work: W) -> impl Future<Output = T> + use<T, W>
+    where
+        T: Send + 'static,
+        W: FnOnce() -> T + Send + 'static,
+    {
+        let (done, result) = promise();
+        self.spawn(move || done(work()));
+        result
+    }
+}
+
+/// A callback, and a future of the value that it is called with.
+///
+/// The callback is dropped uncalled only while the runtime shuts down, so the future then just waits.
+pub(crate) fn promise<T: Send + 'static>() -> (impl FnOnce(T) + Send + 'static, impl Future<Output = T>) {
+    let (sender, receiver) = oneshot::channel();
+    let result = async {
+        match receiver.await {
+            Ok(value) => value,
+            Err(_) => std::future::pending().await,
+        }
+    };
+    (move |value| drop(sender.send(value)), result)
+}

@@ -1,0 +1,189 @@
+//! Frames: the one encoding of a batch, on disk, between nodes and to binary readers.
+//!
+//! A header has its own checksum, so a length is never trusted before it is checked, and it holds
+//! the body's checksum, so a hash of the headers identifies every byte. docs/formats.md gives the layout.
+
+use bytes::{Buf, BufMut, Bytes};
+use serde::{Deserialize, Serialize};
+
+use crate::{Batch, Corrupt, Interval, Millis, Offset, RangeId};
+
+/// The size of a header without a stamp.
+pub const HEADER_BYTES: usize = 40;
+const FLAGS_AT: usize = 5;
+const STAMPED: u8 = 0x80;
+
+/// What a frame's body holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Kind {
+    #[default]
+    Records = 1,
+    /// The producer table that a segment inherits. It is the first frame, and takes no offset.
+    Producers = 2,
+}
+
+/// Which request of which producer a batch is a part of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    /// A hash of the producer's name.
+    pub producer: u128,
+    /// Reserved for producers that fence their earlier selves. Always 0.
+    pub epoch: u32,
+    pub sequence: u64,
+    /// A hash of the whole request.
+    pub digest: u64,
+    /// The keys that this part was cut for.
+    pub keys: Interval,
+}
+
+impl Stamp {
+    pub(crate) const BYTES: usize = 45;
+
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+        out.put_u128_le(self.producer);
+        out.put_u32_le(self.epoch);
+        out.put_u64_le(self.sequence);
+        out.put_u64_le(self.digest);
+        out.put_u64_le(self.keys.start);
+        out.put_u8(self.keys.depth);
+    }
+
+    pub(crate) fn decode(input: &mut &[u8]) -> Result<Self, Corrupt> {
+        Ok(Self {
+            producer: input.try_get_u128_le()?,
+            epoch: input.try_get_u32_le()?,
+            sequence: input.try_get_u64_le()?,
+            digest: input.try_get_u64_le()?,
+            keys: Interval { start: input.try_get_u64_le()?, depth: input.try_get_u8()? },
+        })
+    }
+}
+
+/// What the primary says about a body. A producer that sends frames leaves it at the default.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Label {
+    pub range: RangeId,
+    pub first: Offset,
+    pub append_time: Millis,
+    pub stamp: Option<Stamp>,
+}
+
+/// A frame's header.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header {
+    pub kind: Kind,
+    pub label: Label,
+    pub count: u32,
+    pub(crate) body_bytes: u32,
+    pub(crate) body_crc: u32,
+}
+
+impl Header {
+    pub(crate) fn of(label: Label, batch: &Batch) -> Self {
+        let body_bytes = u32::try_from(batch.bytes().len()).expect("a batch is below 4 GiB");
+        Self { kind: Kind::Records, label, count: batch.count(), body_bytes, body_crc: batch.crc() }
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        HEADER_BYTES + self.label.stamp.map_or(0, |_| Stamp::BYTES)
+    }
+
+    /// The size of the whole frame.
+    pub fn frame_bytes(&self) -> usize {
+        self.size() + self.body_bytes as usize
+    }
+
+    /// The offset after the frame's last record.
+    pub fn end(&self) -> Offset {
+        self.label.first.plus(self.count)
+    }
+
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+        let start = out.len();
+        out.put_u32_le(0);
+        out.put_u8(self.kind as u8);
+        out.put_u8(self.label.stamp.map_or(0, |_| STAMPED));
+        out.put_u16_le(0);
+        out.put_u32_le(self.body_bytes);
+        out.put_u32_le(self.body_crc);
+        out.put_u32_le(self.count);
+        out.put_u32_le(self.label.range.0);
+        out.put_u64_le(self.label.first.0);
+        out.put_i64_le(self.label.append_time.0);
+        if let Some(stamp) = &self.label.stamp {
+            stamp.encode(out);
+        }
+        let crc = crc32fast::hash(&out[start + 4..]);
+        out[start..start + 4].copy_from_slice(&crc.to_le_bytes());
+    }
+
+    /// The header at the start of `bytes`, or [`Corrupt::SHORT`] if they end inside it.
+    pub fn decode(bytes: &[u8]) -> Result<Self, Corrupt> {
+        let flags = *bytes.get(FLAGS_AT).ok_or(Corrupt::SHORT)?;
+        let stamped = flags & STAMPED != 0;
+        let input = &mut bytes.get(..HEADER_BYTES + usize::from(stamped) * Stamp::BYTES).ok_or(Corrupt::SHORT)?;
+        if input.get_u32_le() != crc32fast::hash(input) {
+            return Err(Corrupt("a frame's header fails its checksum"));
+        }
+        let kind = match (input.get_u8(), input.get_u8() & !STAMPED, input.get_u16_le()) {
+            (1, 0, 0) => Kind::Records,
+            (2, 0, 0) => Kind::Producers,
+            _ => return Err(Corrupt("a frame has an unknown kind or flags")),
+        };
+        let (body_bytes, body_crc, count) = (input.get_u32_le(), input.get_u32_le(), input.get_u32_le());
+        let label = Label {
+            range: RangeId(input.get_u32_le()),
+            first: Offset(input.get_u64_le()),
+            append_time: Millis(input.get_i64_le()),
+            stamp: stamped.then(|| Stamp::decode(input)).transpose()?,
+        };
+        Ok(Self { kind, label, count, body_bytes, body_crc })
+    }
+
+    /// The header of the frame at the start of `bytes`, which must hold all of it, intact.
+    pub(crate) fn verify(bytes: &[u8]) -> Result<Self, Corrupt> {
+        let header = Self::decode(bytes)?;
+        let body = bytes.get(header.size()..header.frame_bytes()).ok_or(Corrupt::SHORT)?;
+        if crc32fast::hash(body) != header.body_crc {
+            return Err(Corrupt("a frame's body fails its checksum"));
+        }
+        Ok(header)
+    }
+}
+
+/// A checked frame of records.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Frame {
+    pub label: Label,
+    pub batch: Batch,
+}
+
+impl Frame {
+    /// Checks `bytes` as whole frames, and returns those that hold records. Nothing is copied.
+    pub fn decode_all(mut bytes: Bytes) -> Result<Vec<Self>, Corrupt> {
+        let mut frames = Vec::new();
+        while !bytes.is_empty() {
+            let header = Header::verify(&bytes)?;
+            let body = bytes.split_to(header.frame_bytes()).split_off(header.size());
+            if header.kind == Kind::Records {
+                frames.push(Self { label: header.label, batch: Batch::with_crc(header.count, body, header.body_crc)? });
+            }
+        }
+        Ok(frames)
+    }
+
+    /// Adds the header to `out`. The batch's bytes complete the frame.
+    pub fn encode_header(&self, out: &mut Vec<u8>) {
+        Header::of(self.label, &self.batch).encode(out);
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        self.encode_header(out);
+        out.put_slice(self.batch.bytes());
+    }
+
+    /// The offset after the last record.
+    pub fn end(&self) -> Offset {
+        self.label.first.plus(self.batch.count())
+    }
+}

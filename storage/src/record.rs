@@ -1,0 +1,182 @@
+//! Records, and batches of them: the body of a frame. docs/formats.md gives the layout.
+
+use bytes::{Buf, BufMut, Bytes};
+
+use crate::{Corrupt, Millis};
+
+const HAS_TIMESTAMP: u8 = 1;
+const HAS_KEY: u8 = 2;
+const HAS_VALUE: u8 = 4;
+const HAS_HEADERS: u8 = 8;
+
+/// One record, borrowed from a batch or about to be added to one.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Record<'a> {
+    /// The producer's own time. Without one, readers see the append time.
+    pub timestamp: Option<Millis>,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    pub headers: Vec<(&'a str, &'a [u8])>,
+}
+
+impl<'a> Record<'a> {
+    /// The size that limits apply to: the key, the value and the headers.
+    pub fn size(&self) -> usize {
+        let headers: usize = self.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
+        self.key.map_or(0, <[u8]>::len) + self.value.map_or(0, <[u8]>::len) + headers
+    }
+
+    fn encode(&self, out: &mut Vec<u8>) {
+        let flag = |present: bool, flag: u8| if present { flag } else { 0 };
+        out.put_u8(
+            flag(self.timestamp.is_some(), HAS_TIMESTAMP)
+                | flag(self.key.is_some(), HAS_KEY)
+                | flag(self.value.is_some(), HAS_VALUE)
+                | flag(!self.headers.is_empty(), HAS_HEADERS),
+        );
+        if let Some(timestamp) = self.timestamp {
+            out.put_i64_le(timestamp.0);
+        }
+        for field in [self.key, self.value].into_iter().flatten() {
+            put_field(out, field);
+        }
+        if !self.headers.is_empty() {
+            out.put_u32_le(self.headers.len() as u32);
+            for (name, value) in &self.headers {
+                put_field(out, name.as_bytes());
+                put_field(out, value);
+            }
+        }
+    }
+
+    fn decode(input: &mut &'a [u8]) -> Result<Self, Corrupt> {
+        let flags = input.try_get_u8()?;
+        if flags >= HAS_HEADERS << 1 {
+            return Err(Corrupt("a record has unknown flags"));
+        }
+        let has = |flag: u8| flags & flag != 0;
+        let mut record = Self {
+            timestamp: has(HAS_TIMESTAMP).then(|| input.try_get_i64_le()).transpose()?.map(Millis),
+            key: has(HAS_KEY).then(|| get_field(input)).transpose()?,
+            value: has(HAS_VALUE).then(|| get_field(input)).transpose()?,
+            headers: Vec::new(),
+        };
+        if has(HAS_HEADERS) {
+            for _ in 0..input.try_get_u32_le()? {
+                let name = str::from_utf8(get_field(input)?).map_err(|_| Corrupt("a header's name is not UTF-8"))?;
+                record.headers.push((name, get_field(input)?));
+            }
+        }
+        Ok(record)
+    }
+}
+
+fn put_field(out: &mut Vec<u8>, field: &[u8]) {
+    out.put_u32_le(u32::try_from(field.len()).expect("a field is below 4 GiB"));
+    out.put_slice(field);
+}
+
+pub(crate) fn get_field<'a>(input: &mut &'a [u8]) -> Result<&'a [u8], Corrupt> {
+    let size = input.try_get_u32_le()? as usize;
+    input.split_off(..size).ok_or(Corrupt::SHORT)
+}
+
+/// Encoded records, known to be well formed, with their checksum.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Batch {
+    count: u32,
+    bytes: Bytes,
+    crc: u32,
+}
+
+impl Batch {
+    /// Checks that `bytes` are exactly `count` records.
+    pub fn parse(count: u32, bytes: Bytes) -> Result<Self, Corrupt> {
+        let crc = crc32fast::hash(&bytes);
+        Self::with_crc(count, bytes, crc)
+    }
+
+    pub(crate) fn with_crc(count: u32, bytes: Bytes, crc: u32) -> Result<Self, Corrupt> {
+        let mut input = &bytes[..];
+        for _ in 0..count {
+            Record::decode(&mut input)?;
+        }
+        if !input.is_empty() {
+            return Err(Corrupt("bytes follow a batch's last record"));
+        }
+        Ok(Self { count, bytes, crc })
+    }
+
+    pub fn count(&self) -> u32 {
+        self.count
+    }
+
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    pub fn crc(&self) -> u32 {
+        self.crc
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
+        let mut input = &self.bytes[..];
+        (0..self.count).map(move |_| Record::decode(&mut input).expect("a batch is checked when it is made"))
+    }
+
+    /// The records after the first `skip`: at most `limit`, in at most `max_bytes` (but one always fits).
+    pub fn window(&self, skip: u32, limit: u32, max_bytes: usize) -> Self {
+        if skip == 0 && self.count <= limit && self.bytes.len() <= max_bytes {
+            return self.clone();
+        }
+        let mut input = &self.bytes[..];
+        let mut ends = (0..self.count).map(|_| {
+            Record::decode(&mut input).expect("a batch is checked when it is made");
+            self.bytes.len() - input.len()
+        });
+        let start = ends.by_ref().take(skip as usize).last().unwrap_or(0);
+        let fitting = (1..=limit).zip(ends).take_while(|&(count, end)| count == 1 || end - start <= max_bytes);
+        let (count, end) = fitting.last().unwrap_or((0, start));
+        let bytes = self.bytes.slice(start..end);
+        Self { count, crc: crc32fast::hash(&bytes), bytes }
+    }
+}
+
+impl<'a> FromIterator<Record<'a>> for Batch {
+    fn from_iter<I: IntoIterator<Item = Record<'a>>>(records: I) -> Self {
+        let mut builder = BatchBuilder::default();
+        records.into_iter().for_each(|record| builder.push(&record));
+        builder.finish()
+    }
+}
+
+/// A batch under construction.
+#[derive(Debug, Default)]
+pub struct BatchBuilder {
+    count: u32,
+    bytes: Vec<u8>,
+}
+
+impl BatchBuilder {
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self { count: 0, bytes: Vec::with_capacity(bytes) }
+    }
+
+    pub fn push(&mut self, record: &Record<'_>) {
+        record.encode(&mut self.bytes);
+        self.count += 1;
+    }
+
+    pub fn count(&self) -> u32 {
+        self.count
+    }
+
+    /// The encoded size so far.
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub fn finish(self) -> Batch {
+        Batch { count: self.count, crc: crc32fast::hash(&self.bytes), bytes: self.bytes.into() }
+    }
+}
