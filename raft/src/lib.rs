@@ -1,1 +1,7 @@
+//! Waxwing's control plane: the cluster's metadata, and the Raft group that agrees on it.
+//!
+//! This crate is internal to Waxwing. Its interface may change in any release.
 
+mod metadata;
+
+pub use metadata::*;

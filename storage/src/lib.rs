@@ -4,12 +4,16 @@ pub mod disk;
 mod executor;
 mod frame;
 mod ids;
+mod producers;
 mod record;
+mod run;
 
 pub use executor::{Executor, Job};
 pub use frame::{Frame, HEADER_BYTES, Header, Kind, Label, Stamp};
 pub use ids::{Interval, Millis, Offset, RangeId, SegmentId};
+pub use producers::{MAX_PRODUCER_ENTRIES, ProducerTable, Verdict, Written};
 pub use record::{Batch, BatchBuilder, Record};
+pub use run::{End, Run, RunBuilder};
 
 /// Bytes that are not what their format says they must be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

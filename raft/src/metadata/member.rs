@@ -1,0 +1,126 @@
+//! The nodes of the cluster.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use waxwing_storage::SegmentId;
+
+use super::{BootId, DiskId, Metadata, Outcome, Rejection, require};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    pub name: String,
+    pub profile: Profile,
+    /// `None` until the node first registers.
+    pub boot: Option<BootId>,
+    pub draining: bool,
+    /// The sealed segments that list this node, and their total size.
+    pub copies: u64,
+    pub bytes: u64,
+    /// Copies that the node must delete, each with a serial number. Nothing else lets it delete one.
+    pub removals: BTreeMap<SegmentId, u64>,
+}
+
+/// What a node says about itself at each boot.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Profile {
+    pub peer: String,
+    pub http: String,
+    pub labels: BTreeMap<String, String>,
+    pub version: String,
+}
+
+impl Metadata {
+    pub fn members(&self) -> &BTreeMap<DiskId, Member> {
+        &self.members
+    }
+
+    pub fn member_named(&self, name: &str) -> Option<DiskId> {
+        self.members.iter().find(|(_, member)| member.name == name).map(|(disk, _)| *disk)
+    }
+
+    /// What to call a node in a message.
+    pub fn name_of(&self, disk: DiskId) -> &str {
+        self.members.get(&disk).map_or("(a removed node)", |member| &member.name)
+    }
+
+    pub fn is_retired(&self, disk: DiskId) -> bool {
+        self.retired.contains(&disk)
+    }
+
+    /// Whether `disk` has been told to delete its copy of `segment`, and has not yet said that it did.
+    pub fn is_removing(&self, disk: DiskId, segment: SegmentId) -> bool {
+        self.members.get(&disk).is_some_and(|member| member.removals.contains_key(&segment))
+    }
+
+    fn member_mut(&mut self, disk: DiskId) -> Result<&mut Member, Rejection> {
+        require(!self.is_retired(disk), Rejection::Retired)?;
+        self.members.get_mut(&disk).ok_or(Rejection::NotFound)
+    }
+
+    pub(super) fn found(&mut self, founders: BTreeMap<DiskId, (String, String)>) -> Outcome {
+        require(self.members.is_empty(), Rejection::Superseded)?;
+        for (disk, (name, peer)) in founders {
+            self.enrol(disk, name, peer);
+        }
+        Ok(())
+    }
+
+    pub(super) fn join(&mut self, disk: DiskId, name: String, peer: String) -> Outcome {
+        require(!self.members.is_empty(), Rejection::Superseded)?;
+        require(!self.is_retired(disk), Rejection::Retired)?;
+        if !self.members.contains_key(&disk) {
+            require(self.member_named(&name).is_none(), Rejection::NameTaken)?;
+            self.enrol(disk, name, peer);
+        }
+        Ok(())
+    }
+
+    fn enrol(&mut self, disk: DiskId, name: String, peer: String) {
+        self.members
+            .insert(disk, Member { name, profile: Profile { peer, ..Profile::default() }, ..Member::default() });
+    }
+
+    pub(super) fn boot(&mut self, disk: DiskId, previous: Option<BootId>, boot: BootId, profile: Profile) -> Outcome {
+        let member = self.member_mut(disk)?;
+        require(member.boot == previous, Rejection::Superseded)?;
+        (member.boot, member.profile) = (Some(boot), profile);
+        Ok(())
+    }
+
+    pub(super) fn drain(&mut self, disk: DiskId, draining: bool) -> Outcome {
+        self.member_mut(disk)?.draining = draining;
+        Ok(())
+    }
+
+    /// An unsealed segment goes on naming the disk, since its quorums were counted with it.
+    pub(super) fn retire(&mut self, disk: DiskId) -> Outcome {
+        self.member_mut(disk)?;
+        require(self.members.len() > 1, Rejection::Invalid)?;
+        self.members.remove(&disk);
+        self.retired.insert(disk);
+        for segment in self.segments.values_mut().filter(|segment| segment.seal().is_some() && segment.involves(disk)) {
+            segment.replicas.retain(|replica| *replica != disk);
+            segment.incoming.take_if(|incoming| *incoming == disk);
+            segment.revision += 1;
+        }
+        Ok(())
+    }
+
+    pub(super) fn order_removal(&mut self, disk: DiskId, segment: SegmentId) {
+        let serial = self.next_serial();
+        if let Some(member) = self.members.get_mut(&disk) {
+            member.removals.insert(segment, serial);
+        }
+    }
+
+    pub(super) fn deleted(&mut self, disk: DiskId, removals: &[(SegmentId, u64)]) -> Outcome {
+        let pending = &mut self.member_mut(disk)?.removals;
+        for (segment, serial) in removals {
+            if pending.get(segment) == Some(serial) {
+                pending.remove(segment);
+            }
+        }
+        Ok(())
+    }
+}

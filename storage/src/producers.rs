@@ -1,0 +1,183 @@
+//! The producer table: what each named producer last wrote, for each interval of keys.
+//!
+//! The table is a function of the log. A segment's first frame holds the table that it inherits,
+//! and each stamped frame updates it. It is kept by interval because one request may land in a
+//! range and fail in its buddy, and the two may merge before the retry.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::{Buf, BufMut};
+
+use crate::{Corrupt, Interval, Millis, Offset, RangeId, Stamp};
+
+/// The most entries in one table. Past it, the entry written longest ago is forgotten.
+pub const MAX_PRODUCER_ENTRIES: usize = 10_000;
+
+/// One part of one request, and where it went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Written {
+    pub stamp: Stamp,
+    pub range: RangeId,
+    pub first: Offset,
+    pub count: u32,
+    pub time: Millis,
+}
+
+/// What a table says about a part that is about to be appended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    New,
+    /// All of it is in the log already.
+    Duplicate(Written),
+    /// Some of its keys are in the log already. Each half must be judged alone.
+    Mixed,
+    /// The producer has since written this later sequence.
+    Stale(u64),
+    /// The sequence is in the log with other records.
+    Reused,
+}
+
+type Key = (u128, Interval);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ProducerTable {
+    entries: BTreeMap<Key, Written>,
+    by_age: BTreeSet<(Millis, Key)>,
+}
+
+impl ProducerTable {
+    pub fn judge(&self, part: &Stamp) -> Verdict {
+        let overlapping = || self.of(part.producer).filter(|written| written.stamp.keys.overlaps(part.keys));
+        let same = || overlapping().filter(|written| written.stamp.sequence == part.sequence);
+        match overlapping().map(|written| written.stamp.sequence).max() {
+            Some(last) if last > part.sequence => Verdict::Stale(last),
+            _ if same().any(|written| written.stamp.digest != part.digest) => Verdict::Reused,
+            _ => match same().find(|written| written.stamp.keys.covers(part.keys)) {
+                Some(written) => Verdict::Duplicate(*written),
+                None if same().next().is_some() => Verdict::Mixed,
+                None => Verdict::New,
+            },
+        }
+    }
+
+    /// Notes a part. Entries for other keys stay, whatever their sequence; the order of calls does not matter.
+    pub fn record(&mut self, new: Written) {
+        let supersedes = |a: &Stamp, b: &Stamp| a.keys.covers(b.keys) && a.sequence >= b.sequence;
+        if self.of(new.stamp.producer).any(|old| supersedes(&old.stamp, &new.stamp)) {
+            return;
+        }
+        loop {
+            let superseded = self.of(new.stamp.producer).find(|old| supersedes(&new.stamp, &old.stamp));
+            let Some(&old) = superseded else { break };
+            self.forget(old.time, (old.stamp.producer, old.stamp.keys));
+        }
+        let key = (new.stamp.producer, new.stamp.keys);
+        self.entries.insert(key, new);
+        self.by_age.insert((new.time, key));
+        if self.entries.len() > MAX_PRODUCER_ENTRIES
+            && let Some(&(time, oldest)) = self.by_age.first()
+        {
+            self.forget(time, oldest);
+        }
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &Written> {
+        self.entries.values()
+    }
+
+    fn of(&self, producer: u128) -> impl Iterator<Item = &Written> {
+        let from = self.entries.range((producer, Interval::ALL)..);
+        from.map(|(_, written)| written).take_while(move |written| written.stamp.producer == producer)
+    }
+
+    fn forget(&mut self, time: Millis, key: Key) {
+        self.entries.remove(&key);
+        self.by_age.remove(&(time, key));
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        for written in self.entries() {
+            written.stamp.encode(out);
+            out.put_u32_le(written.range.0);
+            out.put_u64_le(written.first.0);
+            out.put_u32_le(written.count);
+            out.put_i64_le(written.time.0);
+        }
+    }
+
+    pub fn decode(mut bytes: &[u8]) -> Result<Self, Corrupt> {
+        let mut table = Self::default();
+        while !bytes.is_empty() {
+            table.record(Written {
+                stamp: Stamp::decode(&mut bytes)?,
+                range: RangeId(bytes.try_get_u32_le()?),
+                first: Offset(bytes.try_get_u64_le()?),
+                count: bytes.try_get_u32_le()?,
+                time: Millis(bytes.try_get_i64_le()?),
+            });
+        }
+        Ok(table)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stamp(sequence: u64, keys: Interval) -> Stamp {
+        Stamp { producer: 7, epoch: 0, sequence, digest: sequence, keys }
+    }
+
+    fn written(stamp: Stamp) -> Written {
+        Written { stamp, range: RangeId(0), first: Offset(stamp.sequence), count: 1, time: Millis(1) }
+    }
+
+    fn table(stamps: &[Stamp]) -> ProducerTable {
+        let mut table = ProducerTable::default();
+        stamps.iter().for_each(|stamp| table.record(written(*stamp)));
+        table
+    }
+
+    #[test]
+    fn only_an_equal_sequence_with_equal_records_is_a_duplicate() {
+        let all = Interval::ALL;
+        let table = table(&[stamp(4, all), stamp(5, all)]);
+        assert_eq!(table.judge(&stamp(4, all)), Verdict::Stale(5));
+        assert_eq!(table.judge(&stamp(5, all)), Verdict::Duplicate(written(stamp(5, all))));
+        assert_eq!(table.judge(&Stamp { digest: 0, ..stamp(5, all) }), Verdict::Reused);
+        assert_eq!(table.judge(&stamp(9, all)), Verdict::New);
+        assert_eq!(table.judge(&Stamp { producer: 8, ..stamp(1, all) }), Verdict::New);
+        assert_eq!(table.entries().count(), 1);
+    }
+
+    #[test]
+    fn a_retry_after_a_split_is_a_duplicate_in_both_halves() {
+        let table = table(&[stamp(5, Interval::ALL)]);
+        for half in Interval::ALL.halves().unwrap() {
+            assert_eq!(table.judge(&stamp(5, half)), Verdict::Duplicate(written(stamp(5, Interval::ALL))));
+        }
+    }
+
+    #[test]
+    fn a_request_that_landed_in_one_buddy_is_still_new_for_the_other_after_they_merge() {
+        let [low, high] = Interval::ALL.halves().unwrap();
+        for parents in [[stamp(6, low), stamp(5, Interval::ALL)], [stamp(5, Interval::ALL), stamp(6, low)]] {
+            let table = table(&parents);
+            assert_eq!(table.judge(&stamp(6, Interval::ALL)), Verdict::Mixed);
+            assert_eq!(table.judge(&stamp(6, low)), Verdict::Duplicate(written(stamp(6, low))));
+            assert_eq!(table.judge(&stamp(6, high)), Verdict::New);
+        }
+    }
+
+    #[test]
+    fn a_full_table_forgets_the_producer_that_wrote_longest_ago() {
+        let mut table = ProducerTable::default();
+        let of = |producer: usize| Stamp { producer: !(producer as u128), ..stamp(1, Interval::ALL) };
+        for producer in 0..=MAX_PRODUCER_ENTRIES {
+            table.record(Written { time: Millis(producer as i64), ..written(of(producer)) });
+        }
+        assert_eq!(table.entries().count(), MAX_PRODUCER_ENTRIES);
+        assert_eq!(table.judge(&of(0)), Verdict::New);
+        assert!(matches!(table.judge(&of(1)), Verdict::Duplicate(_)));
+    }
+}
