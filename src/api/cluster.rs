@@ -1,0 +1,107 @@
+//! The operator's view of a cluster.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+/// A cluster's members and health.
+///
+/// With every node alive, both counts at 0 and nothing blocked, any one node may be stopped.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Cluster {
+    /// Chosen when the cluster formed.
+    pub id: String,
+    /// The name of the control plane's leader, if there is one.
+    pub leader: Option<String>,
+    /// Every member, alive or not.
+    pub nodes: Vec<NodeStatus>,
+    /// How many segments have fewer sound copies than they should.
+    pub under_replicated: u64,
+    /// How many copies are not yet known to match their seal.
+    pub unsettled: u64,
+    /// The ranges that wait, since going on could lose records.
+    pub blocked: Vec<Trouble>,
+    /// A sample of what is under-replicated or unsettled.
+    pub repairs: Vec<Trouble>,
+}
+
+/// One member of a cluster.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct NodeStatus {
+    /// Unique in the cluster.
+    pub name: String,
+    /// The `host:port` that it advertises to clients.
+    pub http: String,
+    /// The `host:port` that it advertises to other nodes.
+    pub peer: String,
+    /// Whether it answers.
+    pub alive: bool,
+    /// Its part in the control plane: `leader`, `voter` or `learner`.
+    pub role: String,
+    /// The release that it runs.
+    pub version: String,
+    /// What placement spreads copies over, such as `zone`.
+    pub labels: BTreeMap<String, String>,
+    /// Whether its copies are being moved off.
+    pub draining: bool,
+    /// How many copies it holds.
+    pub copies: u64,
+}
+
+/// What is wrong with one segment.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Trouble {
+    /// The segment's topic.
+    pub topic: String,
+    /// The segment's range.
+    pub range: u32,
+    /// The segment.
+    pub segment: u64,
+    /// In plain words.
+    pub reason: String,
+}
+
+/// What one pass of the heal coordinator did.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct HealReport {
+    /// What it planned.
+    pub actions: Vec<HealAction>,
+    /// What it could not safely touch.
+    pub blocked: Vec<Trouble>,
+}
+
+/// One step that the heal coordinator planned.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct HealAction {
+    /// The kind of step, in one word.
+    pub action: String,
+    /// The segment that it concerns, if any.
+    pub segment: Option<u64>,
+    /// In plain words.
+    pub detail: String,
+    /// Whether it took effect.
+    pub applied: bool,
+}
+
+/// A seal of a blocked segment on the operator's word.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ForcedSeal {
+    /// The segment's topic.
+    pub topic: String,
+    /// The segment's range.
+    pub range: u32,
+    /// The segment.
+    pub segment: u64,
+    /// Where the seal ends it.
+    pub end_offset: u64,
+    /// What may be lost, in plain words.
+    pub warning: String,
+    /// False until it is confirmed.
+    pub applied: bool,
+}

@@ -1,0 +1,169 @@
+//! The one error type, which is also the `application/problem+json` body.
+
+use serde::{Deserialize, Serialize};
+
+/// Why a request failed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{detail}")]
+#[non_exhaustive]
+pub struct Error {
+    /// The kind of failure, for programs.
+    pub code: Code,
+    /// The cause and the mend, for people.
+    pub detail: String,
+    /// For a produce: whether it may have written anything.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<Outcome>,
+    /// Where a reader can go on, after [`Code::CursorExpired`] or [`Code::RecordsLost`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cursor: Option<String>,
+    /// The producer's last sequence, after [`Code::StaleSequence`] or [`Code::SequenceReused`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_seq: Option<u64>,
+    /// The range's end, after [`Code::UnexpectedOffset`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub end_offset: Option<u64>,
+}
+
+impl Error {
+    pub(crate) fn new(code: Code, detail: impl Into<String>) -> Self {
+        Self { code, detail: detail.into(), outcome: None, cursor: None, last_seq: None, end_offset: None }
+    }
+
+    pub(crate) fn invalid(detail: impl Into<String>) -> Self {
+        Self::new(Code::InvalidRequest, detail)
+    }
+
+    /// Sets the outcome, unless one is known already.
+    pub(crate) fn or_outcome(self, outcome: Outcome) -> Self {
+        Self { outcome: self.outcome.or(Some(outcome)), ..self }
+    }
+}
+
+/// What a failed produce did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Outcome {
+    /// It certainly wrote nothing.
+    None,
+    /// Some or all of its records may be stored.
+    Unknown,
+}
+
+/// The stable name of a kind of failure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Code {
+    /// A name, parameter, body or record is malformed.
+    InvalidRequest,
+    /// The cursor is damaged, or belongs to another topic.
+    InvalidCursor,
+    /// A key belongs to a range other than the one named.
+    WrongRange,
+    /// No route has this path.
+    RouteNotFound,
+    /// No topic has this name.
+    TopicNotFound,
+    /// The topic has no such range.
+    RangeNotFound,
+    /// The topic has no such group.
+    GroupNotFound,
+    /// No member of the cluster has this name.
+    NodeNotFound,
+    /// No segment has this id.
+    SegmentNotFound,
+    /// The route does not take this method.
+    MethodNotAllowed,
+    /// The request's body stopped arriving.
+    RequestTimeout,
+    /// The topic exists, with other settings.
+    TopicExists,
+    /// The name is not free until its topic's deletion ends.
+    TopicDeleting,
+    /// The range was split or merged, and takes no more records.
+    RangeClosed,
+    /// The range cannot be split.
+    CannotSplit,
+    /// The range has no open buddy.
+    CannotMerge,
+    /// The producer has already sent a later sequence.
+    StaleSequence,
+    /// The producer has already sent this sequence, with other records.
+    SequenceReused,
+    /// Some of the cursor's ranges now belong to other members of the group.
+    LeaseLost,
+    /// Only a blocked segment can be sealed by force.
+    NotBlocked,
+    /// The node holds the last copy of a segment.
+    LastCopy,
+    /// There are as many of these as the cluster allows.
+    LimitReached,
+    /// The operation may lose records, and was not confirmed.
+    ConfirmationRequired,
+    /// Retention has dropped the records at the cursor.
+    CursorExpired,
+    /// The records at the cursor were declared lost.
+    RecordsLost,
+    /// The range does not end at the expected offset.
+    UnexpectedOffset,
+    /// A record is over the size limit.
+    RecordTooLarge,
+    /// The request is over the size limit.
+    RequestTooLarge,
+    /// The node has not joined its cluster yet, or is stopping.
+    NotReady,
+    /// The control plane has no leader.
+    NoLeader,
+    /// Too few replicas can be reached.
+    NoQuorum,
+    /// The range waits for replicas to return, since going on could lose records.
+    RangeBlocked,
+    /// A node that the request needs did not answer in time.
+    Unavailable,
+    /// The node's budget for bytes in flight is spent.
+    Overloaded,
+    /// A disk is full.
+    DiskFull,
+    /// The client could reach no node, or lost the connection before the answer. No node sends this.
+    Unreachable,
+    /// A code from a later release, or an answer that is not Waxwing's.
+    #[serde(other)]
+    Other,
+}
+
+impl Code {
+    /// Whether the same request may succeed later.
+    pub fn is_transient(self) -> bool {
+        self.status() == 503
+    }
+
+    pub(crate) fn status(self) -> u16 {
+        use Code::*;
+        match self {
+            InvalidRequest | InvalidCursor | WrongRange => 400,
+            RouteNotFound | TopicNotFound | RangeNotFound | GroupNotFound | NodeNotFound | SegmentNotFound => 404,
+            MethodNotAllowed => 405,
+            RequestTimeout => 408,
+            TopicExists | TopicDeleting | RangeClosed | CannotSplit | CannotMerge | StaleSequence | SequenceReused
+            | LeaseLost | NotBlocked | LastCopy | LimitReached | ConfirmationRequired => 409,
+            CursorExpired | RecordsLost => 410,
+            UnexpectedOffset => 412,
+            RecordTooLarge | RequestTooLarge => 413,
+            Other => 500,
+            NotReady | NoLeader | NoQuorum | RangeBlocked | Unavailable | Overloaded | DiskFull | Unreachable => 503,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_code_from_a_later_release_keeps_its_detail() {
+        let error: Error = serde_json::from_str(r#"{"code":"moon_phase","detail":"wait","status":418}"#).unwrap();
+        assert_eq!(error, Error::new(Code::Other, "wait"));
+    }
+}

@@ -1,0 +1,80 @@
+//! Consumer groups.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::read::{DEFAULT_LIMIT, DEFAULT_MAX_BYTES};
+
+/// A member's request for records from the ranges leased to it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Poll {
+    /// The member's name, unique in the group.
+    pub member: String,
+    /// Where its last page ended. Ranges that this does not cover start at the committed position.
+    pub cursor: Option<String>,
+    /// Commit `cursor` first.
+    pub commit: bool,
+    /// The most records in the page.
+    pub limit: u32,
+    /// The most bytes in the page. One record always fits.
+    pub max_bytes: usize,
+    /// How long to wait for a record when there is none, up to a minute.
+    pub wait: Duration,
+    /// How long the member may stay silent before its ranges go to the others.
+    pub lease: Duration,
+}
+
+impl Poll {
+    /// A member's first poll, with the default bounds.
+    pub fn new(member: impl Into<String>) -> Self {
+        Self {
+            member: member.into(),
+            cursor: None,
+            commit: false,
+            limit: DEFAULT_LIMIT,
+            max_bytes: DEFAULT_MAX_BYTES,
+            wait: Duration::ZERO,
+            lease: Duration::from_secs(15),
+        }
+    }
+}
+
+/// Readers that share a topic's ranges, and how far they have come.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Group {
+    /// Unique in the topic.
+    pub name: String,
+    /// Those whose leases have not run out.
+    pub members: Vec<GroupMember>,
+    /// What is committed, by range.
+    pub positions: Vec<Position>,
+    /// How many records lie past the committed positions.
+    pub lag: u64,
+}
+
+/// One reader in a group.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct GroupMember {
+    /// Unique in the group.
+    pub name: String,
+    /// The ranges leased to it.
+    pub ranges: Vec<u32>,
+}
+
+/// How far a group has come in one range.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Position {
+    /// The range.
+    pub range: u32,
+    /// The first offset that is not committed.
+    pub offset: u64,
+    /// The offset after the range's last record.
+    pub end_offset: u64,
+    /// How many records lie between the two.
+    pub lag: u64,
+}

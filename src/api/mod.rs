@@ -1,0 +1,27 @@
+//! What requests carry and answers hold. The broker, the HTTP routes and the client share these types.
+
+mod cluster;
+mod error;
+mod group;
+mod produce;
+mod read;
+mod record;
+mod topic;
+pub(crate) mod units;
+
+pub use cluster::{Cluster, ForcedSeal, HealAction, HealReport, NodeStatus, Trouble};
+pub use error::{Code, Error, Outcome};
+pub use group::{Group, GroupMember, Poll, Position};
+pub use produce::{Appended, ProduceOptions, Produced};
+pub use read::{ReadOptions, Start};
+pub use record::{Page, Record, StoredRecord};
+pub use topic::{Range, RangeState, Segment, SegmentPage, SegmentState, Topic, TopicSettings};
+
+/// The media type of the binary form: whole frames, one after another.
+pub(crate) const BATCH_MEDIA_TYPE: &str = "application/vnd.waxwing.batch";
+/// On a binary page: the cursor after it.
+pub(crate) const CURSOR_HEADER: &str = "waxwing-cursor";
+/// On a binary page of a group: the ranges leased to the member, separated by commas.
+pub(crate) const RANGES_HEADER: &str = "waxwing-ranges";
+/// On a produce that was forwarded whole: the HTTP address that would have saved the hop.
+pub(crate) const PRIMARY_HEADER: &str = "waxwing-primary";

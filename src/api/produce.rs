@@ -1,0 +1,49 @@
+//! The options and the answer of a produce.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// How to append.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ProduceOptions {
+    /// A producer's name and this request's sequence, which make it safe to send again.
+    pub producer: Option<(String, u64)>,
+    /// The range that takes the records. Every key must belong to it.
+    pub range: Option<u32>,
+    /// Append only if `range` ends at this offset.
+    pub expect: Option<u64>,
+    /// How long to wait through a roll or a failover.
+    pub timeout: Duration,
+}
+
+impl Default for ProduceOptions {
+    fn default() -> Self {
+        Self { producer: None, range: None, expect: None, timeout: Duration::from_secs(10) }
+    }
+}
+
+/// An acknowledgement: a quorum has fsynced the records.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Produced {
+    /// How many records the request held.
+    pub count: u32,
+    /// Whether an earlier attempt had stored them all.
+    pub duplicate: bool,
+    /// Where they are.
+    pub appended: Vec<Appended>,
+}
+
+/// Consecutive records in one range.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Appended {
+    /// The range.
+    pub range: u32,
+    /// The offset of the first of them.
+    pub first_offset: u64,
+    /// How many there are.
+    pub count: u32,
+}

@@ -1,0 +1,106 @@
+//! Owned records, for callers of the library. Inside a node, records stay encoded in their batches.
+
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use waxwing_storage::{self as storage, Batch, BatchBuilder, Frame};
+
+use super::units::{millis, timestamp};
+
+/// A record to produce.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Record {
+    /// Records with equal keys stay in order.
+    pub key: Option<Bytes>,
+    /// The payload. No value differs from an empty one.
+    pub value: Option<Bytes>,
+    /// Names and values, in order. A name may repeat.
+    pub headers: Vec<(String, Bytes)>,
+    /// The producer's own time, kept to the millisecond. Without one, readers see the append time.
+    pub timestamp: Option<SystemTime>,
+}
+
+impl Record {
+    /// A record with only a value.
+    pub fn new(value: impl Into<Bytes>) -> Self {
+        Self { value: Some(value.into()), ..Self::default() }
+    }
+
+    /// The same record with a key.
+    pub fn with_key(self, key: impl Into<Bytes>) -> Self {
+        Self { key: Some(key.into()), ..self }
+    }
+
+    pub(crate) fn batch(records: &[Self]) -> Batch {
+        /// The flags, the timestamp and the lengths of a key and a value.
+        const OVERHEAD: usize = 17;
+        let mut builder = BatchBuilder::with_capacity(records.iter().map(|r| r.borrowed().size() + OVERHEAD).sum());
+        records.iter().for_each(|record| builder.push(&record.borrowed()));
+        builder.finish()
+    }
+
+    fn borrowed(&self) -> storage::Record<'_> {
+        storage::Record {
+            timestamp: self.timestamp.map(millis),
+            key: self.key.as_deref(),
+            value: self.value.as_deref(),
+            headers: self.headers.iter().map(|(name, value)| (name.as_str(), &value[..])).collect(),
+        }
+    }
+}
+
+/// A record that was read, and where it is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StoredRecord {
+    /// Its range.
+    pub range: u32,
+    /// Its place in the range.
+    pub offset: u64,
+    /// The producer's own time, or else the append time.
+    pub timestamp: SystemTime,
+    /// When the primary took it. This never goes back within a range.
+    pub append_time: SystemTime,
+    /// As it was produced.
+    pub key: Option<Bytes>,
+    /// As it was produced.
+    pub value: Option<Bytes>,
+    /// As they were produced.
+    pub headers: Vec<(String, Bytes)>,
+}
+
+impl StoredRecord {
+    /// The frame's records, which share its buffer.
+    fn all_in(Frame { label, batch }: &Frame) -> impl Iterator<Item = Self> {
+        let share = |field: &[u8]| batch.bytes().slice_ref(field);
+        let append_time = timestamp(label.append_time).into();
+        batch.records().zip(label.first.0..).map(move |(record, offset)| Self {
+            range: label.range.0,
+            offset,
+            timestamp: record.timestamp.map_or(append_time, |time| timestamp(time).into()),
+            append_time,
+            key: record.key.map(share),
+            value: record.value.map(share),
+            headers: record.headers.iter().map(|&(name, value)| (name.to_owned(), share(value))).collect(),
+        })
+    }
+}
+
+/// The answer to a read or a poll.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Page {
+    /// None means that a read has caught up.
+    pub records: Vec<StoredRecord>,
+    /// Where to go on from. It is valid on any node, for ever.
+    pub cursor: String,
+    /// For a poll: the ranges leased to the member.
+    pub ranges: Vec<u32>,
+}
+
+impl Page {
+    pub(crate) fn new(frames: &[Frame], cursor: String, ranges: Vec<u32>) -> Self {
+        Self { records: frames.iter().flat_map(StoredRecord::all_in).collect(), cursor, ranges }
+    }
+}

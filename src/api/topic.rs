@@ -1,0 +1,129 @@
+//! Topics, their ranges and their segments.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::units::{clearable, optional};
+
+/// A topic's settings. In a request, a setting left at `None` keeps its default or its present value.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct TopicSettings {
+    /// How many ranges to start with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ranges: Option<u32>,
+    /// How many copies to keep of each segment.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replicas: Option<u8>,
+    /// The size at which a segment rolls.
+    #[serde(with = "optional", skip_serializing_if = "Option::is_none")]
+    pub segment_bytes: Option<u64>,
+    /// The age at which a segment rolls.
+    #[serde(with = "optional", skip_serializing_if = "Option::is_none")]
+    pub segment_age: Option<Duration>,
+    /// The size past which old segments are dropped. `Some(None)` is no limit.
+    #[serde(with = "clearable", skip_serializing_if = "Option::is_none")]
+    pub retention_bytes: Option<Option<u64>>,
+    /// The age past which segments are dropped. `Some(None)` is no limit.
+    #[serde(with = "clearable", skip_serializing_if = "Option::is_none")]
+    pub retention_age: Option<Option<Duration>>,
+}
+
+/// A named log, made of ranges.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Topic {
+    /// Unique in the cluster.
+    pub name: String,
+    /// Every setting, with defaults filled in.
+    pub settings: TopicSettings,
+    /// Open and closed ranges, by id.
+    pub ranges: Vec<Range>,
+}
+
+/// A part of a topic's key space, whose records have one order.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Range {
+    /// Unique in the topic.
+    pub id: u32,
+    /// Whether it takes records.
+    pub state: RangeState,
+    /// The range that was split, or the two that were merged, to make this one.
+    pub parents: Vec<u32>,
+    /// The first offset that retention has left.
+    pub start_offset: u64,
+    /// The offset after the last record.
+    pub end_offset: u64,
+}
+
+/// Whether a range takes records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum RangeState {
+    /// It does.
+    Open,
+    /// It was split or merged, and can only be read.
+    Closed,
+}
+
+/// A stretch of a range: the unit of replication.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Segment {
+    /// Unique in the cluster.
+    pub id: u64,
+    /// The range that it is a part of.
+    pub range: u32,
+    /// Where it is in its life.
+    pub state: SegmentState,
+    /// The offset of its first record.
+    pub base_offset: u64,
+    /// The offset after its last record.
+    pub end_offset: u64,
+    /// The size of one copy.
+    pub bytes: u64,
+    /// The name of the node that takes, or took, its appends.
+    pub primary: String,
+    /// The names of the nodes that hold copies.
+    pub replicas: Vec<String>,
+}
+
+/// Where a segment is in its life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum SegmentState {
+    /// It takes appends.
+    Active,
+    /// A failover is finding its end.
+    Sealing,
+    /// It will never change.
+    Sealed,
+}
+
+/// Some of a topic's segments, oldest first.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SegmentPage {
+    /// At most 1,000.
+    pub segments: Vec<Segment>,
+    /// What to pass as `after` for the next page, if there is one.
+    pub next: Option<u64>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn null_clears_retention_and_absence_leaves_it() {
+        let json = r#"{"segment_age":"1h","retention_age":null}"#;
+        let settings: TopicSettings = serde_json::from_str(json).unwrap();
+        assert_eq!((settings.retention_age, settings.retention_bytes), (Some(None), None));
+        assert_eq!(serde_json::to_string(&settings).unwrap(), json);
+    }
+}

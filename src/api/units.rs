@@ -1,0 +1,123 @@
+//! Durations, sizes and times as people write them.
+
+use std::time::{Duration, SystemTime};
+
+use jiff::Timestamp;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::Value;
+use waxwing_storage::Millis;
+
+/// A quantity with a written form.
+pub(crate) trait Unit: Sized {
+    fn parse(text: &str) -> Result<Self, String>;
+    fn written(&self) -> Value;
+}
+
+impl Unit for Duration {
+    fn parse(text: &str) -> Result<Self, String> {
+        humantime::parse_duration(text).map_err(|_| format!("{text:?} is not a duration like 500ms, 10s or 7d"))
+    }
+
+    fn written(&self) -> Value {
+        duration_text(*self).into()
+    }
+}
+
+/// A size in bytes.
+impl Unit for u64 {
+    fn parse(text: &str) -> Result<Self, String> {
+        let size = text.trim().parse::<bytesize::ByteSize>();
+        size.map(|size| size.0).map_err(|_| format!("{text:?} is not a size like 4096 or 256MiB"))
+    }
+
+    fn written(&self) -> Value {
+        (*self).into()
+    }
+}
+
+/// The duration in the largest unit that holds it exactly. humantime would write 90d in months and seconds.
+pub(crate) fn duration_text(duration: Duration) -> String {
+    const SECOND: u128 = 1_000_000_000;
+    let units = [(86_400 * SECOND, "d"), (3_600 * SECOND, "h"), (60 * SECOND, "m"), (SECOND, "s"), (1_000_000, "ms")];
+    let nanos = duration.as_nanos();
+    let (size, name) = units.into_iter().find(|(size, _)| nanos.is_multiple_of(*size)).unwrap_or((1, "ns"));
+    format!("{}{name}", nanos / size)
+}
+
+/// Gives a [`Unit`] its written form in serde.
+pub(crate) struct Written<T>(pub T);
+
+impl<T: Unit> Serialize for Written<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.written().serialize(serializer)
+    }
+}
+
+impl<'de, T: Unit> Deserialize<'de> for Written<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let parsed = match Value::deserialize(deserializer)? {
+            Value::String(text) => T::parse(&text),
+            other => T::parse(&other.to_string()),
+        };
+        parsed.map(Self).map_err(D::Error::custom)
+    }
+}
+
+/// For `#[serde(with)]` on a field that may be absent.
+pub(crate) mod optional {
+    use super::*;
+
+    pub fn serialize<T: Unit + Copy, S: Serializer>(field: &Option<T>, serializer: S) -> Result<S::Ok, S::Error> {
+        field.map(Written).serialize(serializer)
+    }
+
+    pub fn deserialize<'de, T: Unit, D: Deserializer<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+        Ok(Option::<Written<T>>::deserialize(deserializer)?.map(|written| written.0))
+    }
+}
+
+/// For `#[serde(with)]` on a field where null differs from absent.
+pub(crate) mod clearable {
+    use super::*;
+
+    pub fn serialize<T: Unit + Copy, S: Serializer>(field: &Option<Option<T>>, out: S) -> Result<S::Ok, S::Error> {
+        optional::serialize(&field.flatten(), out)
+    }
+
+    pub fn deserialize<'de, T: Unit, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Option<T>>, D::Error> {
+        optional::deserialize(deserializer).map(Some)
+    }
+}
+
+/// The time that RFC 3339 can write that is nearest to `millis`.
+pub(crate) fn timestamp(millis: Millis) -> Timestamp {
+    const YEAR_ZERO: i64 = -62_167_219_200_000;
+    Timestamp::from_millisecond(millis.0.max(YEAR_ZERO)).unwrap_or(Timestamp::MAX)
+}
+
+/// Saturates far beyond any time that [`timestamp`] can write.
+pub(crate) fn millis(time: SystemTime) -> Millis {
+    let count = |span: Duration| i64::try_from(span.as_millis()).unwrap_or(i64::MAX);
+    Millis(time.duration_since(SystemTime::UNIX_EPOCH).map_or_else(|before| -count(before.duration()), count))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_are_written_as_they_were_given() {
+        for text in ["500ms", "90s", "1h", "90d", "1500ns"] {
+            assert_eq!(duration_text(Duration::parse(text).unwrap()), text);
+        }
+    }
+
+    #[test]
+    fn a_size_is_a_number_or_has_a_unit_in_any_case() {
+        for json in ["4096", r#""4096""#, r#""4KiB""#, r#""4 kib""#] {
+            assert_eq!(serde_json::from_str::<Written<u64>>(json).unwrap().0, 4096);
+        }
+        assert!(serde_json::from_str::<Written<u64>>("-1").is_err());
+    }
+}
