@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to Waxwing. Its interface may change in any release.
 
+pub mod codec;
 mod metadata;
 
 pub use metadata::*;
