@@ -79,6 +79,8 @@ pub struct Header {
 }
 
 impl Header {
+    pub(crate) const MAX_BYTES: usize = HEADER_BYTES + Stamp::BYTES;
+
     pub(crate) fn of(label: Label, batch: &Batch) -> Self {
         let body_bytes = u32::try_from(batch.bytes().len()).expect("a batch is below 4 GiB");
         Self { kind: Kind::Records, label, count: batch.count(), body_bytes, body_crc: batch.crc() }
@@ -163,13 +165,19 @@ impl Frame {
     pub fn decode_all(mut bytes: Bytes) -> Result<Vec<Self>, Corrupt> {
         let mut frames = Vec::new();
         while !bytes.is_empty() {
-            let header = Header::verify(&bytes)?;
-            let body = bytes.split_to(header.frame_bytes()).split_off(header.size());
-            if header.kind == Kind::Records {
-                frames.push(Self { label: header.label, batch: Batch::with_crc(header.count, body, header.body_crc)? });
-            }
+            frames.extend(Self::take(&mut bytes)?);
         }
         Ok(frames)
+    }
+
+    /// Checks and removes the first frame of `bytes`. `None` if it is not one of records.
+    pub(crate) fn take(bytes: &mut Bytes) -> Result<Option<Self>, Corrupt> {
+        let header = Header::verify(bytes)?;
+        let body = bytes.split_to(header.frame_bytes()).split_off(header.size());
+        if header.kind != Kind::Records {
+            return Ok(None);
+        }
+        Ok(Some(Self { label: header.label, batch: Batch::with_crc(header.count, body, header.body_crc)? }))
     }
 
     /// Adds the header to `out`. The batch's bytes complete the frame.

@@ -1,19 +1,33 @@
-//! Waxwing's storage.
+//! Waxwing's storage: frames, the copies of segments that hold them, the journal, and recovery.
+//!
+//! It knows nothing of the network. Start reading at [`Store`].
+//!
+//! This crate is internal to Waxwing. Its interface may change in any release.
 
 pub mod disk;
 mod executor;
+mod files;
 mod frame;
 mod ids;
+mod index;
+mod journal;
 mod producers;
 mod record;
+mod recovery;
 mod run;
+mod scan;
+mod store;
 
 pub use executor::{Executor, Job};
 pub use frame::{Frame, HEADER_BYTES, Header, Kind, Label, Stamp};
 pub use ids::{Interval, Millis, Offset, RangeId, SegmentId};
+pub use index::{Budget, Seek};
+pub use journal::Condition;
 pub use producers::{MAX_PRODUCER_ENTRIES, ProducerTable, Verdict, Written};
 pub use record::{Batch, BatchBuilder, Record};
+pub use recovery::{Inspected, inspect};
 pub use run::{End, Run, RunBuilder};
+pub use store::{Error, Health, Options, Rebuild, Status, Store};
 
 /// Bytes that are not what their format says they must be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

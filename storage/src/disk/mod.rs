@@ -72,7 +72,7 @@ pub(crate) fn read_window<F: File + ?Sized>(file: &F, window: Range<u64>) -> io:
     Ok(bytes)
 }
 
-impl dyn Disk {
+impl dyn Disk + '_ {
     /// Opens a file to see what the device holds: cached bytes may never have reached it.
     pub fn open_uncached(&self, path: &str) -> io::Result<Box<dyn File>> {
         let file = self.open(path, Open::Read)?;

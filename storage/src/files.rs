@@ -1,0 +1,94 @@
+//! The files that make up a copy, and the checksummed envelope of the small ones.
+
+use std::io;
+
+use bytes::{Buf, BufMut};
+
+use crate::disk::Disk;
+use crate::{Corrupt, End, SegmentId};
+
+pub(crate) const DIR: &str = "segments";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Part {
+    /// Says that the copy matched its seal.
+    Settled,
+    /// The fence.
+    Sealed,
+    Index,
+    /// A replacement for the log, still being made.
+    Rebuild,
+    Log,
+}
+
+impl Part {
+    pub const ALL: [Self; 5] = [Self::Settled, Self::Sealed, Self::Index, Self::Rebuild, Self::Log];
+
+    fn extension(self) -> &'static str {
+        match self {
+            Self::Settled => "settled",
+            Self::Sealed => "sealed",
+            Self::Index => "idx",
+            Self::Rebuild => "rebuild",
+            Self::Log => "log",
+        }
+    }
+
+    pub fn path(self, segment: SegmentId) -> String {
+        format!("{DIR}/{:020}.{}", segment.0, self.extension())
+    }
+
+    pub fn parse(name: &str) -> Option<(SegmentId, Self)> {
+        let (id, extension) = name.split_once('.').filter(|(id, _)| id.len() == 20)?;
+        Some((SegmentId(id.parse().ok()?), Self::ALL.into_iter().find(|part| part.extension() == extension)?))
+    }
+}
+
+/// Ends `body` with its checksum.
+pub(crate) fn enclose(mut body: Vec<u8>) -> Vec<u8> {
+    body.put_u32_le(crc32fast::hash(&body));
+    body
+}
+
+/// The body of what [`enclose`] made.
+pub(crate) fn disclose(bytes: &[u8]) -> Result<&[u8], Corrupt> {
+    let (body, crc) = bytes.split_last_chunk().ok_or(Corrupt::SHORT)?;
+    if u32::from_le_bytes(*crc) == crc32fast::hash(body) { Ok(body) } else { Err(Corrupt("a file fails its checksum")) }
+}
+
+/// What a `.sealed` or a `.settled` file holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Marker {
+    pub segment: SegmentId,
+    pub end: End,
+    pub uncertain: bool,
+}
+
+impl Marker {
+    pub fn encode(&self) -> Vec<u8> {
+        let mut body = Vec::new();
+        body.put_u64_le(self.segment.0);
+        self.end.encode(&mut body);
+        body.put_u8(self.uncertain.into());
+        enclose(body)
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, Corrupt> {
+        let input = &mut disclose(bytes)?;
+        Ok(Self {
+            segment: SegmentId(input.try_get_u64_le()?),
+            end: End::decode(input)?,
+            uncertain: input.try_get_u8()? != 0,
+        })
+    }
+
+    pub fn write(&self, disk: &dyn Disk, part: Part) -> io::Result<()> {
+        disk.replace(&part.path(self.segment), &[&self.encode()])
+    }
+
+    /// `None` if the marker is missing or has rotted.
+    pub fn read(disk: &dyn Disk, part: Part, segment: SegmentId) -> io::Result<Option<Self>> {
+        let bytes = disk.read_durable(&part.path(segment))?;
+        Ok(bytes.and_then(|bytes| Self::decode(&bytes).ok()).filter(|marker| marker.segment == segment))
+    }
+}

@@ -1,0 +1,99 @@
+//! Reading a log back from the device, and checking every frame of it.
+
+use std::io;
+
+use crate::disk::{Disk, File, Open, is_shortage};
+use crate::index::Index;
+use crate::{Corrupt, End, Header};
+
+/// What one step reads.
+const STEP_BYTES: u64 = 1 << 20;
+
+/// Why a log could not be shown to be sound.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Unsound {
+    /// Its bytes are wrong, missing or unreadable.
+    #[error("{0}")]
+    Damaged(String),
+    /// The check itself could not be made.
+    #[error("{0}")]
+    Unchecked(io::Error),
+}
+
+impl From<io::Error> for Unsound {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            _ if is_shortage(&error) => Self::Unchecked(error),
+            io::ErrorKind::NotFound => Self::Damaged("its file is missing".into()),
+            io::ErrorKind::UnexpectedEof => Self::Damaged("its file is too short".into()),
+            _ => Self::Damaged(format!("its file cannot be read: {error}")),
+        }
+    }
+}
+
+/// A pass over the first bytes of a log, in steps, so that a caller can pace it.
+pub(crate) struct Scan {
+    file: Box<dyn File>,
+    read: u64,
+    size: u64,
+    /// The start of a frame whose end is still to be read.
+    partial: Vec<u8>,
+    index: Index,
+}
+
+impl Scan {
+    /// Starts on the first `size` bytes of a file, or on all of it.
+    pub fn open(disk: &dyn Disk, path: &str, size: Option<u64>) -> Result<Self, Unsound> {
+        let cached = disk.open(path, Open::Read)?;
+        // A failed sync says nothing about bytes that an earlier one made durable.
+        cached.sync().and_then(|()| cached.drop_cache()).map_err(Unsound::Unchecked)?;
+        let size = size.map_or_else(|| cached.size(), Ok)?;
+        Ok(Self { file: disk.open(path, Open::Direct)?, read: 0, size, partial: Vec::new(), index: Index::default() })
+    }
+
+    /// Checks some more. Returns how many bytes it read: 0 once there are none left.
+    pub fn step(&mut self) -> Result<u64, Unsound> {
+        let (start, bytes) = (self.partial.len(), STEP_BYTES.min(self.size - self.read));
+        if bytes > 0 {
+            self.partial.resize(start + bytes as usize, 0);
+            self.file.read_at(self.read, &mut self.partial[start..])?;
+            self.read += bytes;
+            self.check_whole_frames()?;
+        }
+        Ok(bytes)
+    }
+
+    fn check_whole_frames(&mut self) -> Result<(), Unsound> {
+        let mut rest = &self.partial[..];
+        loop {
+            let position = self.index.end.bytes;
+            match Header::verify(rest) {
+                Ok(header) => {
+                    self.index.note(position, &header, &rest[header.size()..header.frame_bytes()]);
+                    self.index.end = self.index.end.after(&header, rest);
+                    rest = &rest[header.frame_bytes()..];
+                }
+                Err(Corrupt::SHORT) => break,
+                Err(corrupt) => return Err(Unsound::Damaged(format!("at byte {position}, {corrupt}"))),
+            }
+        }
+        self.partial.drain(..self.partial.len() - rest.len());
+        Ok(())
+    }
+
+    /// The end of the frames found sound so far.
+    pub fn end(&self) -> End {
+        self.index.end
+    }
+
+    /// Checks the rest of the file and then `tail`, which together must end exactly at `end`.
+    pub fn finish(mut self, tail: &[u8], end: End) -> Result<Index, Unsound> {
+        while self.step()? > 0 {}
+        self.partial.extend_from_slice(tail);
+        self.check_whole_frames()?;
+        if self.index.end != end || !self.partial.is_empty() {
+            return Err(Unsound::Damaged("its frames are not the ones that were written".into()));
+        }
+        Ok(self.index)
+    }
+}

@@ -1,0 +1,274 @@
+//! A node's copies of segments.
+//!
+//! A copy is a prefix in its own file and a **tail** in the journal, which is also kept in memory.
+//! Its life runs one way:
+//!
+//! ```text
+//! open ──fence──▶ fenced ──settle──▶ settled ──delete──▶ gone
+//! (writer.rs)     (lifecycle.rs)     (read.rs maps it)
+//! ```
+//!
+//! Invariants:
+//! - What is in [`Copies`] is durable. The writer publishes a change only after its sync returns.
+//! - Only the writer changes an open copy's files. Once it has closed a copy, only the holder of
+//!   that copy's turn does.
+//! - A file is never written below `filed`, and is cut only to a seal.
+
+mod lifecycle;
+mod read;
+mod rebuild;
+mod space;
+#[cfg(test)]
+mod tests;
+mod turns;
+mod writer;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
+
+pub use self::rebuild::Rebuild;
+use self::space::Reserve;
+use self::writer::{Op, Queue, Writer};
+use crate::disk::{Disk, is_shortage};
+use crate::index::Index;
+use crate::journal::entry::{self, Witness};
+use crate::journal::{self, Condition, Journal};
+use crate::{End, Executor, Run, SegmentId, files, recovery};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// The size of the journal's log. The other bounds are fractions of it.
+    pub journal_bytes: u64,
+    /// Any number that producers cannot guess, the same at every start.
+    pub salt: u64,
+}
+
+impl Options {
+    /// An append group this large goes to the copy's own file, so that it is written only once.
+    fn large_group(self) -> usize {
+        (self.journal_bytes / 256) as usize
+    }
+
+    /// A tail this long moves to the copy's file.
+    fn long_tail(self) -> usize {
+        (self.journal_bytes / 32) as usize
+    }
+
+    /// The bound on all tails together, and so on a checkpoint.
+    fn all_tails(self) -> usize {
+        (self.journal_bytes / 4) as usize
+    }
+
+    /// Enough to file every tail, write a checkpoint, and keep the control plane going.
+    fn reserve(self) -> u64 {
+        self.journal_bytes / 4 * 3
+    }
+}
+
+/// Why a copy did not do what was asked.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Error {
+    /// A run starts elsewhere, or a read or a seal goes further.
+    #[error("the copy ends at byte {}", .0.bytes)]
+    EndsAt(End),
+    #[error("the copy is fenced")]
+    Fenced,
+    #[error("the copy is damaged")]
+    Damaged,
+    /// A write or a sync failed. The copy takes no more appends.
+    #[error("the copy has failed: {0}")]
+    Failed(String),
+    /// Nothing changed, and the same request may succeed later.
+    #[error("{0}")]
+    Refused(String),
+    #[error("the disk is full")]
+    Full,
+}
+
+impl From<&io::Error> for Error {
+    fn from(error: &io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::Full,
+            _ if is_shortage(error) => Self::Refused(error.to_string()),
+            _ => Self::Failed(error.to_string()),
+        }
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::from(&error)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Health {
+    #[default]
+    Sound,
+    /// A write failed. What was synced before is verified again when the copy is fenced.
+    Failed,
+    /// Recovery cut a tail that may have been acknowledged.
+    Uncertain,
+    Damaged,
+}
+
+/// An unsettled copy, as a probe sees it. A copy that this node never saw is empty, open and sound.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
+    pub end: End,
+    pub fenced: bool,
+    pub health: Health,
+}
+
+/// An unsettled copy.
+#[derive(Debug, Default)]
+struct Copy {
+    witness: Witness,
+    /// The bytes from `witness.filed` to `witness.end`.
+    tail: Arc<Vec<u8>>,
+    index: Index,
+    /// Its log exists, and the journal witnesses it.
+    stored: bool,
+    /// The writer takes no more appends for it. The fence that follows makes that durable.
+    closed: bool,
+    failed: bool,
+}
+
+impl Copy {
+    fn status(&self) -> Status {
+        let health = match self.witness {
+            Witness { damaged: true, .. } => Health::Damaged,
+            Witness { uncertain: true, .. } => Health::Uncertain,
+            _ if self.failed => Health::Failed,
+            _ => Health::Sound,
+        };
+        Status { end: self.witness.end, fenced: self.witness.fenced, health }
+    }
+}
+
+#[derive(Default)]
+struct Copies {
+    unsettled: BTreeMap<SegmentId, Copy>,
+    settled: BTreeSet<SegmentId>,
+    /// Copies may have been lost without trace; see [`Store::account_for`].
+    amnesia: bool,
+    full: bool,
+}
+
+impl Copies {
+    /// Journal entries that describe every copy in full.
+    fn checkpoint(&self) -> Vec<u8> {
+        let mut entries = Vec::new();
+        for (segment, copy) in self.unsettled.iter().filter(|(_, copy)| copy.stored) {
+            entry::encode(&mut entries, *segment, Some(copy.witness), &[&copy.tail]);
+        }
+        entries
+    }
+}
+
+struct Shared {
+    disk: Arc<dyn Disk>,
+    executor: Executor,
+    copies: Mutex<Copies>,
+    queue: Mutex<Queue>,
+    turns: turns::Turns,
+    indexes: read::IndexCache,
+    faults: Notify,
+}
+
+/// A handle on a node's copies. Clones share them.
+#[derive(Clone)]
+pub struct Store(Arc<Shared>);
+
+impl Store {
+    /// Makes an empty store. Blocks.
+    pub fn format(disk: Arc<dyn Disk>, options: Options) -> io::Result<()> {
+        make_dirs(&*disk)?;
+        disk.remove(journal::LOG)?;
+        Journal::start(disk, options.journal_bytes, options.salt, 1, false, &[]).map(drop)
+    }
+
+    /// Recovers a store. Damage does not stop it: that shows in each copy's status. Blocks.
+    pub fn open(disk: Arc<dyn Disk>, executor: Executor, options: Options) -> io::Result<Self> {
+        let mut reserve = Reserve::release(&*disk, options.reserve())?;
+        make_dirs(&*disk)?;
+        let survey = recovery::survey(&*disk, options.salt)?;
+        survey.drafts.iter().try_for_each(|draft| disk.remove(draft))?;
+        match survey.journal {
+            Condition::Whole => {}
+            Condition::BadTail => {
+                tracing::warn!("the journal's last write is torn or has rotted: open copies are uncertain")
+            }
+            Condition::Lost => tracing::error!("the journal is missing or corrupt: open copies are damaged"),
+        }
+
+        let mut copies = Copies { settled: survey.settled, amnesia: survey.amnesia, ..Copies::default() };
+        for (segment, found) in survey.unsettled {
+            let index = found.index.inspect_err(|damage| tracing::error!(%segment, "a copy is damaged: {damage}"));
+            let (witness, tail, index) = (found.witness, Arc::new(found.tail), index.unwrap_or_default());
+            copies.unsettled.insert(segment, Copy { witness, tail, index, stored: true, ..Copy::default() });
+        }
+        let (Options { journal_bytes, salt }, generation) = (options, survey.generation + 1);
+        let journal =
+            Journal::start(disk.clone(), journal_bytes, salt, generation, copies.amnesia, &copies.checkpoint())?;
+        copies.full = !reserve.adjust(&*disk)?;
+        let queue = Mutex::new(Queue::new(Writer::new(journal, reserve, options)));
+        let (turns, indexes, faults) = Default::default();
+        Ok(Self(Arc::new(Shared { disk, executor, copies: Mutex::new(copies), queue, turns, indexes, faults })))
+    }
+
+    /// Appends a run that starts at the copy's end, beginning the copy if need be.
+    ///
+    /// Appends are taken in the order of the calls. `done` runs on the writer's thread, with the
+    /// new end, once the run is durable.
+    pub fn append(&self, segment: SegmentId, run: Run, done: impl FnOnce(Result<End, Error>) + Send + 'static) {
+        self.submit(Op::Append { segment, run, done: Box::new(done) });
+    }
+
+    /// `None` for a settled copy.
+    pub fn status(&self, segment: SegmentId) -> Option<Status> {
+        let copies = self.0.copies.lock();
+        (!copies.settled.contains(&segment))
+            .then(|| copies.unsettled.get(&segment).map(Copy::status).unwrap_or_default())
+    }
+
+    pub fn unsettled(&self) -> Vec<(SegmentId, Status)> {
+        self.0.copies.lock().unsettled.iter().map(|(segment, copy)| (*segment, copy.status())).collect()
+    }
+
+    /// The first settled copy from `segment` on.
+    pub fn next_settled(&self, segment: SegmentId) -> Option<SegmentId> {
+        self.0.copies.lock().settled.range(segment..).next().copied()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.0.copies.lock().full
+    }
+
+    /// Looks at the free space again. Call it every so often: others fill and free the disk too.
+    pub fn check_space(&self) {
+        self.submit(Op::CheckSpace);
+    }
+
+    /// Resolves once a copy has failed or been found damaged since the last call. For one waiter.
+    pub async fn fault(&self) {
+        self.0.faults.notified().await;
+    }
+
+    /// Runs blocking work on the disk.
+    async fn blocking<T: Send + 'static>(&self, work: impl FnOnce(&dyn Disk) -> T + Send + 'static) -> T {
+        let disk = self.0.disk.clone();
+        self.0.executor.run(move || work(&*disk)).await
+    }
+}
+
+fn make_dirs(disk: &dyn Disk) -> io::Result<()> {
+    disk.create_dir(files::DIR)?;
+    disk.create_dir(journal::DIR)?;
+    disk.sync_dir("")
+}
