@@ -3,6 +3,8 @@
 //! It is positional: fields have no names, and an enum variant is its index. So never reorder or
 //! remove either, only append variants, and raise [`VERSION`] for any other change to a stored type.
 
+use std::io;
+
 use bincode::config;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -25,6 +27,15 @@ pub enum DecodeError {
     Trailing(usize),
     #[error("written in format version {0} by a newer Waxwing; this one reads up to version {VERSION}")]
     Newer(u8),
+}
+
+impl From<DecodeError> for io::Error {
+    fn from(error: DecodeError) -> Self {
+        match error {
+            DecodeError::Newer(_) => Self::new(io::ErrorKind::Unsupported, error),
+            DecodeError::Malformed(_) | DecodeError::Trailing(_) => Self::new(io::ErrorKind::InvalidData, error),
+        }
+    }
 }
 
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {

@@ -3,6 +3,8 @@
 //! This crate is internal to Waxwing. Its interface may change in any release.
 
 pub mod codec;
+mod consensus;
 mod metadata;
 
+pub use consensus::{Applied, Consensus, Error, OpenError, Options, Status, Transport};
 pub use metadata::*;

@@ -1,0 +1,143 @@
+//! Applies committed entries to the metadata, which lives in memory and is stored only as snapshots.
+
+use std::io;
+use std::sync::Arc;
+
+use futures_util::{Stream, TryStreamExt};
+use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::type_config::alias::StoredMembershipOf;
+use openraft::{EntryPayload, RaftSnapshotBuilder};
+use parking_lot::RwLock;
+use tokio::sync::watch;
+use waxwing_storage::Executor;
+
+use super::store::{Image, Snapshots, decode_image, encode_image};
+use super::types::{Entry, LogId, Snapshot, SnapshotMeta, Types};
+use crate::{Metadata, Outcome};
+
+pub(super) struct Machine {
+    /// Only this value's methods write it, so it holds still while one of them waits.
+    pub metadata: Arc<RwLock<Metadata>>,
+    /// Published after `metadata` has changed.
+    pub applied: watch::Sender<u64>,
+    pub snapshots: Arc<Snapshots>,
+    /// The last entry applied, and the membership as of it.
+    position: SnapshotMeta,
+    executor: Executor,
+}
+
+impl Machine {
+    /// Starts from the current snapshot, whose contents are `metadata`.
+    pub fn new(snapshots: Snapshots, metadata: Metadata, executor: Executor) -> Self {
+        let position = snapshots.current().meta;
+        Self {
+            metadata: Arc::new(RwLock::new(metadata)),
+            applied: watch::Sender::new(applied_index(&position)),
+            snapshots: Arc::new(snapshots),
+            position,
+            executor,
+        }
+    }
+
+    fn apply_entry(&mut self, entry: Entry) -> io::Result<Vec<Outcome>> {
+        let outcomes = match entry.payload {
+            EntryPayload::Blank => Vec::new(),
+            EntryPayload::Normal(proposal) => {
+                let (now, commands) = proposal.decode()?;
+                let mut metadata = self.metadata.write();
+                commands.into_iter().map(|command| metadata.apply(now, command)).collect()
+            }
+            EntryPayload::Membership(membership) => {
+                self.position.last_membership = StoredMembershipOf::<Types>::new(Some(entry.log_id), membership);
+                Vec::new()
+            }
+        };
+        self.position.last_log_id = Some(entry.log_id);
+        self.applied.send_replace(entry.log_id.index);
+        Ok(outcomes)
+    }
+}
+
+fn applied_index(position: &SnapshotMeta) -> u64 {
+    position.last_log_id.map_or(0, |id| id.index)
+}
+
+impl RaftStateMachine<Types> for Machine {
+    type SnapshotData = Image;
+    type SnapshotBuilder = Draft;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembershipOf<Types>)> {
+        Ok((self.position.last_log_id, self.position.last_membership.clone()))
+    }
+
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        while let Some((entry, responder)) = entries.try_next().await? {
+            let outcomes = self.apply_entry(entry)?;
+            if let Some(responder) = responder {
+                responder.send(outcomes);
+            }
+        }
+        Ok(())
+    }
+
+    /// A failure to store a snapshot stops Raft, so on a full disk it is put off until the next is due.
+    async fn try_create_snapshot_builder(&mut self, force: bool) -> Option<Draft> {
+        let draft = self.get_snapshot_builder().await;
+        let (snapshots, size) = (self.snapshots.clone(), draft.image.len());
+        match self.executor.run(move || snapshots.check_room(size)).await {
+            Err(error) if !force => {
+                tracing::warn!(%error, "putting off a snapshot of the metadata");
+                None
+            }
+            _ => Some(draft),
+        }
+    }
+
+    /// Entries wait for the encoding, which costs about what a clone would. Readers do not.
+    async fn get_snapshot_builder(&mut self) -> Draft {
+        let (meta, metadata) = (self.position.clone(), self.metadata.clone());
+        let image = self.executor.run(move || encode_image(&meta, &metadata.read())).await;
+        Draft { meta: self.position.clone(), image, snapshots: self.snapshots.clone(), executor: self.executor.clone() }
+    }
+
+    async fn install_snapshot(&mut self, meta: &SnapshotMeta, image: Image) -> io::Result<()> {
+        let (snapshots, metadata, saved) = (self.snapshots.clone(), self.metadata.clone(), meta.clone());
+        let installed = self.executor.run(move || {
+            let bytes = image.read(0..image.size())?;
+            let (_, mut other) = decode_image(&bytes)?;
+            snapshots.save(saved, &bytes)?;
+            // A swap, so that the old state is freed outside the lock.
+            std::mem::swap(&mut *metadata.write(), &mut other);
+            io::Result::Ok(())
+        });
+        installed.await?;
+        self.position = meta.clone();
+        self.applied.send_replace(applied_index(meta));
+        Ok(())
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
+        Ok(Some(self.snapshots.current()).filter(|snapshot| snapshot.meta.last_log_id.is_some()))
+    }
+}
+
+/// A snapshot that is encoded and not yet stored.
+pub(super) struct Draft {
+    meta: SnapshotMeta,
+    image: bytes::Bytes,
+    snapshots: Arc<Snapshots>,
+    executor: Executor,
+}
+
+impl RaftSnapshotBuilder<Types> for Draft {
+    type SnapshotData = Image;
+
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
+        let (snapshots, meta, image) = (self.snapshots.clone(), self.meta.clone(), self.image.clone());
+        self.executor.run(move || snapshots.save(meta, &image)).await?;
+        Ok(Snapshot { meta: self.meta.clone(), snapshot: Image::Memory(self.image.clone()) })
+    }
+}

@@ -1,0 +1,145 @@
+//! The Raft group that agrees on the metadata. No openraft type leaves this module.
+//!
+//! A proposal is appended to the [`store`], sent by [`outbound`] to the other nodes' [`inbound`], and
+//! once a quorum of voters has synced it, applied by every node's [`machine`].
+//!
+//! A node applies only committed entries, but it may restart from an earlier one than it had reached,
+//! and it may lag at any time. What must be current waits for a proposal's index or a read index.
+
+mod error;
+mod inbound;
+mod machine;
+mod membership;
+mod message;
+mod options;
+mod outbound;
+mod status;
+mod store;
+mod types;
+
+use std::io;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use openraft::ReadPolicy;
+use openraft::async_runtime::WatchReceiver;
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+use waxwing_storage::disk::Disk;
+use waxwing_storage::{Executor, Millis};
+
+pub use self::error::{Error, OpenError};
+use self::inbound::Arriving;
+pub use self::message::Transport;
+pub use self::options::Options;
+use self::outbound::Network;
+pub use self::status::Status;
+use self::store::Snapshots;
+use self::types::{Proposal, Raft, Runtime};
+use crate::{Command, Metadata, Outcome};
+
+/// A leader that has lost its quorum cannot commit or fail an entry. After this long, the result is unknown.
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A larger proposal is refused, since every entry must fit in a message.
+const MAX_PROPOSAL_BYTES: usize = 8 << 20;
+
+/// A committed proposal: its log index, and an outcome for each command.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Applied {
+    pub index: u64,
+    pub outcomes: Vec<Outcome>,
+}
+
+/// This node's part in the group. Clones share it, and it runs until [`shutdown`](Self::shutdown).
+#[derive(Clone)]
+pub struct Consensus {
+    raft: Raft,
+    executor: Executor,
+    metadata: Arc<RwLock<Metadata>>,
+    /// Senders, so that the channels stay open after Raft has stopped.
+    applied: watch::Sender<u64>,
+    status: watch::Sender<Status>,
+    arriving: Arc<Mutex<Arriving>>,
+    /// Weak, so that a clone does not hold the disk after shutdown.
+    snapshots: Weak<Snapshots>,
+    /// Closed once nothing holds the disk.
+    in_use: watch::Sender<()>,
+}
+
+impl Consensus {
+    /// Durably makes an empty store under `raft/`, replacing any.
+    pub async fn format(disk: Arc<dyn Disk>, executor: &Executor) -> io::Result<()> {
+        executor.run(move || store::format(&*disk)).await
+    }
+
+    /// Starts from the stored state, which it never creates.
+    pub async fn open(
+        disk: Arc<dyn Disk>,
+        executor: Executor,
+        transport: Arc<dyn Transport>,
+        options: Options,
+    ) -> Result<Self, OpenError> {
+        let config = Arc::new(options.config()?);
+        let (in_use, status) = (watch::Sender::new(()), watch::Sender::new(Status::default()));
+        let (log, machine) = store::open(disk, &executor, in_use.subscribe()).await?;
+        let (metadata, applied) = (machine.metadata.clone(), machine.applied.clone());
+        let snapshots = Arc::downgrade(&machine.snapshots);
+        let network = Network { transport, executor: executor.clone(), status: status.subscribe() };
+
+        // The store has been verified, so a failure from here on is no sign of loss.
+        let starting = Runtime::scope(options.seed, Raft::new(options.id, config, network, log, machine));
+        let raft = starting.await.map_err(io::Error::other)?;
+        // A round trip through Raft, after which its metrics show the stored membership.
+        raft.is_initialized().await.map_err(io::Error::other)?;
+        if raft.voter_ids().eq([options.id]) {
+            raft.trigger().elect(false).await.map_err(io::Error::other)?;
+        }
+        status.send_replace(Status::of(&raft.server_metrics().borrow_watched()));
+        tokio::spawn(status::publish(raft.clone(), status.clone()));
+        Ok(Self { raft, executor, metadata, applied, status, arriving: Arc::default(), snapshots, in_use })
+    }
+
+    /// On the leader, commits `commands` as one entry and applies them.
+    pub async fn propose(&self, now: Millis, commands: Vec<Command>) -> Result<Applied, Error> {
+        let proposal = Proposal::new(now, &commands);
+        if proposal.size() > MAX_PROPOSAL_BYTES {
+            return Err(Error::refused(format_args!("{proposal} exceed the limit of {MAX_PROPOSAL_BYTES}")));
+        }
+        let response = await_commit(self.raft.client_write(proposal)).await?;
+        Ok(Applied { index: response.log_id.index, outcomes: response.data })
+    }
+
+    /// On the leader, confirms with a quorum that it still leads. A node that has applied the
+    /// returned index has seen everything committed before this call.
+    pub async fn read_index(&self) -> Result<u64, Error> {
+        Ok(self.raft.get_read_linearizer(ReadPolicy::ReadIndex).await?.read_log_id().index())
+    }
+
+    /// The applied state. Entries wait while the guard is held.
+    pub fn metadata(&self) -> RwLockReadGuard<'_, Metadata> {
+        self.metadata.read()
+    }
+
+    /// The applied index, published after the metadata has changed.
+    pub fn applied(&self) -> watch::Receiver<u64> {
+        self.applied.subscribe()
+    }
+
+    pub fn status(&self) -> watch::Receiver<Status> {
+        self.status.subscribe()
+    }
+
+    /// Stops Raft, and waits until nothing holds the disk.
+    pub async fn shutdown(&self) {
+        if let Err(error) = self.raft.shutdown().await {
+            tracing::error!(%error, "Raft did not stop cleanly");
+        }
+        self.in_use.closed().await;
+    }
+}
+
+async fn await_commit<T, E: Into<Error>>(write: impl Future<Output = Result<T, E>>) -> Result<T, Error> {
+    tokio::time::timeout(COMMIT_TIMEOUT, write).await.map_err(|_| Error::Unknown)?.map_err(Into::into)
+}

@@ -1,0 +1,145 @@
+//! Raft's calls to other nodes.
+
+use std::sync::Arc;
+use std::time::Duration;
+use std::{io, iter};
+
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::{Backoff, RPCOption};
+use openraft::raft::{
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse,
+    VoteRequest, VoteResponse,
+};
+use openraft::{RaftNetworkFactory, RaftNetworkV2};
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+use waxwing_storage::Executor;
+
+use super::message::{Request, Transport};
+use super::status::Status;
+use super::store::Image;
+use super::types::{Snapshot, Types, Vote};
+use crate::{DiskId, codec};
+
+/// openraft suggests one heartbeat interval for an append, which a slow fsync would never meet.
+/// It applies its own, shorter timeouts to heartbeats and votes.
+const CALL_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// For a part of a snapshot, which may queue behind other bulk data.
+const PART_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// For the receiver to decode and store a whole snapshot.
+pub(super) const INSTALL_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Also all that an attempt on a dead node reads from disk.
+const PART_BYTES: u64 = 256 << 10;
+
+/// It does not grow, so that a restarted node is reached at once however long it was down.
+const RETRY_DELAY: Duration = Duration::from_millis(50);
+
+#[derive(Clone)]
+pub(super) struct Network {
+    pub transport: Arc<dyn Transport>,
+    pub executor: Executor,
+    pub status: watch::Receiver<Status>,
+}
+
+impl RaftNetworkFactory<Types> for Network {
+    type Network = Peer;
+
+    async fn new_client(&mut self, id: DiskId, address: &String) -> Peer {
+        Peer { network: self.clone(), id, first_address: address.clone() }
+    }
+}
+
+pub(super) struct Peer {
+    network: Network,
+    id: DiskId,
+    first_address: String,
+}
+
+impl Peer {
+    /// openraft keeps a client when its member moves, so the address is looked up for each call.
+    fn address(&self) -> String {
+        self.network.status.borrow().members.get(&self.id).unwrap_or(&self.first_address).clone()
+    }
+
+    async fn exchange<T: DeserializeOwned>(&self, request: Request) -> io::Result<T> {
+        let (bulk, timeout) = match request {
+            Request::SnapshotPart { .. } => (true, PART_TIMEOUT),
+            Request::Install { .. } => (true, INSTALL_TIMEOUT),
+            _ => (false, CALL_TIMEOUT),
+        };
+        let reply = self.network.transport.call(self.id, &self.address(), codec::encode(&request).into(), bulk);
+        Ok(codec::decode(&tokio::time::timeout(timeout, reply).await??)?)
+    }
+
+    /// Every failure counts as unreachable, which is what makes openraft pause before it retries.
+    async fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T, RPCError<Types>> {
+        self.exchange(request).await.map_err(|error| Unreachable::new(&error).into())
+    }
+
+    async fn send_snapshot(&self, vote: Vote, snapshot: Snapshot) -> io::Result<SnapshotResponse<Types>> {
+        let size = snapshot.snapshot.size();
+        for position in (0..size).step_by(PART_BYTES as usize) {
+            let image = snapshot.snapshot.clone();
+            let bytes = self.network.executor.run(move || image.read(position..size.min(position + PART_BYTES)));
+            self.exchange::<()>(Request::SnapshotPart { vote, position, bytes: bytes.await? }).await?;
+        }
+        self.exchange(Request::Install { vote, meta: snapshot.meta }).await
+    }
+}
+
+impl RaftNetworkV2<Types> for Peer {
+    type SnapshotData = Image;
+
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        _: RPCOption,
+    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
+        self.call(Request::Append(request)).await
+    }
+
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.call(Request::PreVote(request)).await
+    }
+
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.call(Request::Vote(request)).await
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        self.call(Request::Transfer(request)).await
+    }
+
+    async fn full_snapshot(
+        &mut self,
+        vote: Vote,
+        snapshot: Snapshot,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        tokio::select! {
+            biased;
+            closed = cancel => Err(closed.into()),
+            sent = self.send_snapshot(vote, snapshot) => sent.map_err(|error| Unreachable::new(&error).into()),
+        }
+    }
+
+    fn backoff(&self) -> Option<Backoff> {
+        Some(Backoff::new(iter::repeat(RETRY_DELAY)))
+    }
+}

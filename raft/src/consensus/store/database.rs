@@ -1,0 +1,144 @@
+//! The vote and the entries, in redb. Every call blocks.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use redb::{ReadableDatabase, ReadableTable, TableDefinition};
+use serde::{Deserialize, Serialize};
+use waxwing_storage::disk::{Disk, Open};
+
+use super::backend::Backend;
+use super::{LOG, corrupt};
+use crate::codec;
+use crate::consensus::types::{Entry, LogId, Vote};
+
+const HEADER: TableDefinition<(), &[u8]> = TableDefinition::new("header");
+const ENTRIES: TableDefinition<u64, &[u8]> = TableDefinition::new("entries");
+
+/// Reads are served from [`Contents`], so only the pages that a commit rewrites need to be cached.
+const CACHE_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Header {
+    pub vote: Option<Vote>,
+    /// The entry before the first.
+    pub purged: Option<LogId>,
+    /// Stored along with the next change, so after a crash it may lag.
+    pub committed: Option<LogId>,
+}
+
+pub(super) enum Change {
+    Vote(Vote),
+    Append(Vec<Entry>),
+    /// Removes the entries from this index on.
+    Truncate(u64),
+    /// Removes the entries up to this one, inclusive.
+    Purge(LogId),
+}
+
+/// All that the database holds.
+pub(super) struct Contents {
+    pub header: Header,
+    pub entries: BTreeMap<u64, Entry>,
+}
+
+impl Contents {
+    pub fn last(&self) -> Option<LogId> {
+        self.entries.last_key_value().map(|(_, entry)| entry.log_id).or(self.header.purged)
+    }
+
+    pub fn apply(&mut self, change: &Change) {
+        match change {
+            Change::Vote(vote) => self.header.vote = Some(*vote),
+            Change::Append(entries) => {
+                self.entries.extend(entries.iter().map(|entry| (entry.log_id.index, entry.clone())))
+            }
+            Change::Truncate(first) => drop(self.entries.split_off(first)),
+            Change::Purge(last) => {
+                self.entries = self.entries.split_off(&(last.index + 1));
+                self.header.purged = Some(*last);
+            }
+        }
+    }
+}
+
+pub(super) struct Database(redb::Database);
+
+impl Database {
+    pub fn format(disk: &dyn Disk) -> io::Result<()> {
+        let database = Self::on(Backend::new(disk.open(LOG, Open::Create)?)?)?;
+        database.commit(&Header::default(), [])?;
+        database.close()
+    }
+
+    pub fn open(disk: &(dyn Disk + 'static)) -> io::Result<(Self, Contents)> {
+        // redb would make a new database of an empty file.
+        if disk.open_uncached(LOG)?.size()? == 0 {
+            return Err(corrupt("the file is empty"));
+        }
+        let database = Self::on(Backend::new(disk.open(LOG, Open::Write)?)?)?;
+        let contents = database.read().map_err(explain)?;
+        Ok((database, contents))
+    }
+
+    /// Makes `changes` and the `header` that results from them durable, together.
+    pub fn commit<'a>(&self, header: &Header, changes: impl IntoIterator<Item = &'a Change>) -> io::Result<()> {
+        self.write(header, changes).map_err(explain)
+    }
+
+    pub fn close(self) -> io::Result<()> {
+        self.0.close().map_err(explain)
+    }
+
+    fn on(backend: Backend) -> io::Result<Self> {
+        let mut builder = redb::Builder::new();
+        builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true);
+        builder.create_with_backend(backend).map(Self).map_err(explain)
+    }
+
+    fn read(&self) -> Result<Contents, redb::Error> {
+        let transaction = self.0.begin_read()?;
+        let header =
+            transaction.open_table(HEADER)?.get(())?.ok_or_else(|| corrupt("there is no header"))?.value().to_vec();
+        let header = codec::decode_stored(&header).map_err(io::Error::from)?;
+        let mut entries = BTreeMap::new();
+        for row in transaction.open_table(ENTRIES)?.iter()? {
+            let (index, entry) = row?;
+            entries.insert(index.value(), codec::decode_stored(entry.value()).map_err(io::Error::from)?);
+        }
+        Ok(Contents { header, entries })
+    }
+
+    fn write<'a>(&self, header: &Header, changes: impl IntoIterator<Item = &'a Change>) -> Result<(), redb::Error> {
+        let mut transaction = self.0.begin_write()?;
+        // With one phase, rot in the last commit would pass for a torn write, and be rolled back.
+        transaction.set_two_phase_commit(true);
+        transaction.open_table(HEADER)?.insert((), &*codec::encode_stored(header))?;
+        let mut table = transaction.open_table(ENTRIES)?;
+        for change in changes {
+            match change {
+                Change::Vote(_) => {}
+                Change::Append(entries) => {
+                    for entry in entries {
+                        table.insert(entry.log_id.index, &*codec::encode_stored(entry))?;
+                    }
+                }
+                Change::Truncate(first) => table.retain_in(*first.., |_, _| false)?,
+                Change::Purge(last) => table.retain_in(..=last.index, |_, _| false)?,
+            }
+        }
+        drop(table);
+        Ok(transaction.commit()?)
+    }
+}
+
+/// Tells damage to the file from a failure to reach it.
+fn explain(error: impl Into<redb::Error>) -> io::Error {
+    match error.into() {
+        redb::Error::Io(error) => error,
+        damage @ (redb::Error::Corrupted(_) | redb::Error::UpgradeRequired(_) | redb::Error::TableDoesNotExist(_)) => {
+            corrupt(damage.to_string())
+        }
+        other => io::Error::other(other.to_string()),
+    }
+}

@@ -1,0 +1,123 @@
+//! The log as openraft sees it. A change shows in memory at once and is queued for the writer, so
+//! Raft replicates and heartbeats during an fsync. It counts an entry only when told that it is durable.
+
+use std::fmt::Debug;
+use std::io;
+use std::ops::RangeBounds;
+use std::sync::Arc;
+
+use openraft::storage::{IOFlushed, RaftLogStorage};
+use openraft::type_config::TypeConfigExt;
+use openraft::{EntryPayload, LogIdOptionExt, LogState, RaftLogReader};
+use parking_lot::RwLock;
+use tokio::sync::mpsc;
+
+use super::database::{Change, Contents};
+use super::writer::Write;
+use crate::consensus::types::{Entry, LogId, Types, Vote};
+
+/// An append message takes no more entries once it holds this much.
+const MESSAGE_BYTES: usize = 1 << 20;
+
+pub(in crate::consensus) struct Log {
+    contents: Arc<RwLock<Contents>>,
+    writer: mpsc::Sender<Write>,
+}
+
+impl Log {
+    pub(super) fn new(contents: Contents, writer: mpsc::Sender<Write>) -> Self {
+        Self { contents: Arc::new(RwLock::new(contents)), writer }
+    }
+
+    async fn submit(&mut self, change: Change, done: IOFlushed<Types>) -> io::Result<()> {
+        let header = {
+            let mut contents = self.contents.write();
+            contents.apply(&change);
+            contents.header
+        };
+        self.writer.send(Write { change, header, done }).await.map_err(|_| writer_ended())
+    }
+
+    async fn persist(&mut self, change: Change) -> io::Result<()> {
+        let (done, result) = Types::oneshot();
+        self.submit(change, IOFlushed::signal(done)).await?;
+        result.await.map_err(|_| writer_ended())?
+    }
+}
+
+fn writer_ended() -> io::Error {
+    io::Error::other("the log's writer has ended")
+}
+
+impl RaftLogStorage<Types> for Log {
+    type LogReader = Reader;
+
+    async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
+        let contents = self.contents.read();
+        Ok(LogState { last_purged_log_id: contents.header.purged, last_log_id: contents.last() })
+    }
+
+    async fn get_log_reader(&mut self) -> Reader {
+        Reader(self.contents.clone())
+    }
+
+    async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
+        self.persist(Change::Vote(*vote)).await
+    }
+
+    /// Not worth an fsync: the next leader tells a restarted node what it had not stored.
+    async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {
+        self.contents.write().header.committed = committed;
+        Ok(())
+    }
+
+    async fn read_committed(&mut self) -> io::Result<Option<LogId>> {
+        Ok(self.contents.read().header.committed)
+    }
+
+    async fn append<I>(&mut self, entries: I, done: IOFlushed<Types>) -> io::Result<()>
+    where
+        I: IntoIterator<Item = Entry> + Send,
+        I::IntoIter: Send,
+    {
+        self.submit(Change::Append(entries.into_iter().collect()), done).await
+    }
+
+    /// Waits, so that no snapshot reaches the disk while entries that contradict it are still there.
+    async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
+        self.persist(Change::Truncate(last.next_index())).await
+    }
+
+    async fn purge(&mut self, last: LogId) -> io::Result<()> {
+        self.persist(Change::Purge(last)).await
+    }
+}
+
+pub(in crate::consensus) struct Reader(Arc<RwLock<Contents>>);
+
+impl RaftLogReader<Types> for Reader {
+    async fn try_get_log_entries<R>(&mut self, range: R) -> io::Result<Vec<Entry>>
+    where
+        R: RangeBounds<u64> + Clone + Debug + Send,
+    {
+        Ok(self.0.read().entries.range(range).map(|(_, entry)| entry.clone()).collect())
+    }
+
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+        let (mut entries, mut bytes) = (Vec::new(), 0);
+        for (_, entry) in self.0.read().entries.range(start..end) {
+            if bytes >= MESSAGE_BYTES {
+                break;
+            }
+            if let EntryPayload::Normal(proposal) = &entry.payload {
+                bytes += proposal.size();
+            }
+            entries.push(entry.clone());
+        }
+        Ok(entries)
+    }
+
+    async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
+        Ok(self.0.read().header.vote)
+    }
+}

@@ -1,0 +1,118 @@
+//! The latest snapshot. Every call but [`Snapshots::current`] blocks.
+//!
+//! Its **image** is the same on disk and on the wire: the position, the metadata, and a CRC-32 of both.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use waxwing_storage::disk::{Disk, File, Open};
+
+use super::{InUse, SNAPSHOT, corrupt, within};
+use crate::consensus::types::{Snapshot, SnapshotMeta};
+use crate::{Metadata, codec};
+
+/// Free space to leave beside a new snapshot, for what others write meanwhile.
+const MARGIN_BYTES: u64 = 1 << 20;
+
+#[derive(Clone)]
+pub(in crate::consensus) enum Image {
+    /// The file stays readable after a newer one has taken its name.
+    File {
+        file: Arc<dyn File>,
+        size: u64,
+    },
+    Memory(Bytes),
+}
+
+impl Image {
+    fn of(file: Box<dyn File>) -> io::Result<Self> {
+        Ok(Self::File { size: file.size()?, file: file.into() })
+    }
+
+    pub fn size(&self) -> u64 {
+        match self {
+            Self::File { size, .. } => *size,
+            Self::Memory(bytes) => bytes.len() as u64,
+        }
+    }
+
+    pub fn read(&self, window: Range<u64>) -> io::Result<Bytes> {
+        match self {
+            Self::File { file, .. } => {
+                let mut bytes = vec![0; (window.end - window.start) as usize];
+                file.read_at(window.start, &mut bytes)?;
+                Ok(bytes.into())
+            }
+            Self::Memory(bytes) => Ok(bytes.slice(window.start as usize..window.end as usize)),
+        }
+    }
+}
+
+pub(in crate::consensus) fn encode_image(meta: &SnapshotMeta, metadata: &Metadata) -> Bytes {
+    let mut bytes = codec::encode_stored(&(meta, metadata));
+    bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+    bytes.into()
+}
+
+pub(in crate::consensus) fn decode_image(bytes: &[u8]) -> io::Result<(SnapshotMeta, Metadata)> {
+    match bytes.split_last_chunk() {
+        Some((body, checksum)) if crc32fast::hash(body).to_le_bytes() == *checksum => Ok(codec::decode_stored(body)?),
+        _ => Err(corrupt("the snapshot does not match its checksum")),
+    }
+}
+
+pub(in crate::consensus) struct Snapshots {
+    disk: Arc<dyn Disk>,
+    current: Mutex<Snapshot>,
+    /// Held while the file is replaced: a snapshot may be built while another is installed.
+    saving: Mutex<()>,
+    /// Last, so that it is dropped after the disk.
+    _in_use: InUse,
+}
+
+impl Snapshots {
+    pub(super) fn format(disk: &(dyn Disk + 'static)) -> io::Result<()> {
+        disk.replace(SNAPSHOT, &[&encode_image(&SnapshotMeta::default(), &Metadata::default())])
+    }
+
+    pub(super) fn open(disk: Arc<dyn Disk>, in_use: InUse) -> io::Result<(Self, Metadata)> {
+        let image = Image::of(disk.open_uncached(SNAPSHOT)?)?;
+        let (meta, metadata) = decode_image(&image.read(0..image.size())?)?;
+        let current = Mutex::new(Snapshot { meta, snapshot: image });
+        Ok((Self { disk, current, saving: Mutex::new(()), _in_use: in_use }, metadata))
+    }
+
+    pub fn current(&self) -> Snapshot {
+        self.current.lock().clone()
+    }
+
+    /// Makes `image` the current snapshot, durably, unless a later one already is.
+    pub fn save(&self, meta: SnapshotMeta, image: &[u8]) -> io::Result<()> {
+        let _saving = self.saving.lock();
+        if meta.last_log_id > self.current().meta.last_log_id {
+            self.disk.replace(SNAPSHOT, &[image]).map_err(within(SNAPSHOT))?;
+            let snapshot = Image::of(self.disk.open(SNAPSHOT, Open::Read)?)?;
+            *self.current.lock() = Snapshot { meta, snapshot };
+        }
+        Ok(())
+    }
+
+    pub fn check_room(&self, size: usize) -> io::Result<()> {
+        if self.disk.free_bytes()? < size as u64 + MARGIN_BYTES {
+            return Err(io::Error::new(io::ErrorKind::StorageFull, format!("no room for a snapshot of {size} bytes")));
+        }
+        Ok(())
+    }
+
+    /// Checks that another node's `image` is the snapshot that it claims to be, and can be stored.
+    pub fn admit(&self, meta: &SnapshotMeta, image: &[u8]) -> io::Result<()> {
+        self.check_room(image.len())?;
+        if decode_image(image)?.0 != *meta {
+            return Err(corrupt("the image is of another snapshot"));
+        }
+        Ok(())
+    }
+}
