@@ -10,6 +10,8 @@ mod backend;
 mod database;
 mod log;
 mod snapshots;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 use std::io;
@@ -25,8 +27,8 @@ pub(super) use self::snapshots::{Image, Snapshots, decode_image, encode_image};
 use super::machine::Machine;
 
 const DIR: &str = "raft";
-pub(super) const LOG: &str = "raft/log";
-pub(super) const SNAPSHOT: &str = "raft/snapshot";
+const LOG: &str = "raft/log";
+const SNAPSHOT: &str = "raft/snapshot";
 
 /// Held by whatever may still touch the disk, so that its sender can wait for the last to let go.
 pub(super) type InUse = watch::Receiver<()>;
