@@ -1,9 +1,19 @@
 //! Waxwing is a replicated log broker: a write is acknowledged once a quorum has fsynced it.
 
 mod api;
+mod client;
 
 pub use api::{
     Appended, Cluster, Code, Error, ForcedSeal, Group, GroupMember, HealAction, HealReport, NodeStatus, Outcome, Page,
     Poll, Position, ProduceOptions, Produced, Range, RangeState, ReadOptions, Record, Segment, SegmentPage,
     SegmentState, Start, StoredRecord, Topic, TopicSettings, Trouble,
 };
+pub use client::{Client, Producer};
+
+/// For the `waxwing` binary, whose `produce` must read lines as a node does. It is no part of the public API.
+#[doc(hidden)]
+pub use api::lines;
+mod broker;
+mod env;
+mod http;
+pub use broker::{Config, Node};

@@ -55,6 +55,11 @@ pub struct Group {
     pub lag: u64,
 }
 
+#[derive(Serialize, Deserialize)]
+pub(crate) struct GroupList {
+    pub groups: Vec<Group>,
+}
+
 /// One reader in a group.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]

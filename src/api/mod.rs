@@ -3,6 +3,8 @@
 mod cluster;
 mod error;
 mod group;
+pub(crate) mod json;
+pub mod lines;
 mod produce;
 mod read;
 mod record;
@@ -16,6 +18,8 @@ pub use produce::{Appended, ProduceOptions, Produced};
 pub use read::{ReadOptions, Start};
 pub use record::{Page, Record, StoredRecord};
 pub use topic::{Range, RangeState, Segment, SegmentPage, SegmentState, Topic, TopicSettings};
+
+pub(crate) use {group::GroupList, read::Place, topic::TopicList};
 
 /// The media type of the binary form: whole frames, one after another.
 pub(crate) const BATCH_MEDIA_TYPE: &str = "application/vnd.waxwing.batch";

@@ -3,8 +3,9 @@
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use waxwing_storage::{self as storage, Batch, BatchBuilder, Frame};
+use waxwing_storage::{self as storage, Batch, BatchBuilder, Frame, Label, Offset, RangeId};
 
+use super::json::{Encoding, RecordWriter};
 use super::units::{millis, timestamp};
 
 /// A record to produce.
@@ -45,9 +46,13 @@ impl Record {
             timestamp: self.timestamp.map(millis),
             key: self.key.as_deref(),
             value: self.value.as_deref(),
-            headers: self.headers.iter().map(|(name, value)| (name.as_str(), &value[..])).collect(),
+            headers: borrowed(&self.headers),
         }
     }
+}
+
+fn borrowed(headers: &[(String, Bytes)]) -> Vec<(&str, &[u8])> {
+    headers.iter().map(|(name, value)| (name.as_str(), &value[..])).collect()
 }
 
 /// A record that was read, and where it is.
@@ -71,6 +76,19 @@ pub struct StoredRecord {
 }
 
 impl StoredRecord {
+    /// Adds the record to `out` as one line of JSON without a line break, in the form that HTTP reads give.
+    pub fn write_json(&self, out: &mut Vec<u8>) {
+        let (range, first) = (RangeId(self.range), Offset(self.offset));
+        let label = Label { range, first, append_time: millis(self.append_time), stamp: None };
+        let record = storage::Record {
+            timestamp: Some(millis(self.timestamp)),
+            key: self.key.as_deref(),
+            value: self.value.as_deref(),
+            headers: borrowed(&self.headers),
+        };
+        RecordWriter::new(&label, Encoding::Text).write(&record, out);
+    }
+
     /// The frame's records, which share its buffer.
     fn all_in(Frame { label, batch }: &Frame) -> impl Iterator<Item = Self> {
         let share = |field: &[u8]| batch.bytes().slice_ref(field);

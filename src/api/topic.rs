@@ -43,6 +43,11 @@ pub struct Topic {
     pub ranges: Vec<Range>,
 }
 
+#[derive(Serialize, Deserialize)]
+pub(crate) struct TopicList {
+    pub topics: Vec<Topic>,
+}
+
 /// A part of a topic's key space, whose records have one order.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]

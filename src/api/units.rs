@@ -36,6 +36,17 @@ impl Unit for u64 {
     }
 }
 
+/// A size in bytes, of something held in memory.
+impl Unit for usize {
+    fn parse(text: &str) -> Result<Self, String> {
+        u64::parse(text).map(|size| size.try_into().unwrap_or(Self::MAX))
+    }
+
+    fn written(&self) -> Value {
+        (*self).into()
+    }
+}
+
 /// The duration in the largest unit that holds it exactly. humantime would write 90d in months and seconds.
 pub(crate) fn duration_text(duration: Duration) -> String {
     const SECOND: u128 = 1_000_000_000;

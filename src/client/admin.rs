@@ -1,0 +1,119 @@
+//! Managing topics, groups and the cluster.
+
+use hyper::Method;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use super::Client;
+use super::call::{Call, parse};
+use crate::api::{
+    Cluster, Error, ForcedSeal, Group, GroupList, HealReport, Place, SegmentPage, Start, Topic, TopicList,
+    TopicSettings,
+};
+
+impl Client {
+    /// Creates a topic, or finds that it exists and agrees with the settings given.
+    pub async fn create_topic(&self, topic: &str, settings: &TopicSettings) -> Result<Topic, Error> {
+        self.ask(Call::new(Method::PUT, &["topics", topic]).json(settings)).await
+    }
+
+    /// Every topic, by name.
+    pub async fn topics(&self) -> Result<Vec<Topic>, Error> {
+        self.ask(Call::new(Method::GET, &["topics"])).await.map(|list: TopicList| list.topics)
+    }
+
+    /// A topic's settings and ranges.
+    pub async fn topic(&self, topic: &str) -> Result<Topic, Error> {
+        self.ask(Call::new(Method::GET, &["topics", topic])).await
+    }
+
+    /// Changes the settings given, and keeps the rest.
+    pub async fn configure_topic(&self, topic: &str, settings: &TopicSettings) -> Result<Topic, Error> {
+        self.ask(Call::new(Method::PATCH, &["topics", topic]).json(settings)).await
+    }
+
+    /// Deletes a topic with its records and its groups.
+    pub async fn delete_topic(&self, topic: &str) -> Result<(), Error> {
+        self.tell(Call::new(Method::DELETE, &["topics", topic])).await
+    }
+
+    /// One page of a topic's segments. `after` is the last page's [`next`](SegmentPage::next).
+    pub async fn segments(&self, topic: &str, after: Option<u64>) -> Result<SegmentPage, Error> {
+        self.ask(Call::new(Method::GET, &["topics", topic, "segments"]).number("after", after)).await
+    }
+
+    /// Seals a range's active segment and opens its successor.
+    pub async fn seal(&self, topic: &str, range: u32) -> Result<Topic, Error> {
+        self.ask(Call::new(Method::POST, &["topics", topic, "ranges", &range.to_string(), "seal"])).await
+    }
+
+    /// Closes a range and opens its two halves.
+    pub async fn split(&self, topic: &str, range: u32) -> Result<Topic, Error> {
+        self.ask(Call::new(Method::POST, &["topics", topic, "ranges", &range.to_string(), "split"])).await
+    }
+
+    /// Closes a range and its buddy, and opens one range for the keys of both.
+    pub async fn merge(&self, topic: &str, range: u32) -> Result<Topic, Error> {
+        self.ask(Call::new(Method::POST, &["topics", topic, "ranges", &range.to_string(), "merge"])).await
+    }
+
+    /// A topic's groups, by name.
+    pub async fn groups(&self, topic: &str) -> Result<Vec<Group>, Error> {
+        self.ask(Call::new(Method::GET, &["topics", topic, "groups"])).await.map(|list: GroupList| list.groups)
+    }
+
+    /// A group's members, positions and lag.
+    pub async fn group(&self, topic: &str, group: &str) -> Result<Group, Error> {
+        self.ask(Call::new(Method::GET, &["topics", topic, "groups", group])).await
+    }
+
+    /// Moves a group's positions, and voids its earlier cursors, so that running members go on from there.
+    pub async fn reset_group(&self, topic: &str, group: &str, start: &Start) -> Result<Group, Error> {
+        let call = Call::new(Method::PUT, &["topics", topic, "groups", group, "position"]);
+        self.ask(call.json(&Place::from(start))).await
+    }
+
+    /// Hands a member's ranges to the others without waiting for its lease to end.
+    pub async fn leave_group(&self, topic: &str, group: &str, member: &str) -> Result<(), Error> {
+        self.tell(Call::new(Method::DELETE, &["topics", topic, "groups", group, "members", member])).await
+    }
+
+    /// Forgets a group and its positions.
+    pub async fn delete_group(&self, topic: &str, group: &str) -> Result<(), Error> {
+        self.tell(Call::new(Method::DELETE, &["topics", topic, "groups", group])).await
+    }
+
+    /// The cluster's members and health.
+    pub async fn cluster(&self) -> Result<Cluster, Error> {
+        self.ask(Call::new(Method::GET, &["cluster"])).await
+    }
+
+    /// Runs one pass of the heal coordinator now.
+    pub async fn heal(&self) -> Result<HealReport, Error> {
+        self.ask(Call::new(Method::POST, &["cluster", "heal"])).await
+    }
+
+    /// Starts or stops moving a node's copies off. The progress is its [`copies`](crate::NodeStatus::copies).
+    pub async fn drain(&self, node: &str, on: bool) -> Result<(), Error> {
+        self.tell(Call::new(if on { Method::POST } else { Method::DELETE }, &["cluster", "nodes", node, "drain"])).await
+    }
+
+    /// Retires a node's disk for good. It takes `force` to retire the last copy of a segment.
+    pub async fn remove_node(&self, node: &str, force: bool) -> Result<(), Error> {
+        self.tell(Call::new(Method::DELETE, &["cluster", "nodes", node]).text("force", force.then_some("true"))).await
+    }
+
+    /// Seals a blocked segment, which may lose acknowledged records. Without `confirm`, only says what may be lost.
+    pub async fn force_seal(&self, segment: u64, confirm: bool) -> Result<ForcedSeal, Error> {
+        let call = Call::new(Method::POST, &["cluster", "segments", &segment.to_string(), "force-seal"]);
+        self.ask(call.json(&json!({"confirm": confirm}))).await
+    }
+
+    async fn ask<T: DeserializeOwned>(&self, call: Call) -> Result<T, Error> {
+        parse(&self.send(call).await?)
+    }
+
+    async fn tell(&self, call: Call) -> Result<(), Error> {
+        self.send(call).await.map(drop)
+    }
+}

@@ -1,0 +1,65 @@
+//! The HTTP client.
+
+// A client runs outside the node, and so outside the simulator: it uses real sockets and real randomness.
+#![allow(clippy::disallowed_methods)]
+
+mod admin;
+mod call;
+mod endpoint;
+mod failover;
+mod producer;
+mod records;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::api::Error;
+use failover::Nodes;
+
+pub use producer::Producer;
+
+/// A client of one cluster. Clones share their connections.
+///
+/// A request that meets a dead node, a frozen one or a 503 is sent again, to the next node, until the client's
+/// patience runs out. The exception is a [`produce`](Self::produce) without a producer's name that may have been
+/// stored; a [`Producer`] has no such exception.
+///
+/// ```no_run
+/// # async fn example() -> Result<(), waxwing::Error> {
+/// use waxwing::{Client, ReadOptions, Record, TopicSettings};
+///
+/// let client = Client::new("localhost:7701,localhost:7702,localhost:7703")?;
+/// client.create_topic("orders", &TopicSettings::default()).await?;
+/// client.producer("orders").send(&[Record::new("hello").with_key("a")]).await?;
+/// let page = client.read("orders", &ReadOptions::default()).await?;
+/// assert_eq!(page.records[0].value.as_deref(), Some(&b"hello"[..]));
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Client {
+    nodes: Arc<Nodes>,
+    patience: Duration,
+}
+
+impl Client {
+    /// A client of the nodes at `urls`: `http://host:port` or `host:port`, separated by commas.
+    ///
+    /// It connects when first used, and never to any other address.
+    pub fn new(urls: &str) -> Result<Self, Error> {
+        Ok(Self { nodes: Arc::new(Nodes::parse(urls)?), patience: Duration::from_secs(30) })
+    }
+
+    /// Sets how long after a request began it may still be sent again. The default is 30 seconds.
+    pub fn with_patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").field("patience", &self.patience).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,57 @@
+//! The idempotent producer.
+
+use waxwing_storage::Batch;
+
+use super::Client;
+use crate::api::{Error, ProduceOptions, Produced, Record};
+
+/// Appends to one topic exactly once, one request at a time. For more in flight, use more producers.
+#[derive(Debug)]
+pub struct Producer {
+    client: Client,
+    topic: String,
+    /// Holds the name, and the sequence of the latest request.
+    options: ProduceOptions,
+    /// The latest request, until it is acknowledged.
+    unacknowledged: Option<Batch>,
+}
+
+impl Client {
+    /// A producer with a random name.
+    pub fn producer(&self, topic: &str) -> Producer {
+        let mut options = ProduceOptions::default();
+        options.timeout = options.timeout.min(self.patience);
+        let producer = Producer { client: self.clone(), topic: topic.to_owned(), options, unacknowledged: None };
+        producer.named(format!("{:032x}", rand::random::<u128>()), 0)
+    }
+}
+
+impl Producer {
+    /// Continues as `name`, whose last acknowledged request had the sequence `last_seq`.
+    pub fn named(mut self, name: impl Into<String>, last_seq: u64) -> Self {
+        self.options.producer = Some((name.into(), last_seq));
+        Self { unacknowledged: None, ..self }
+    }
+
+    /// Sends every request to one range, which all keys must belong to.
+    pub fn to_range(mut self, range: u32) -> Self {
+        self.options.range = Some(range);
+        self
+    }
+
+    /// Appends records, and returns once a quorum has fsynced them.
+    ///
+    /// If this fails or is cancelled, send the same records next: only those still missing are stored. Sending
+    /// others gives up on these, which may then be stored in part.
+    pub async fn send(&mut self, records: &[Record]) -> Result<Produced, Error> {
+        let batch = Record::batch(records);
+        if self.unacknowledged.as_ref() != Some(&batch) {
+            let (_, seq) = self.options.producer.as_mut().expect("a producer has a name");
+            *seq = seq.checked_add(1).ok_or_else(|| Error::invalid("the producer has used its last sequence"))?;
+            self.unacknowledged = Some(batch.clone());
+        }
+        let produced = self.client.produce_batch(&self.topic, batch, &self.options).await?;
+        self.unacknowledged = None;
+        Ok(produced)
+    }
+}

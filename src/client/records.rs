@@ -1,0 +1,89 @@
+//! Producing, reading and polling, all in the binary form.
+
+use hyper::Method;
+use serde_json::json;
+use waxwing_storage::{Batch, Frame};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::Client;
+use super::call::{Call, Reply, parse, unintelligible};
+use crate::api::units::duration_text;
+use crate::api::{
+    CURSOR_HEADER, Error, Outcome, Page, Place, Poll, ProduceOptions, Produced, RANGES_HEADER, ReadOptions, Record,
+};
+
+impl Client {
+    /// Appends records, and returns once a quorum has fsynced them.
+    ///
+    /// Without [`ProduceOptions::producer`], a failure may have [`Outcome::Unknown`], and sending the records again
+    /// may then store them twice. Prefer [`producer`](Self::producer).
+    pub async fn produce(&self, topic: &str, records: &[Record], options: &ProduceOptions) -> Result<Produced, Error> {
+        self.produce_batch(topic, Record::batch(records), options).await
+    }
+
+    pub(super) async fn produce_batch(
+        &self,
+        topic: &str,
+        batch: Batch,
+        options: &ProduceOptions,
+    ) -> Result<Produced, Error> {
+        let producer = options.producer.as_ref();
+        let timeout = (options.timeout != ProduceOptions::default().timeout).then(|| duration_text(options.timeout));
+        let mut call = Call::new(Method::POST, &["topics", topic, "records"])
+            .text("producer", producer.map(|(name, _)| name.as_str()))
+            .number("seq", producer.map(|&(_, seq)| seq))
+            .number("range", options.range)
+            .number("expect", options.expect)
+            .text("timeout", timeout.as_deref())
+            .batch(batch);
+        call.hold = options.timeout;
+        call.repeatable = producer.is_some();
+        call.affinity = Some(xxh3_64_with_seed(topic.as_bytes(), options.range.map_or(u64::MAX, u64::from)));
+        parse(&self.send(call).await?).map_err(|error| error.or_outcome(Outcome::Unknown))
+    }
+
+    /// Reads one page. An empty one means that nothing acknowledged before the call lies past its cursor.
+    pub async fn read(&self, topic: &str, options: &ReadOptions) -> Result<Page, Error> {
+        let place = Place::from(&options.start);
+        let call = Call::new(Method::GET, &["topics", topic, "records"])
+            .text("from", place.from.as_deref())
+            .text("cursor", place.cursor.as_deref())
+            .number("range", place.range)
+            .number("offset", place.offset)
+            .number("limit", Some(options.limit))
+            .number("max_bytes", Some(options.max_bytes as u64))
+            .text("wait", Some(&duration_text(options.wait)));
+        page(self.send(call.page(options.wait)).await?)
+    }
+
+    /// Reads one page as a member of a group, which this joins or creates, and renews the member's lease.
+    pub async fn poll(&self, topic: &str, group: &str, poll: &Poll) -> Result<Page, Error> {
+        let body = json!({
+            "member": poll.member,
+            "cursor": poll.cursor,
+            "commit": poll.commit,
+            "limit": poll.limit,
+            "max_bytes": poll.max_bytes,
+            "wait": duration_text(poll.wait),
+            "lease": duration_text(poll.lease),
+        });
+        let call = Call::new(Method::POST, &["topics", topic, "groups", group, "poll"]);
+        page(self.send(call.json(&body).page(poll.wait)).await?)
+    }
+
+    /// Commits a member's cursor in the ranges that it still holds. If there were others, that is
+    /// [`Code::LeaseLost`](crate::Code::LeaseLost).
+    pub async fn commit(&self, topic: &str, group: &str, member: &str, cursor: &str) -> Result<(), Error> {
+        let call = Call::new(Method::POST, &["topics", topic, "groups", group, "commit"]);
+        self.send(call.json(&json!({"member": member, "cursor": cursor}))).await.map(drop)
+    }
+}
+
+fn page(reply: Reply) -> Result<Page, Error> {
+    let (head, body) = reply.into_parts();
+    let header = |name| head.headers.get(name).map(|value| value.to_str().map_err(unintelligible)).transpose();
+    let cursor = header(CURSOR_HEADER)?.ok_or_else(|| unintelligible("a page has no cursor"))?;
+    let ranges = header(RANGES_HEADER)?.unwrap_or_default().split_terminator(',').map(str::parse);
+    let ranges = ranges.collect::<Result<_, _>>().map_err(unintelligible)?;
+    Ok(Page::new(&Frame::decode_all(body).map_err(unintelligible)?, cursor.to_owned(), ranges))
+}
