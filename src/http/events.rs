@@ -1,0 +1,110 @@
+//! Tailing a topic as server-sent events.
+//!
+//! A browser's EventSource reconnects when a stream ends, but gives up for good at an error status, and never shows
+//! the page why. So a passing fault ends the stream after a 200, and a final one is sent as a `problem` event. Only a
+//! first request that could never work gets an error status.
+//!
+//! The next page is read only once the connection has taken the last, so a stalled reader holds about one page.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::http::header::CACHE_CONTROL;
+use axum::http::{HeaderMap, HeaderValue};
+use futures_util::{StreamExt, stream};
+
+use super::answer::{self, Answer};
+use super::{Api, read};
+use crate::api::json::{Encoding, RecordWriter};
+use crate::api::{Code, Error, ReadOptions, Start};
+use crate::broker::Fetched;
+
+pub(super) const MEDIA_TYPE: &str = "text/event-stream";
+/// Well within the idle timeouts of common proxies.
+const HEARTBEAT: Duration = Duration::from_secs(15);
+/// Asks the browser to reconnect after a second, and not its default of several.
+const PREAMBLE: &[u8] = b"retry: 1000\n";
+
+pub(super) async fn tail(
+    api: Arc<Api>,
+    topic: String,
+    options: ReadOptions,
+    encoding: Encoding,
+    headers: &HeaderMap,
+) -> Answer {
+    let resumed = headers.get("last-event-id").filter(|id| !id.is_empty());
+    let start = resumed.map_or(options.start, |id| Start::Cursor(String::from_utf8_lossy(id.as_bytes()).into()));
+    let mut opening = PREAMBLE.to_vec();
+    let tail = match api.broker.resolve(&topic, &start).await {
+        Ok(cursor) => {
+            put_id(&mut opening, &cursor);
+            let options = ReadOptions { start: Start::Cursor(cursor), wait: HEARTBEAT, ..options };
+            Some(Tail { api, topic, options, encoding })
+        }
+        Err(error) if resumed.is_none() && !error.code.is_transient() && error.code != Code::CursorExpired => {
+            return Err(error);
+        }
+        Err(error) => {
+            opening.extend(farewell(&error));
+            None
+        }
+    };
+    opening.push(b'\n');
+
+    let pages = stream::unfold(tail, |tail| async {
+        let mut tail = tail?;
+        Some(match tail.next_page().await {
+            Ok(events) => (events, Some(tail)),
+            Err(error) => (farewell(&error), None),
+        })
+    });
+    let body = Body::from_stream(stream::iter([opening]).chain(pages).map(Ok::<_, Infallible>));
+    let mut response = answer::typed(MEDIA_TYPE, body);
+    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    Ok(response)
+}
+
+struct Tail {
+    api: Arc<Api>,
+    topic: String,
+    options: ReadOptions,
+    encoding: Encoding,
+}
+
+impl Tail {
+    async fn next_page(&mut self) -> Result<Vec<u8>, Error> {
+        let page = self.api.parked(HEARTBEAT, self.api.broker.read(&self.topic, &self.options)).await?;
+        let events = if page.frames.is_empty() { b": heartbeat\n\n".to_vec() } else { events(&page, self.encoding) };
+        self.options.start = Start::Cursor(page.cursor);
+        Ok(events)
+    }
+}
+
+fn events(page: &Fetched, encoding: Encoding) -> Vec<u8> {
+    let mut out = Vec::with_capacity(read::json_size(&page.frames));
+    let mut cursors = page.trail();
+    for frame in &page.frames {
+        let mut writer = RecordWriter::new(&frame.label, encoding);
+        for (record, cursor) in frame.batch.records().zip(&mut cursors) {
+            put_id(&mut out, &cursor);
+            out.extend(b"data: ");
+            writer.write(&record, &mut out);
+            out.extend(b"\n\n");
+        }
+    }
+    out
+}
+
+fn put_id(out: &mut Vec<u8>, cursor: &str) {
+    out.extend(b"id: ");
+    out.extend(cursor.as_bytes());
+    out.push(b'\n');
+}
+
+/// The end of a stream. A passing fault is a comment, which curl shows and a browser ignores.
+fn farewell(error: &Error) -> Vec<u8> {
+    let opening: &[u8] = if error.code.is_transient() { b": " } else { b"event: problem\ndata: " };
+    [opening, &answer::problem(error), b"\n"].concat()
+}
