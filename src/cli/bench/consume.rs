@@ -1,0 +1,97 @@
+//! `waxwing bench consume`.
+
+use std::num::NonZeroU32;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use serde_json::json;
+use tokio::time::sleep;
+use waxwing::{ReadOptions, Start};
+
+use super::latency::{Samples, Throughput};
+use super::ledger::{Ledger, Payloads};
+use super::load::{Load, Shape};
+use super::{Benchmark, ONE, Output, Site, Workload};
+
+const FILL_CONNECTIONS: NonZeroU32 = NonZeroU32::new(4).unwrap();
+/// Long enough for a poll to be parked before its record is sent.
+const PARKING_TIME: Duration = Duration::from_millis(2);
+const TAIL_WAIT: Duration = Duration::from_secs(30);
+
+#[derive(Args)]
+pub struct Consume {
+    /// How many records to write and then read [default: 250000, or 1000 with --tail]
+    #[arg(long)]
+    records: Option<u64>,
+    /// Records in each request that writes them
+    #[arg(long, default_value = "256")]
+    batch: NonZeroU32,
+    /// Send one record at a time to a parked reader, and time it from the send to the delivery
+    #[arg(long, conflicts_with = "batch")]
+    tail: bool,
+}
+
+impl Benchmark for Consume {
+    async fn measure(&self, site: &mut Site, workload: Workload, output: Output) -> Result<()> {
+        let topic = site.create_topic(ONE).await?;
+        if self.tail {
+            return tail(site, &topic, workload.shape(), self.records.unwrap_or(1_000), output).await;
+        }
+        let shape = Shape { batch: self.batch, connections: FILL_CONNECTIONS, ..workload.shape() };
+        from_start(site, &topic, shape, self.records.unwrap_or(250_000), output).await
+    }
+}
+
+/// One reader, whose time includes comparing every byte.
+async fn from_start(site: &Site, topic: &str, shape: Shape, records: u64, output: Output) -> Result<()> {
+    let mut load = Load::start(&site.client, topic, shape)?;
+    load.wait_for_records(records).await?;
+    let ledger = load.finish().await?.ledger;
+    site.client.seal(topic, 0).await?;
+
+    let began = Instant::now();
+    let (verified, pages) = ledger.verify(&site.client, topic).await?;
+    let (throughput, latency) = (Throughput::new(verified, shape.record_size, began.elapsed()), pages.latency());
+    output.show(
+        &json!({"load": shape, "throughput": throughput, "latency": latency, "verified": verified}),
+        |_, text| {
+            text.row(&[&"written as", &shape]);
+            text.row(&[&"read throughput", &throughput]);
+            text.row(&[&"page latency", &latency]);
+            text.row(&[&"verified", &format_args!("{verified} records")]);
+        },
+    )
+}
+
+async fn tail(site: &Site, topic: &str, shape: Shape, records: u64, output: Output) -> Result<()> {
+    let payloads = Payloads::new(shape.record_size, 1)?;
+    let (mut ledger, mut producer) = (Ledger::new(payloads.clone()), site.client.producer(topic));
+    let (mut appends, mut deliveries) = (Samples::default(), Samples::default());
+    let mut options = ReadOptions::from(Start::Earliest);
+    options.wait = TAIL_WAIT;
+    for _ in 0..records {
+        let seed = rand::random();
+        let receive = async { site.client.read(topic, &options).await.map(|page| (page, Instant::now())) };
+        let send = async {
+            sleep(PARKING_TIME).await;
+            let sent = Instant::now();
+            ledger.note(seed, &producer.send(&payloads.records(seed)).await?);
+            appends.record(sent.elapsed());
+            Ok(sent)
+        };
+        let ((page, received), sent) = tokio::try_join!(receive, send)?;
+        ensure!(page.records.len() == 1, "a parked read got {} records when one was sent", page.records.len());
+        deliveries.record(received - sent);
+        options.start = Start::Cursor(page.cursor);
+    }
+    let (verified, _) = ledger.verify(&site.client, topic).await?;
+
+    let (delivery, latency) = (deliveries.latency(), appends.latency());
+    output.show(&json!({"load": shape, "delivery": delivery, "latency": latency, "verified": verified}), |_, text| {
+        text.row(&[&"load", &shape]);
+        text.row(&[&"send to delivery", &delivery]);
+        text.row(&[&"append latency", &latency]);
+        text.row(&[&"verified", &format_args!("{verified} records")]);
+    })
+}

@@ -1,0 +1,132 @@
+//! `waxwing bench failover`.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::{Args, ValueEnum};
+use rustix::process::Signal;
+use serde::Serialize;
+use serde_json::json;
+use tokio::time::sleep;
+
+use super::latency::{Latency, Samples};
+use super::load::{Load, Shape};
+use super::{Benchmark, ONE, Output, Site, Workload};
+use crate::cli::local::LocalNode;
+
+/// How long the load runs before the fault, and again once writes have resumed.
+const STEADY_TIME: Duration = Duration::from_millis(300);
+/// New topics go to the least loaded node, so every node's turn comes long before this.
+const MAX_TOPICS: usize = 32;
+
+#[derive(Args)]
+pub struct Failover {
+    /// The faults to measure, separated by commas
+    #[arg(long, value_delimiter = ',', ignore_case = true, default_value = "primary,leader,freeze")]
+    mode: Vec<Mode>,
+    /// How many times to cause each
+    #[arg(long, visible_alias = "rounds", default_value = "5")]
+    kills: NonZeroU32,
+    /// Produces in flight meanwhile
+    #[arg(long, default_value = "4")]
+    connections: NonZeroU32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Mode {
+    /// kill -9 a primary that is not the Raft leader
+    Primary,
+    /// kill -9 a primary that is the Raft leader
+    Leader,
+    /// SIGSTOP a primary that is not the Raft leader, so that its sockets stay open
+    Freeze,
+}
+
+#[derive(Serialize)]
+struct Series {
+    mode: Mode,
+    /// For each fault, the longest time in which no write was acknowledged.
+    gaps_ms: Vec<f64>,
+    gap: Latency,
+}
+
+impl Benchmark for Failover {
+    async fn measure(&self, site: &mut Site, workload: Workload, output: Output) -> Result<()> {
+        let nodes = site.nodes().context("this kills nodes, so it runs only on a cluster of its own; give no --url")?;
+        ensure!(nodes.len() >= 3 && workload.replicas >= 3, "writes outlive a node only with 3 --nodes and --replicas");
+        let shape = Shape { connections: self.connections, ..workload.shape() };
+        let (mut all, mut verified) = (Vec::new(), 0);
+        for &mode in &self.mode {
+            let (mut gaps_ms, mut samples) = (Vec::new(), Samples::default());
+            for _ in 0..self.kills.get() {
+                let (gap, records) = round(site, shape, mode).await?;
+                gaps_ms.push(gap.as_micros() as f64 / 1e3);
+                samples.record(gap);
+                verified += records;
+            }
+            all.push(Series { mode, gaps_ms, gap: samples.latency() });
+        }
+        output.show(&json!({"load": shape, "faults": all, "verified": verified}), |_, text| {
+            text.row(&[&"load", &shape]);
+            for Series { mode, gaps_ms, gap } in &all {
+                let fault = match mode {
+                    Mode::Primary => "gap, primary killed",
+                    Mode::Leader => "gap, primary and leader killed",
+                    Mode::Freeze => "gap, primary frozen",
+                };
+                text.row(&[&fault, gap]);
+                text.row(&[&"  each", &format_args!("{gaps_ms:.0?} ms")]);
+            }
+            text.row(&[&"verified", &format_args!("{verified} records")]);
+        })
+    }
+}
+
+/// Causes one fault under load and undoes it. Returns the gap in writes, and how many records were verified.
+async fn round(site: &mut Site, shape: Shape, mode: Mode) -> Result<(Duration, u64)> {
+    let (topic, victim) = topic_with_primary(site, mode == Mode::Leader).await?;
+    let mut load = Load::start(&site.client, &topic, shape)?;
+    load.during(sleep(STEADY_TIME)).await?;
+    load.gap().await?;
+
+    let node = process(site, &victim)?;
+    match mode {
+        Mode::Primary | Mode::Leader => node.kill().await?,
+        Mode::Freeze => node.signal(Signal::STOP)?,
+    }
+    // A signal takes a moment to arrive, so the first write after it proves nothing.
+    load.during(sleep(STEADY_TIME)).await?;
+    let gap = load.gap().await?;
+    match mode {
+        Mode::Primary | Mode::Leader => node.start()?,
+        Mode::Freeze => node.signal(Signal::CONT)?,
+    }
+    load.during(sleep(STEADY_TIME)).await?;
+    let ledger = load.finish().await?.ledger;
+
+    site.wait_until_healthy().await?;
+    let (verified, _) = ledger.verify(&site.client, &topic).await?;
+    site.delete_topics().await?;
+    Ok((gap, verified))
+}
+
+/// A new topic, and its primary, which is or is not the leader.
+async fn topic_with_primary(site: &mut Site, leading: bool) -> Result<(String, String)> {
+    for _ in 0..MAX_TOPICS {
+        let topic = site.create_topic(ONE).await?;
+        let (segment, leader) =
+            (site.client.segments(&topic, None).await?.segments.pop(), site.client.cluster().await?.leader);
+        if let Some((segment, leader)) = segment.zip(leader)
+            && (segment.primary == leader) == leading
+        {
+            return Ok((topic, segment.primary));
+        }
+    }
+    bail!("none of {MAX_TOPICS} new topics had its primary on the right node")
+}
+
+fn process<'a>(site: &'a mut Site, name: &str) -> Result<&'a mut LocalNode> {
+    site.nodes().into_iter().flatten().find(|node| node.name == name).with_context(|| format!("no process is {name}"))
+}

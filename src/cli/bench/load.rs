@@ -1,0 +1,205 @@
+//! Producers that run in the background, each with one request in flight, and the tally of their acknowledgements.
+
+use std::num::NonZeroU32;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+use std::{fmt, mem, thread};
+
+use anyhow::{Context, Result, bail};
+use serde::Serialize;
+use tokio::sync::{Semaphore, watch};
+use tokio::task::JoinSet;
+use waxwing::{Client, Producer};
+
+use super::latency::{Latency, Samples, Throughput};
+use super::ledger::{Ledger, Payloads};
+use crate::cli::output::{counted, size};
+
+#[derive(Clone, Copy, Serialize)]
+pub struct Shape {
+    pub record_size: u64,
+    pub batch: NonZeroU32,
+    pub connections: NonZeroU32,
+    pub ranges: NonZeroU32,
+    /// Records a second over all connections. Without one, each sends as soon as it is answered.
+    pub rate: Option<NonZeroU32>,
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [connections, ranges] = [(self.connections, "connection"), (self.ranges, "range")]
+            .map(|(count, noun)| counted(count.get().into(), noun));
+        write!(f, "records of {}, {} a request, {connections}, {ranges}", size(self.record_size), self.batch)?;
+        self.rate.map_or(Ok(()), |rate| write!(f, ", {rate} records/s offered"))
+    }
+}
+
+pub struct Load {
+    record_size: u64,
+    payloads: Payloads,
+    tally: watch::Sender<Tally>,
+    producers: JoinSet<Result<()>>,
+}
+
+struct Tally {
+    ledger: Ledger,
+    stopping: bool,
+    /// The start of what `records` and `samples` cover.
+    since: Instant,
+    records: u64,
+    samples: Samples,
+    last_ack: Instant,
+    /// When the newest request that has been acknowledged was sent.
+    last_sent: Instant,
+    longest_gap: Duration,
+}
+
+impl Tally {
+    fn new(payloads: Payloads) -> Self {
+        let now = Instant::now();
+        Self {
+            ledger: Ledger::new(payloads),
+            stopping: false,
+            since: now,
+            records: 0,
+            samples: Samples::default(),
+            last_ack: now,
+            last_sent: now,
+            longest_gap: Duration::ZERO,
+        }
+    }
+}
+
+pub struct Outcome {
+    pub throughput: Throughput,
+    pub latency: Latency,
+    pub ledger: Ledger,
+}
+
+impl Load {
+    pub fn start(client: &Client, topic: &str, shape: Shape) -> Result<Self> {
+        let payloads = Payloads::new(shape.record_size, shape.batch.get())?;
+        let tally = watch::Sender::new(Tally::new(payloads.clone()));
+        let pace = shape.rate.map(|rate| Pace::start(f64::from(shape.batch.get()) / f64::from(rate.get())));
+        let (connections, ranges) = (shape.connections.get(), shape.ranges.get());
+        let mut producers = JoinSet::new();
+        for connection in 0..connections {
+            // Every range is written, even when there are more of them than connections.
+            let own_ranges = (connection % ranges..ranges).step_by(connections as usize);
+            let turns = own_ranges.map(|range| client.producer(topic).to_range(range)).collect();
+            producers.spawn(send_until_stopped(turns, payloads.clone(), pace.clone(), tally.clone()));
+        }
+        Ok(Self { record_size: shape.record_size, payloads, tally, producers })
+    }
+
+    /// Awaits `work`, unless a producer fails first.
+    pub async fn during<T>(&mut self, work: impl Future<Output = T>) -> Result<T> {
+        tokio::select! {
+            done = work => Ok(done),
+            Some(ended) = self.producers.join_next() => {
+                ended??;
+                bail!("a producer ended before it was told to")
+            }
+        }
+    }
+
+    /// Starts the measurements over, as after a warm-up. The ledger keeps everything.
+    pub fn restart_measuring(&self) {
+        self.tally
+            .send_modify(|tally| (tally.since, tally.records, tally.samples) = (Instant::now(), 0, Samples::default()));
+    }
+
+    pub async fn wait_for_records(&mut self, records: u64) -> Result<()> {
+        self.wait_for(|tally| tally.records >= records).await
+    }
+
+    /// Waits until a request that is sent from now on is acknowledged. Returns the longest time between two
+    /// acknowledgements since the last call.
+    pub async fn gap(&mut self) -> Result<Duration> {
+        let (now, mut gap) = (Instant::now(), Duration::ZERO);
+        self.wait_for(|tally| tally.last_sent > now).await?;
+        self.tally.send_modify(|tally| gap = mem::take(&mut tally.longest_gap));
+        Ok(gap)
+    }
+
+    async fn wait_for(&mut self, condition: impl Fn(&Tally) -> bool) -> Result<()> {
+        let mut tally = self.tally.subscribe();
+        Ok(self.during(async { tally.wait_for(condition).await.map(drop) }).await??)
+    }
+
+    /// Lets the requests in flight finish, so that the ledger is the whole topic.
+    pub async fn finish(mut self) -> Result<Outcome> {
+        self.tally.send_modify(|tally| tally.stopping = true);
+        while let Some(ended) = self.producers.join_next().await {
+            ended??;
+        }
+        let Tally { ledger, since, records, samples, last_ack, .. } =
+            self.tally.send_replace(Tally::new(self.payloads));
+        let throughput = Throughput::new(records, self.record_size, last_ack.saturating_duration_since(since));
+        Ok(Outcome { throughput, latency: samples.latency(), ledger })
+    }
+}
+
+async fn send_until_stopped(
+    mut turns: Vec<Producer>,
+    payloads: Payloads,
+    pace: Option<Arc<Pace>>,
+    tally: watch::Sender<Tally>,
+) -> Result<()> {
+    for turn in (0..turns.len()).cycle() {
+        let due = match &pace {
+            Some(pace) => pace.next().await?,
+            None => Instant::now(),
+        };
+        if tally.borrow().stopping {
+            break;
+        }
+        let seed = rand::random();
+        let produced = turns[turn].send(&payloads.records(seed)).await.context("a produce failed")?;
+        let now = Instant::now();
+        tally.send_modify(|tally| {
+            tally.ledger.note(seed, &produced);
+            tally.records += u64::from(produced.count);
+            tally.samples.record(now - due);
+            tally.longest_gap = tally.longest_gap.max(now - tally.last_ack);
+            (tally.last_ack, tally.last_sent) = (now, tally.last_sent.max(due));
+        });
+    }
+    Ok(())
+}
+
+/// A fixed schedule of requests. Each is timed from when it was due, so that a stall counts against every request
+/// that it held up. A thread keeps the time, since tokio's timer would add up to a millisecond to each.
+struct Pace {
+    began: Instant,
+    seconds_apart: f64,
+    due: Semaphore,
+    taken: AtomicU64,
+}
+
+impl Pace {
+    fn start(seconds_apart: f64) -> Arc<Self> {
+        let pace = Arc::new(Self { began: Instant::now(), seconds_apart, due: Semaphore::new(0), taken: 0.into() });
+        let weak = Arc::downgrade(&pace);
+        thread::spawn(move || Self::keep_time(&weak));
+        pace
+    }
+
+    fn keep_time(pace: &Weak<Self>) {
+        for request in 0.. {
+            let Some(pace) = pace.upgrade() else { return };
+            thread::sleep(pace.time_of(request).saturating_duration_since(Instant::now()));
+            pace.due.add_permits(1);
+        }
+    }
+
+    fn time_of(&self, request: u64) -> Instant {
+        self.began + Duration::from_secs_f64(request as f64 * self.seconds_apart)
+    }
+
+    async fn next(&self) -> Result<Instant> {
+        self.due.acquire().await?.forget();
+        Ok(self.time_of(self.taken.fetch_add(1, Ordering::Relaxed)))
+    }
+}

@@ -1,0 +1,96 @@
+//! `waxwing bench`. Every benchmark reads back what was acknowledged before it reports a figure.
+
+mod append;
+mod consume;
+mod failover;
+mod latency;
+mod ledger;
+mod load;
+mod seal;
+mod site;
+
+use std::num::NonZeroU32;
+
+use anyhow::{Result, anyhow};
+use bytesize::ByteSize;
+use clap::{Args, Subcommand};
+
+use super::interruption;
+use super::output::Output;
+use load::Shape;
+use site::{Site, SiteArgs};
+
+#[derive(Subcommand)]
+pub enum Bench {
+    /// The throughput and latency of produces
+    Append(Run<append::Append>),
+    /// The latency of a seal and roll, and the pause that a producer sees
+    Seal(Run<seal::Seal>),
+    /// The throughput of reads from the start, or the latency of a tail
+    Consume(Run<consume::Consume>),
+    /// The gap in writes when a primary is killed or frozen
+    Failover(Run<failover::Failover>),
+}
+
+#[derive(Args)]
+pub struct Run<B: Args> {
+    #[command(flatten)]
+    benchmark: B,
+    #[command(flatten)]
+    workload: Workload,
+    #[command(flatten)]
+    site: SiteArgs,
+    #[command(flatten)]
+    output: Output,
+}
+
+/// The flags that every benchmark takes.
+#[derive(Args, Clone, Copy)]
+pub struct Workload {
+    /// The size of each record's value, which is random bytes
+    #[arg(long, visible_alias = "size", value_name = "SIZE", default_value = "1KiB")]
+    record_size: ByteSize,
+    /// Copies of each segment
+    #[arg(long, default_value_t = 3)]
+    replicas: u8,
+}
+
+const ONE: NonZeroU32 = NonZeroU32::MIN;
+
+impl Workload {
+    /// One record in flight, to one range.
+    fn shape(self) -> Shape {
+        Shape { record_size: self.record_size.0, batch: ONE, connections: ONE, ranges: ONE, rate: None }
+    }
+}
+
+pub trait Benchmark: Args {
+    async fn measure(&self, site: &mut Site, workload: Workload, output: Output) -> Result<()>;
+}
+
+impl Bench {
+    pub async fn run(self) -> Result<()> {
+        match self {
+            Self::Append(run) => run.run().await,
+            Self::Seal(run) => run.run().await,
+            Self::Consume(run) => run.run().await,
+            Self::Failover(run) => run.run().await,
+        }
+    }
+}
+
+impl<B: Benchmark> Run<B> {
+    async fn run(self) -> Result<()> {
+        let interrupted = interruption()?;
+        let mut site = Site::open(self.site, self.workload.replicas)?;
+        let measured = async {
+            site.wait_until_healthy().await?;
+            self.benchmark.measure(&mut site, self.workload, self.output).await
+        };
+        let outcome = tokio::select! {
+            () = interrupted => Err(anyhow!("interrupted")),
+            outcome = measured => outcome,
+        };
+        outcome.and(site.close().await)
+    }
+}

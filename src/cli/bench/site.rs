@@ -1,0 +1,115 @@
+//! Where a benchmark runs: on a cluster that it was given, or on a temporary one. It leaves nothing behind on either.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::Args;
+use tempfile::TempDir;
+use tokio::net::TcpSocket;
+use waxwing::{Client, TopicSettings};
+
+use crate::cli::local::{LocalCluster, LocalNode};
+
+#[derive(Args)]
+pub struct SiteArgs {
+    /// The nodes to measure, separated by commas [default: a temporary cluster]
+    #[arg(long, env = "WAXWING_URL")]
+    url: Option<String>,
+    /// The size of the temporary cluster
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..=9))]
+    nodes: u8,
+    /// Where the temporary cluster keeps its data [default: the system's temporary directory]
+    #[arg(long)]
+    dir: Option<PathBuf>,
+}
+
+pub struct Site {
+    pub client: Client,
+    replicas: u8,
+    topics: Vec<String>,
+    temporary: Option<Temporary>,
+}
+
+struct Temporary {
+    cluster: LocalCluster,
+    dir: TempDir,
+    _ports: Vec<TcpSocket>,
+}
+
+impl Site {
+    pub fn open(args: SiteArgs, replicas: u8) -> Result<Self> {
+        let (urls, temporary) = match args.url {
+            Some(urls) => (urls, None),
+            None => {
+                let temporary = Temporary::start(&args.dir.unwrap_or_else(std::env::temp_dir), args.nodes)?;
+                (temporary.cluster.urls(), Some(temporary))
+            }
+        };
+        Ok(Self { client: Client::new(&urls)?, replicas, topics: Vec::new(), temporary })
+    }
+
+    /// Waits until any one node of a temporary cluster may be stopped. A given cluster is measured as it is.
+    pub async fn wait_until_healthy(&mut self) -> Result<()> {
+        let Some(Temporary { cluster, .. }) = &mut self.temporary else { return Ok(()) };
+        cluster.wait_until(|view| view.under_replicated + view.unsettled == 0 && view.blocked.is_empty()).await
+    }
+
+    /// The processes, if they are this benchmark's own.
+    pub fn nodes(&mut self) -> Option<&mut [LocalNode]> {
+        self.temporary.as_mut().map(|temporary| &mut temporary.cluster.nodes[..])
+    }
+
+    pub async fn create_topic(&mut self, ranges: NonZeroU32) -> Result<String> {
+        let name = format!("bench-{:012x}", rand::random::<u64>() >> 16);
+        let mut settings = TopicSettings::default();
+        (settings.ranges, settings.replicas) = (Some(ranges.get()), Some(self.replicas));
+        self.client.create_topic(&name, &settings).await?;
+        self.topics.push(name.clone());
+        Ok(name)
+    }
+
+    pub async fn delete_topics(&mut self) -> Result<()> {
+        while let Some(topic) = self.topics.pop() {
+            self.client.delete_topic(&topic).await.with_context(|| format!("cannot delete the topic {topic}"))?;
+        }
+        Ok(())
+    }
+
+    pub async fn close(mut self) -> Result<()> {
+        let Some(Temporary { mut cluster, dir, .. }) = self.temporary.take() else { return self.delete_topics().await };
+        cluster.stop().await?;
+        dir.close().context("cannot remove the temporary cluster's data")
+    }
+}
+
+impl Temporary {
+    fn start(parent: &Path, nodes: u8) -> Result<Self> {
+        let dir = TempDir::with_prefix_in("waxwing-bench-", parent).context("cannot make a temporary directory")?;
+        if is_in_memory(dir.path())? {
+            eprintln!("warning: {} is in memory, where fsync costs nothing; give --dir on a disk", parent.display());
+        }
+        let mut ports = Vec::new();
+        let mut free = || reserve_port(&mut ports).context("cannot find a free port");
+        let addresses = (0..nodes).map(|_| Ok([free()?, free()?])).collect::<Result<Vec<_>>>()?;
+        // Linux lets a listener share a port with a socket that is only bound, so the port stays reserved even while
+        // its node is dead. Other systems do not.
+        ports.retain(|_| cfg!(target_os = "linux"));
+        Ok(Self { cluster: LocalCluster::start(dir.path(), &addresses)?, dir, _ports: ports })
+    }
+}
+
+fn reserve_port(held: &mut Vec<TcpSocket>) -> std::io::Result<SocketAddr> {
+    let socket = TcpSocket::new_v4()?;
+    socket.set_reuseaddr(true)?;
+    socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
+    let address = socket.local_addr();
+    held.push(socket);
+    address
+}
+
+fn is_in_memory(dir: &Path) -> Result<bool> {
+    const TMPFS_MAGIC: i128 = 0x0102_1994;
+    Ok(cfg!(target_os = "linux") && i128::from(rustix::fs::statfs(dir)?.f_type) == TMPFS_MAGIC)
+}

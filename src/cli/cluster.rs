@@ -1,0 +1,164 @@
+//! `waxwing cluster`.
+
+use std::io::{self, IsTerminal};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::{Args, Subcommand};
+use tokio::time::sleep;
+use waxwing::{Client, HealReport, Trouble};
+
+use super::Remote;
+use super::output::{Output, Text, list, printable};
+
+const DRAIN_POLL: Duration = Duration::from_millis(500);
+
+#[derive(Args)]
+pub struct Cluster {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Show the nodes, and whatever is blocked or being repaired
+    Status,
+    /// Run one pass of the heal coordinator now
+    Heal,
+    /// Move a node's copies to the other nodes
+    Drain {
+        node: String,
+        /// Stop draining, and let the node take copies again
+        #[arg(long)]
+        cancel: bool,
+        /// Return at once; the drain goes on
+        #[arg(long, conflicts_with = "cancel")]
+        no_wait: bool,
+    },
+    /// Retire a node's disk for good; a blank node of that name may then join
+    Remove {
+        node: String,
+        /// Even if it holds the last copy of a segment, whose records are then lost
+        #[arg(long)]
+        force: bool,
+    },
+    /// Seal a blocked segment without its quorum, which may lose acknowledged records
+    ForceSeal {
+        /// The blocked segment's id, or its topic
+        #[arg(value_name = "SEGMENT|TOPIC")]
+        target: String,
+        /// The blocked range, after a topic
+        range: Option<u32>,
+        /// Do not ask first
+        #[arg(long, short)]
+        yes: bool,
+    },
+}
+
+impl Cluster {
+    pub async fn run(self) -> Result<()> {
+        let (client, output) = (self.remote.client()?, self.remote.output);
+        match self.action {
+            Action::Status => output.show(&client.cluster().await?, describe),
+            Action::Heal => output.show(&client.heal().await?, describe_pass),
+            Action::Drain { node, cancel, no_wait } => {
+                client.drain(&node, !cancel).await?;
+                match (cancel, no_wait) {
+                    (true, _) => output.done(format_args!("{node} is not draining")),
+                    (_, true) => output.done(format_args!("{node} is draining")),
+                    _ => follow_drain(&client, &node, output).await,
+                }
+            }
+            Action::Remove { node, force } => {
+                client.remove_node(&node, force).await?;
+                output.done(format_args!("removed {node}"))
+            }
+            Action::ForceSeal { target, range, yes } => {
+                force_seal(&client, blocked_segment(&client, &target, range).await?, yes, output).await
+            }
+        }
+    }
+}
+
+async fn follow_drain(client: &Client, name: &str, output: Output) -> Result<()> {
+    let mut reported = None;
+    loop {
+        let nodes = client.cluster().await?.nodes;
+        let node = nodes.iter().find(|node| node.name == name).with_context(|| format!("{name} was removed"))?;
+        if node.copies == 0 {
+            return output.done(format_args!("{name} holds no copies, and can be removed"));
+        }
+        // The first view may be from before the drain began.
+        ensure!(node.draining || reported.is_none(), "the drain of {name} was cancelled");
+        if node.draining && reported.replace(node.copies) != Some(node.copies) {
+            eprintln!("copies left on {}: {}", printable(name), node.copies);
+        }
+        sleep(DRAIN_POLL).await;
+    }
+}
+
+async fn blocked_segment(client: &Client, target: &str, range: Option<u32>) -> Result<u64> {
+    if let (Ok(segment), None) = (target.parse(), range) {
+        return Ok(segment);
+    }
+    let mut blocked = client.cluster().await?.blocked;
+    blocked.retain(|trouble| trouble.topic == target && range.is_none_or(|range| range == trouble.range));
+    match &blocked[..] {
+        [only] => Ok(only.segment),
+        [] => bail!("nothing of that is blocked in {target}; `waxwing cluster status` lists what is"),
+        several => bail!("name one of the blocked segments of {target}: {}", list(several.iter().map(|b| b.segment))),
+    }
+}
+
+async fn force_seal(client: &Client, segment: u64, yes: bool, output: Output) -> Result<()> {
+    if !yes {
+        let warning = client.force_seal(segment, false).await?.warning;
+        ensure!(io::stdin().is_terminal(), "nothing was done; to accept this, add --yes: {warning}");
+        eprint!("{}\nType yes to seal segment {segment}: ", printable(&warning));
+        let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+        ensure!(answer.trim().eq_ignore_ascii_case("yes"), "nothing was done");
+    }
+    output.show(&client.force_seal(segment, true).await?, |seal, text| {
+        let (range, topic, end) = (seal.range, &seal.topic, seal.end_offset);
+        text.line(format_args!("sealed segment {segment}, in range {range} of {topic}, at offset {end}"));
+        text.line(&seal.warning);
+    })
+}
+
+fn describe(cluster: &waxwing::Cluster, text: &mut Text) {
+    text.row(&[&"cluster", &cluster.id]);
+    text.row(&[&"leader", &cluster.leader.as_deref().unwrap_or("none")]);
+    text.row(&[&"under-replicated", &cluster.under_replicated]);
+    text.row(&[&"unsettled", &cluster.unsettled]);
+    text.row(&[&"blocked", &cluster.blocked.len()]);
+    text.heading("NODE STATE ROLE HTTP PEER COPIES VERSION LABELS");
+    for node in &cluster.nodes {
+        let state =
+            list([if node.alive { "alive" } else { "down" }].into_iter().chain(node.draining.then_some("draining")));
+        let labels = list(node.labels.iter().map(|(name, value)| format!("{name}={value}")));
+        text.row(&[&node.name, &state, &node.role, &node.http, &node.peer, &node.copies, &node.version, &labels]);
+    }
+    describe_troubles("BLOCKED", &cluster.blocked, text);
+    describe_troubles("HEALING", &cluster.repairs, text);
+}
+
+fn describe_pass(report: &HealReport, text: &mut Text) {
+    if report.actions.is_empty() {
+        text.line("nothing to do");
+    } else {
+        text.heading("ACTION SEGMENT APPLIED DETAIL");
+    }
+    for action in &report.actions {
+        text.row(&[&action.action, &list(action.segment), &if action.applied { "yes" } else { "no" }, &action.detail]);
+    }
+    describe_troubles("BLOCKED", &report.blocked, text);
+}
+
+fn describe_troubles(kind: &str, troubles: &[Trouble], text: &mut Text) {
+    if !troubles.is_empty() {
+        text.heading(&format!("{kind} RANGE SEGMENT REASON"));
+    }
+    troubles.iter().for_each(|trouble| text.row(&[&trouble.topic, &trouble.range, &trouble.segment, &trouble.reason]));
+}

@@ -1,0 +1,142 @@
+//! A cluster of child processes on loopback, for `dev` and `bench`.
+//!
+//! Each child's standard input is a pipe that only this process holds open, and the child exits when it closes. So
+//! none outlives its parent, however that ends.
+
+use std::fs::{self, OpenOptions};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::process::{Child, ChildStdin, Command};
+use tokio::time::{Instant, sleep, timeout};
+use waxwing::Client;
+
+const READY_TIMEOUT: Duration = Duration::from_secs(60);
+const READY_POLL: Duration = Duration::from_millis(50);
+/// A node holds a request until it is ready, and a sibling's exit must be noticed meanwhile.
+const ASK_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub struct LocalCluster {
+    pub nodes: Vec<LocalNode>,
+}
+
+pub struct LocalNode {
+    pub name: String,
+    pub http: SocketAddr,
+    pub log: PathBuf,
+    command: Command,
+    /// The pipe is held apart because waiting on a child would close it.
+    process: Option<(Child, Option<ChildStdin>)>,
+}
+
+impl LocalCluster {
+    /// Starts a node for each pair of an HTTP and a peer address, with its data and its log under `dir`.
+    pub fn start(dir: &Path, addresses: &[[SocketAddr; 2]]) -> Result<Self> {
+        let program = std::env::current_exe().context("cannot find this program's own file")?;
+        let founders = addresses.iter().map(|[_, peer]| peer.to_string()).collect::<Vec<_>>().join(",");
+        let mut nodes = Vec::new();
+        for (number, &[http, peer]) in (1..).zip(addresses) {
+            let name = format!("n{number}");
+            let mut command = Command::new(&program);
+            command.args(["serve", "--exit-with-stdin", "--name", &name, "--data-dir"]).arg(dir.join(&name));
+            command.args(["--http", &http.to_string(), "--peer", &peer.to_string(), "--bootstrap", &founders]);
+            // In a group of its own, a child that is frozen when it is orphaned gets SIGHUP from the system.
+            command.stdin(Stdio::piped()).stdout(Stdio::null()).process_group(0).kill_on_drop(true);
+            let mut node = LocalNode { log: dir.join(format!("{name}.log")), name, http, command, process: None };
+            node.start()?;
+            nodes.push(node);
+        }
+        Ok(Self { nodes })
+    }
+
+    pub fn urls(&self) -> String {
+        self.nodes.iter().map(|node| node.http.to_string()).collect::<Vec<_>>().join(",")
+    }
+
+    /// Waits until every node sees a leader and all the others, and its view also passes `wanted`.
+    pub async fn wait_until(&mut self, wanted: impl Fn(&waxwing::Cluster) -> bool) -> Result<()> {
+        let (deadline, count) = (Instant::now() + READY_TIMEOUT, self.nodes.len());
+        let whole = |view: &waxwing::Cluster| view.nodes.iter().filter(|node| node.alive).count() >= count;
+        for index in 0..count {
+            let client = Client::new(&self.nodes[index].http.to_string())?.with_patience(Duration::ZERO);
+            loop {
+                let obstacle = match timeout(ASK_TIMEOUT, client.cluster()).await {
+                    Ok(Ok(view)) if view.leader.is_some() && whole(&view) && wanted(&view) => break,
+                    Ok(Ok(view)) => format!("it reports {}", serde_json::to_string(&view)?),
+                    Ok(Err(error)) => error.to_string(),
+                    Err(_) => "it does not answer".to_owned(),
+                };
+                self.check_running()?;
+                if Instant::now() > deadline {
+                    bail!("{} is not ready after {READY_TIMEOUT:?}: {obstacle}", self.nodes[index].name);
+                }
+                sleep(READY_POLL).await;
+            }
+        }
+        Ok(())
+    }
+
+    fn check_running(&mut self) -> Result<()> {
+        for node in &mut self.nodes {
+            if let Some((child, _)) = &mut node.process
+                && let Some(status) = child.try_wait()?
+            {
+                bail!("{} ended ({status}): {}", node.name, node.last_words()?);
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn stop(&mut self) -> Result<()> {
+        for node in &mut self.nodes {
+            node.kill().await?;
+        }
+        Ok(())
+    }
+}
+
+impl LocalNode {
+    pub fn start(&mut self) -> Result<()> {
+        let log = OpenOptions::new().create(true).append(true).open(&self.log);
+        self.command.stderr(log.with_context(|| format!("cannot write {}", self.log.display()))?);
+        let mut child = self.command.spawn().with_context(|| format!("cannot start {}", self.name))?;
+        let lifeline = child.stdin.take();
+        self.process = Some((child, lifeline));
+        Ok(())
+    }
+
+    pub fn pid(&self) -> Result<u32> {
+        self.process.as_ref().and_then(|(child, _)| child.id()).with_context(|| format!("{} is not running", self.name))
+    }
+
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        let pid = Pid::from_raw(self.pid()?.try_into()?).context("a process has no id")?;
+        kill_process(pid, signal).with_context(|| format!("cannot signal {}", self.name))
+    }
+
+    pub async fn ended(&mut self) -> Result<ExitStatus> {
+        let (child, _) = self.process.as_mut().with_context(|| format!("{} is not running", self.name))?;
+        let status = child.wait().await?;
+        self.process = None;
+        Ok(status)
+    }
+
+    /// `kill -9`, which loses nothing that was acknowledged.
+    pub async fn kill(&mut self) -> Result<()> {
+        if let Some((mut child, _)) = self.process.take() {
+            child.kill().await.with_context(|| format!("cannot kill {}", self.name))?;
+        }
+        Ok(())
+    }
+
+    /// The last line of the log, which is the cause when a node exits by itself.
+    pub fn last_words(&self) -> Result<String> {
+        let log = fs::read(&self.log).with_context(|| format!("cannot read {}", self.log.display()))?;
+        let line = String::from_utf8_lossy(&log).lines().last().unwrap_or_default().to_owned();
+        Ok(line.trim_start_matches("error: ").to_owned())
+    }
+}

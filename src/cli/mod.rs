@@ -1,0 +1,140 @@
+//! The command line. It belongs to the binary, and sees only what the library makes public.
+
+// Commands run outside the node, and so outside the simulator: they use real time, files, threads and sockets.
+#![allow(clippy::disallowed_methods)]
+
+mod bench;
+mod cluster;
+mod consume;
+mod dev;
+mod group;
+mod local;
+mod output;
+mod produce;
+mod serve;
+mod topic;
+
+use std::io;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::error::ErrorKind;
+use clap::{Args, Parser};
+use tokio::runtime;
+use tokio::signal::unix::{SignalKind, signal};
+use waxwing::Client;
+
+use output::{Output, printable};
+
+/// A replicated log broker that fsyncs on a quorum before it acknowledges.
+#[derive(Parser)]
+#[command(name = "waxwing", version)]
+enum Command {
+    /// Run a local cluster of real processes
+    Dev(dev::Dev),
+    /// Run one node
+    Serve(Box<serve::Serve>),
+    /// Manage topics and their ranges
+    Topic(topic::Topic),
+    /// Append lines from a file or standard input, exactly once
+    Produce(produce::Produce),
+    /// Print a topic's records
+    Consume(consume::Consume),
+    /// Manage consumer groups
+    Group(group::Group),
+    /// See and mend the cluster
+    Cluster(cluster::Cluster),
+    /// Measure a cluster, and verify what it acknowledged
+    #[command(subcommand)]
+    Bench(bench::Bench),
+}
+
+/// The flags of every command that talks to a cluster.
+#[derive(Args)]
+#[command(next_help_heading = "Client options")]
+struct Remote {
+    /// The nodes to ask, separated by commas
+    #[arg(long, global = true, env = "WAXWING_URL", default_value = "127.0.0.1:7701,127.0.0.1:7702,127.0.0.1:7703")]
+    url: String,
+    /// How long to keep trying a request through faults
+    #[arg(long, global = true, default_value = "30s", value_parser = humantime::parse_duration)]
+    timeout: Duration,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Remote {
+    fn client(&self) -> Result<Client> {
+        Ok(Client::new(&self.url)?.with_patience(self.timeout))
+    }
+}
+
+pub fn main() -> ExitCode {
+    let command = match Command::try_parse() {
+        Ok(command) => command,
+        Err(help) if !help.use_stderr() || help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
+            help.exit()
+        }
+        Err(misuse) => {
+            eprintln!("{}", printable(&one_line(&misuse)));
+            return ExitCode::from(2);
+        }
+    };
+    match run(command) {
+        Ok(()) => ExitCode::SUCCESS,
+        // Whoever reads the output, such as `head`, has had enough.
+        Err(error) if error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe) => {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("error: {}", printable(&format!("{error:#}")));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// clap's message and its tips, without the usage that follows them.
+fn one_line(misuse: &clap::Error) -> String {
+    let message = misuse.to_string();
+    let paragraphs =
+        message.split("\n\n").take_while(|text| !text.starts_with("Usage") && !text.starts_with("For more"));
+    paragraphs.map(|text| text.split_whitespace().collect::<Vec<_>>().join(" ")).collect::<Vec<_>>().join("; ")
+}
+
+fn run(command: Command) -> Result<()> {
+    let threads = if let Command::Serve(serve) = &command { serve.threads() } else { 1 };
+    let runtime = match threads {
+        1 => runtime::Builder::new_current_thread().enable_all().build(),
+        _ => runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build(),
+    };
+    runtime.context("cannot start the runtime")?.block_on(async {
+        match command {
+            Command::Dev(dev) => dev.run().await,
+            Command::Serve(serve) => serve.run().await,
+            Command::Topic(topic) => topic.run().await,
+            Command::Produce(produce) => produce.run().await,
+            Command::Consume(consume) => consume.run().await,
+            Command::Group(group) => group.run().await,
+            Command::Cluster(cluster) => cluster.run().await,
+            Command::Bench(bench) => bench.run().await,
+        }
+    })
+}
+
+/// Catches SIGINT and SIGTERM from now on. The future resolves at the first.
+fn interruption() -> Result<impl Future<Output = ()>> {
+    let catch = |kind| signal(kind).context("cannot catch signals");
+    let (mut interrupt, mut terminate) = (catch(SignalKind::interrupt())?, catch(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+#[test]
+fn the_flags_are_consistent() {
+    <Command as clap::CommandFactory>::command().debug_assert();
+}

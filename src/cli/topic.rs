@@ -1,0 +1,198 @@
+//! `waxwing topic`.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use bytesize::ByteSize;
+use clap::{Args, Subcommand};
+use humantime::{format_duration, parse_duration};
+use serde_json::json;
+use waxwing::{Client, RangeState, Segment, TopicSettings};
+
+use super::Remote;
+use super::output::{Text, list, size};
+
+#[derive(Args)]
+pub struct Topic {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Create a topic, unless it exists with these settings
+    Create {
+        topic: String,
+        /// How many ranges to start with [default: 1]
+        #[arg(long)]
+        ranges: Option<u32>,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// List the topics
+    List,
+    /// Show a topic's settings and ranges
+    Show { topic: String },
+    /// Change a topic's settings
+    Set {
+        topic: String,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// Delete a topic with its records and groups
+    Delete { topic: String },
+    /// List a topic's segments, oldest first
+    Segments { topic: String },
+    /// Seal a range's active segment and open its successor
+    Seal(Target),
+    /// Split a range into two halves
+    Split(Target),
+    /// Merge a range with its buddy
+    Merge(Target),
+}
+
+#[derive(Args)]
+struct Settings {
+    /// Copies of each segment; a new topic has 3
+    #[arg(long)]
+    replicas: Option<u8>,
+    /// The size at which a segment rolls; a new topic has 256MiB
+    #[arg(long, value_name = "SIZE")]
+    segment_bytes: Option<ByteSize>,
+    /// The age at which a segment rolls; a new topic has 1h
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    segment_age: Option<Duration>,
+    /// Drop old segments past this size, or `none`
+    #[arg(long, value_name = "SIZE", value_parser = |text: &str| Limit::parse(text, str::parse::<ByteSize>))]
+    retention_bytes: Option<Limit<ByteSize>>,
+    /// Drop segments past this age, or `none`
+    #[arg(long, value_name = "DURATION", value_parser = |text: &str| Limit::parse(text, parse_duration))]
+    retention_age: Option<Limit<Duration>>,
+}
+
+#[derive(Clone)]
+struct Limit<T>(Option<T>);
+
+impl<T> Limit<T> {
+    fn parse<E>(text: &str, parse: impl Fn(&str) -> Result<T, E>) -> Result<Self, E> {
+        (!text.eq_ignore_ascii_case("none")).then(|| parse(text)).transpose().map(Self)
+    }
+}
+
+impl Settings {
+    fn with_ranges(self, ranges: Option<u32>) -> TopicSettings {
+        let mut settings = TopicSettings::default();
+        settings.ranges = ranges;
+        settings.replicas = self.replicas;
+        settings.segment_bytes = self.segment_bytes.map(|size| size.0);
+        settings.segment_age = self.segment_age;
+        settings.retention_bytes = self.retention_bytes.map(|limit| limit.0.map(|size| size.0));
+        settings.retention_age = self.retention_age.map(|limit| limit.0);
+        settings
+    }
+}
+
+#[derive(Args)]
+struct Target {
+    topic: String,
+    /// The range's id; a topic with one open range needs none
+    range: Option<u32>,
+}
+
+impl Target {
+    async fn range(&self, client: &Client) -> Result<u32> {
+        if let Some(range) = self.range {
+            return Ok(range);
+        }
+        match open_ranges(&client.topic(&self.topic).await?)[..] {
+            [only] => Ok(only),
+            ref open => bail!("name one of the open ranges of {}: {}", self.topic, list(open)),
+        }
+    }
+}
+
+impl Topic {
+    pub async fn run(self) -> Result<()> {
+        let (client, output) = (self.remote.client()?, self.remote.output);
+        let topic = match self.action {
+            Action::Create { topic, ranges, settings } => {
+                client.create_topic(&topic, &settings.with_ranges(ranges)).await?
+            }
+            Action::Show { topic } => client.topic(&topic).await?,
+            Action::Set { topic, settings } => match settings.with_ranges(None) {
+                none if none == TopicSettings::default() => bail!("give a setting to change, like --retention-age 7d"),
+                settings => client.configure_topic(&topic, &settings).await?,
+            },
+            Action::Seal(target) => client.seal(&target.topic, target.range(&client).await?).await?,
+            Action::Split(target) => client.split(&target.topic, target.range(&client).await?).await?,
+            Action::Merge(target) => client.merge(&target.topic, target.range(&client).await?).await?,
+            Action::List => {
+                let topics = client.topics().await?;
+                return output.show(&json!({"topics": topics}), |_, text| describe_topics(&topics, text));
+            }
+            Action::Segments { topic } => {
+                let segments = all_segments(&client, &topic).await?;
+                return output.show(&json!({"segments": segments}), |_, text| describe_segments(&segments, text));
+            }
+            Action::Delete { topic } => {
+                client.delete_topic(&topic).await?;
+                return output.done(format_args!("deleted {topic}"));
+            }
+        };
+        output.show(&topic, describe)
+    }
+}
+
+pub fn open_ranges(topic: &waxwing::Topic) -> Vec<u32> {
+    topic.ranges.iter().filter(|range| range.state == RangeState::Open).map(|range| range.id).collect()
+}
+
+async fn all_segments(client: &Client, topic: &str) -> Result<Vec<Segment>> {
+    let (mut segments, mut after) = (Vec::new(), None);
+    loop {
+        let page = client.segments(topic, after).await?;
+        segments.extend(page.segments);
+        after = page.next;
+        if after.is_none() {
+            return Ok(segments);
+        }
+    }
+}
+
+fn describe(topic: &waxwing::Topic, text: &mut Text) {
+    let settings = &topic.settings;
+    text.row(&[&"topic", &topic.name]);
+    text.row(&[&"replicas", &or_none(settings.replicas)]);
+    text.row(&[&"segment bytes", &or_none(settings.segment_bytes.map(size))]);
+    text.row(&[&"segment age", &or_none(settings.segment_age.map(format_duration))]);
+    text.row(&[&"retention bytes", &or_none(settings.retention_bytes.flatten().map(size))]);
+    text.row(&[&"retention age", &or_none(settings.retention_age.flatten().map(format_duration))]);
+    text.heading("RANGE STATE PARENTS START END");
+    for range in &topic.ranges {
+        let state = format!("{:?}", range.state).to_lowercase();
+        text.row(&[&range.id, &state, &list(&range.parents), &range.start_offset, &range.end_offset]);
+    }
+}
+
+fn describe_topics(topics: &[waxwing::Topic], text: &mut Text) {
+    text.heading("TOPIC RANGES REPLICAS RECORDS");
+    for topic in topics {
+        let records: u64 = topic.ranges.iter().map(|range| range.end_offset.saturating_sub(range.start_offset)).sum();
+        text.row(&[&topic.name, &open_ranges(topic).len(), &or_none(topic.settings.replicas), &records]);
+    }
+}
+
+fn describe_segments(segments: &[Segment], text: &mut Text) {
+    text.heading("SEGMENT RANGE STATE BASE END SIZE PRIMARY REPLICAS");
+    for Segment { id, range, state, base_offset, end_offset, bytes, primary, replicas, .. } in segments {
+        let state = format!("{state:?}").to_lowercase();
+        text.row(&[id, range, &state, base_offset, end_offset, &size(*bytes), primary, &list(replicas)]);
+    }
+}
+
+fn or_none(setting: Option<impl Display>) -> String {
+    setting.map_or("none".into(), |setting| setting.to_string())
+}
