@@ -13,7 +13,3 @@ pub use client::{Client, Producer};
 /// For the `waxwing` binary, whose `produce` must read lines as a node does. It is no part of the public API.
 #[doc(hidden)]
 pub use api::lines;
-mod broker;
-mod env;
-mod http;
-pub use broker::{Config, Node};
