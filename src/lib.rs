@@ -1,7 +1,17 @@
 //! Waxwing is a replicated log broker: a write is acknowledged once a quorum has fsynced it.
 
 mod api;
+mod broker;
 mod client;
+mod config;
+mod control;
+mod env;
+mod heal;
+mod http;
+mod node;
+mod peer;
+mod replication;
+mod tasks;
 
 pub use api::{
     Appended, Cluster, Code, Error, ForcedSeal, Group, GroupMember, HealAction, HealReport, NodeStatus, Outcome, Page,
@@ -9,6 +19,8 @@ pub use api::{
     SegmentState, Start, StoredRecord, Topic, TopicSettings, Trouble,
 };
 pub use client::{Client, Producer};
+pub use config::Config;
+pub use node::{Node, StartError};
 
 /// For the `waxwing` binary, whose `produce` must read lines as a node does. It is no part of the public API.
 #[doc(hidden)]

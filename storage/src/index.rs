@@ -7,7 +7,7 @@ use std::ops::Range;
 use bytes::{Buf, BufMut};
 
 use crate::files::{disclose, enclose};
-use crate::{Corrupt, End, Header, Kind, Millis, Offset, ProducerTable, Run, Written};
+use crate::{Corrupt, End, Frame, Header, Kind, Millis, Offset, ProducerTable, Run, Written};
 
 /// A frame gets a point if it starts at least this far past the last one.
 const SPACING: u64 = 32 << 10;
@@ -28,13 +28,20 @@ pub struct Budget {
 }
 
 impl Budget {
-    pub fn spend(&mut self, batch: &crate::Batch) {
-        self.records = self.records.saturating_sub(batch.count());
-        self.bytes = self.bytes.saturating_sub(batch.bytes().len());
-    }
-
-    pub fn is_spent(self) -> bool {
-        self.records == 0 || self.bytes == 0
+    /// Adds `more`, which was read within this budget, to `page`. Returns whether there is room for more still.
+    ///
+    /// A read returns its first record even if that is too large; only a page's first may be.
+    pub fn take(&mut self, page: &mut Vec<Frame>, more: impl IntoIterator<Item = Frame>) -> bool {
+        for frame in more {
+            if !page.is_empty() && frame.batch.bytes().len() > self.bytes {
+                self.bytes = 0;
+                break;
+            }
+            self.records = self.records.saturating_sub(frame.batch.count());
+            self.bytes = self.bytes.saturating_sub(frame.batch.bytes().len());
+            page.push(frame);
+        }
+        self.records > 0 && self.bytes > 0
     }
 }
 

@@ -44,7 +44,11 @@ impl Metadata {
         self.members.get(&disk).map_or("(a removed node)", |member| &member.name)
     }
 
-    pub fn is_retired(&self, disk: DiskId) -> bool {
+    pub fn retired(&self) -> impl Iterator<Item = DiskId> {
+        self.retired.iter().copied()
+    }
+
+    fn is_retired(&self, disk: DiskId) -> bool {
         self.retired.contains(&disk)
     }
 

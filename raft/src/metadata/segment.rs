@@ -174,7 +174,8 @@ impl Metadata {
     ) -> Outcome {
         let old = self.segment(id).ok_or(Rejection::NotFound)?.clone();
         require(old.revision == revision, Rejection::Superseded)?;
-        let verified = !replicas.is_empty() && replicas.iter().all(|disk| old.involves(*disk));
+        let verified =
+            (old.replicas.is_empty() || !replicas.is_empty()) && replicas.iter().all(|disk| old.involves(*disk));
         require(
             old.seal().is_some() && verified && incoming.is_none_or(|disk| !replicas.contains(&disk)),
             Rejection::Invalid,

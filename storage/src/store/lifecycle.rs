@@ -192,7 +192,7 @@ impl Store {
         };
         if let Err(error) = &result {
             tracing::error!(%segment, %error, "a copy could not be fenced");
-            self.0.copies.lock().unsettled.entry(segment).or_default().failed = true;
+            self.0.copies.lock().latch_failed(segment);
             self.0.faults.notify_one();
         }
         result.map(|()| Snapshot { witness, tail: Arc::default(), stored: true, failed: false })

@@ -158,9 +158,16 @@ struct Copies {
     /// Copies may have been lost without trace; see [`Store::account_for`].
     amnesia: bool,
     full: bool,
+    /// How many times a write has failed.
+    failures: u64,
 }
 
 impl Copies {
+    fn latch_failed(&mut self, segment: SegmentId) {
+        self.unsettled.entry(segment).or_default().failed = true;
+        self.failures += 1;
+    }
+
     /// Journal entries that describe every copy in full.
     fn checkpoint(&self) -> Vec<u8> {
         let mut entries = Vec::new();
@@ -237,8 +244,8 @@ impl Store {
             .then(|| copies.unsettled.get(&segment).map(Copy::status).unwrap_or_default())
     }
 
-    pub fn unsettled(&self) -> Vec<(SegmentId, Status)> {
-        self.0.copies.lock().unsettled.iter().map(|(segment, copy)| (*segment, copy.status())).collect()
+    pub fn unsettled(&self) -> Vec<SegmentId> {
+        self.0.copies.lock().unsettled.keys().copied().collect()
     }
 
     /// The first settled copy from `segment` on.
@@ -248,6 +255,11 @@ impl Store {
 
     pub fn is_full(&self) -> bool {
         self.0.copies.lock().full
+    }
+
+    /// How many times a copy has failed since the store was opened.
+    pub fn failures(&self) -> u64 {
+        self.0.copies.lock().failures
     }
 
     /// Looks at the free space again. Call it every so often: others fill and free the disk too.

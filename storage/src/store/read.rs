@@ -81,8 +81,25 @@ impl Window {
 impl Store {
     /// Records from `seek` on, within `budget`, and below `limit`: a seal or a commit point.
     ///
-    /// The result is empty only if there is no such record.
+    /// The result is empty only if there is no such record. A short copy gives what it has, and
+    /// past that an error.
     pub async fn read(&self, segment: SegmentId, limit: End, seek: Seek, budget: Budget) -> Result<Vec<Frame>, Error> {
+        match self.read_below(segment, limit, seek, budget).await {
+            Err(Error::EndsAt(end)) => {
+                let frames = self.read_below(segment, end, seek, budget).await?;
+                if frames.is_empty() { Err(Error::EndsAt(end)) } else { Ok(frames) }
+            }
+            read => read,
+        }
+    }
+
+    async fn read_below(
+        &self,
+        segment: SegmentId,
+        limit: End,
+        seek: Seek,
+        budget: Budget,
+    ) -> Result<Vec<Frame>, Error> {
         let past_the_end = match seek {
             Seek::Offset(offset) => offset >= limit.offset,
             Seek::Time(time) => time > limit.time,
@@ -217,7 +234,7 @@ fn select(mut bytes: Bytes, first: Offset, seek: Seek, mut budget: Budget) -> Re
         return Err(Corrupt("a frame is not where the index says"));
     }
     let mut frames = Vec::new();
-    while !bytes.is_empty() && (frames.is_empty() || !budget.is_spent()) {
+    while !bytes.is_empty() {
         let header = Header::decode(&bytes)?;
         let skip = match seek {
             Seek::Offset(offset) => offset.0.saturating_sub(header.label.first.0).min(header.count.into()) as u32,
@@ -230,14 +247,9 @@ fn select(mut bytes: Bytes, first: Offset, seek: Seek, mut budget: Budget) -> Re
         }
         let Some(Frame { mut label, batch }) = Frame::take(&mut bytes)? else { continue };
         let batch = batch.window(skip, budget.records, budget.bytes);
-        if !frames.is_empty() && batch.bytes().len() > budget.bytes {
-            break;
-        }
-        budget.spend(&batch);
-        label.first = label.first.plus(skip);
         let is_whole = skip + batch.count() == header.count;
-        frames.push(Frame { label, batch });
-        if !is_whole {
+        label.first = label.first.plus(skip);
+        if !(budget.take(&mut frames, [Frame { label, batch }]) && is_whole) {
             break;
         }
     }

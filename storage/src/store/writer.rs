@@ -302,7 +302,7 @@ fn publish(shared: &Shared, mut group: BTreeMap<SegmentId, Staged>, committed: &
             staged.publish(copies.unsettled.entry(*segment).or_default());
         } else if let Err(Error::Failed(cause)) = &staged.outcome {
             tracing::error!(%segment, "a copy has failed, and takes no more appends: {cause}");
-            copies.unsettled.entry(*segment).or_default().failed = true;
+            copies.latch_failed(*segment);
             shared.faults.notify_one();
         }
     }

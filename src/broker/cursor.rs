@@ -1,0 +1,127 @@
+//! Cursors: how far a reader has come in each range that it is reading.
+//!
+//! A cursor holds a frontier. A range gives way to its children only once it, and any range that it
+//! merged with, has been read to its end, so each key stays in order. It names only ranges and
+//! offsets, which never change meaning, so it is valid on any node and for ever.
+
+use std::collections::BTreeMap;
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
+use serde::{Deserialize, Serialize};
+use waxwing_raft::{Topic, TopicId, codec};
+use waxwing_storage::{Offset, RangeId};
+
+use crate::api::{Code, Error};
+use crate::peer::ClusterId;
+
+const VERSION: u8 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Scope {
+    Topic,
+    /// It does not go on to the range's children.
+    Range,
+    /// The ranges leased to one member, in this epoch of its group.
+    Group(u64),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Cursor {
+    pub topic: TopicId,
+    pub scope: Scope,
+    pub positions: BTreeMap<RangeId, Offset>,
+}
+
+/// Topic ids repeat from one cluster to the next, so the checksum covers the cluster's too.
+fn checksum(cluster: ClusterId, bytes: &[u8]) -> [u8; 4] {
+    (xxhash_rust::xxh3::xxh3_64_with_seed(bytes, cluster.0) as u32).to_le_bytes()
+}
+
+impl Cursor {
+    pub fn encode(&self, cluster: ClusterId) -> String {
+        let mut bytes = vec![VERSION];
+        codec::encode_into(self, &mut bytes);
+        bytes.extend(checksum(cluster, &bytes));
+        BASE64.encode(bytes)
+    }
+
+    pub fn decode(cluster: ClusterId, text: &str) -> Result<Self, Error> {
+        let damaged = || {
+            Error::new(
+                Code::InvalidCursor,
+                "the cursor is damaged or from another cluster; pass it exactly as it was given",
+            )
+        };
+        let bytes = BASE64.decode(text.trim()).map_err(|_| damaged())?;
+        match bytes.split_last_chunk().filter(|(body, sum)| **sum == checksum(cluster, body)).ok_or_else(damaged)?.0 {
+            [VERSION, body @ ..] => codec::decode(body).map_err(|_| damaged()),
+            _ => Err(Error::new(Code::InvalidCursor, "the cursor is from a later release")),
+        }
+    }
+
+    /// Replaces drained ranges with their children, at offset 0.
+    pub fn advance(&mut self, topic: &Topic) {
+        let mut next = RangeId(0);
+        while self.scope == Scope::Topic
+            && let Some(range) = self.positions.range(next..).next().map(|(id, _)| &topic[*id])
+        {
+            next = RangeId(range.id.0 + 1);
+            let Some(parents) = range.children.first().map(|child| &topic[*child].parents) else { continue };
+            if parents
+                .iter()
+                .all(|parent| self.positions.get(parent).is_some_and(|at| *at >= topic[*parent].sealed_end))
+            {
+                parents.iter().for_each(|parent| _ = self.positions.remove(parent));
+                self.positions.extend(range.children.iter().map(|child| (*child, Offset(0))));
+            }
+        }
+    }
+
+    /// Moves past whatever retention has dropped. Returns whether there was any.
+    pub fn skip_expired(&mut self, topic: &Topic) -> bool {
+        let mut skipped = false;
+        loop {
+            self.advance(topic);
+            let behind = self.positions.iter_mut().filter(|(range, at)| **at < topic[**range].start);
+            if behind.map(|(range, at)| *at = topic[*range].start).count() == 0 {
+                return skipped;
+            }
+            skipped = true;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn the_encoding_is_pinned_and_tied_to_its_cluster() {
+        let cursor = Cursor { topic: TopicId(3), scope: Scope::Topic, positions: [(RangeId(1), Offset(300))].into() };
+        assert_eq!(cursor.encode(ClusterId(7)), "AQMAAQH7LAFCEQi3");
+        assert_eq!(Cursor::decode(ClusterId(7), "AQMAAQH7LAFCEQi3\r\n"), Ok(cursor));
+        assert_eq!(Cursor::decode(ClusterId(8), "AQMAAQH7LAFCEQi3").unwrap_err().code, Code::InvalidCursor);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_cursor_survives_its_encoding_and_no_edit_of_it_passes(
+            positions: BTreeMap<u32, u64>,
+            epoch: Option<u64>,
+            edit: (prop::sample::Index, char),
+        ) {
+            let positions = positions.into_iter().map(|(range, offset)| (RangeId(range), Offset(offset))).collect();
+            let cursor = Cursor { topic: TopicId(1), scope: epoch.map_or(Scope::Topic, Scope::Group), positions };
+            let mut text = cursor.encode(ClusterId(7));
+            prop_assert_eq!(&Cursor::decode(ClusterId(7), &text).unwrap(), &cursor);
+            let at = edit.0.index(text.len());
+            text.replace_range(at..=at, &edit.1.to_string());
+            prop_assert!(Cursor::decode(ClusterId(7), &text).ok().is_none_or(|decoded| decoded == cursor));
+        }
+    }
+}

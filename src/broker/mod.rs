@@ -1,0 +1,220 @@
+//! What a node does with a request, once it is no longer HTTP.
+//!
+//! Any node serves any request. It routes by its own metadata, which may be stale: a primary that
+//! refuses a request, or a name that is not found, sends it back to look again.
+
+mod cluster;
+mod cursor;
+mod groups;
+mod produce;
+mod ranges;
+mod read;
+mod start;
+mod topics;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::time::timeout;
+use waxwing_raft::{Metadata, Range, Topic, TopicId};
+use waxwing_storage::{self as storage, RangeId};
+
+pub(crate) use self::read::Fetched;
+use crate::api::{Code, Error};
+use crate::control::{Control, NoLeader};
+use crate::replication::{Refusal, Replication};
+
+/// How long a request waits for the node to be ready, or for a fault to pass.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// A refused request looks again when the metadata changes, or else after this long.
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
+const MAX_NAME_BYTES: usize = 249;
+
+/// A share of the node's budget for bytes in flight.
+pub(crate) type Permit = OwnedSemaphorePermit;
+
+#[derive(Clone)]
+pub(crate) struct Broker(Arc<Shared>);
+
+pub(crate) struct Shared {
+    control: Arc<Control>,
+    replication: Arc<Replication>,
+    ready: watch::Receiver<bool>,
+    in_flight: Arc<Semaphore>,
+    /// Counts requests that could go several ways, so that they take turns.
+    turns: AtomicU64,
+}
+
+impl std::ops::Deref for Broker {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+impl From<NoLeader> for Error {
+    fn from(error: NoLeader) -> Self {
+        Self::new(Code::NoLeader, error.to_string())
+    }
+}
+
+impl Broker {
+    pub fn new(replication: Arc<Replication>, ready: watch::Receiver<bool>) -> Self {
+        let control = replication.control.clone();
+        let in_flight = Arc::new(Semaphore::new(control.config.max_inflight_bytes as usize));
+        Self(Arc::new(Shared { turns: control.env.random().into(), control, replication, ready, in_flight }))
+    }
+
+    pub fn is_ready(&self) -> bool {
+        *self.ready.borrow()
+    }
+
+    pub fn max_request_bytes(&self) -> usize {
+        self.control.config.max_request_bytes as usize
+    }
+
+    /// Waits for room for `bytes`. A request larger than the whole budget takes all of it.
+    pub async fn admit(&self, bytes: usize, patience: Option<Duration>) -> Result<Permit, Error> {
+        let share = (bytes as u64).min(self.control.config.max_inflight_bytes) as u32;
+        if let Ok(permit) = self.in_flight.clone().try_acquire_many_owned(share) {
+            return Ok(permit);
+        }
+        let permit = timeout(patience.unwrap_or(PATIENCE), self.in_flight.clone().acquire_many_owned(share)).await;
+        let overloaded =
+            "the node holds as many bytes as --max-inflight-bytes allows; send less at once, and try again";
+        permit.ok().and_then(Result::ok).ok_or_else(|| Error::new(Code::Overloaded, overloaded))
+    }
+
+    async fn await_ready(&self) -> Result<(), Error> {
+        if self.is_ready() || matches!(timeout(PATIENCE, self.ready.clone().wait_for(|ready| *ready)).await, Ok(Ok(_)))
+        {
+            return Ok(());
+        }
+        Err(Error::new(Code::NotReady, "this node is not serving: it has yet to reach a majority of its cluster"))
+    }
+
+    /// Brings the local metadata up to date if that can be done, so that an answer shows the caller's
+    /// own writes. Without a leader, what this node knows is the best there is.
+    async fn refresh(&self) -> Result<(), Error> {
+        self.await_ready().await?;
+        if self.control.has_quorum() {
+            _ = timeout(PATIENCE / 5, self.control.catch_up()).await;
+        }
+        Ok(())
+    }
+
+    /// The topic of this name. It is declared missing only from metadata that is up to date.
+    async fn find_topic(&self, name: &str) -> Result<TopicId, Error> {
+        self.await_ready().await?;
+        let find = || self.control.metadata().topic_named(name).filter(|topic| !topic.deleting).map(|topic| topic.id);
+        if let Some(topic) = find() {
+            return Ok(topic);
+        }
+        check_name("topic", name)?;
+        self.control.catch_up().await?;
+        find().ok_or_else(|| Error::new(Code::TopicNotFound, format!("there is no topic {name}; create it with a PUT")))
+    }
+
+    /// Catches up if the local metadata does not have a range, which may be newer than it.
+    async fn find_range(&self, topic: TopicId, range: RangeId) -> Result<(), Error> {
+        let find = || range_in(topic_in(&self.control.metadata(), topic)?, range).map(drop);
+        if find().is_err() {
+            self.control.catch_up().await?;
+        }
+        find()
+    }
+
+    /// Waits until the layout is later than `seen`, or for a moment.
+    async fn pause(&self, seen: u64) {
+        _ = timeout(RETRY_PAUSE, self.control.layout().wait_for(|layout| *layout > seen)).await;
+    }
+
+    fn next_turn(&self) -> u64 {
+        self.turns.fetch_add(1, std::sync::atomic::Ordering::Relaxed)
+    }
+
+    /// Says why a range did not serve a request in time. `refusal` is the last that it gave.
+    fn unavailable(&self, topic: TopicId, range: RangeId, refusal: &Refusal) -> Error {
+        let (metadata, live) = (self.control.metadata(), self.control.liveness.now().clone());
+        let topic = match topic_in(&metadata, topic) {
+            Ok(topic) => topic,
+            Err(error) => return error,
+        };
+        let head = metadata.head(&topic[range]);
+        let nodes: Vec<_> =
+            head.map_or_else(|| metadata.members().keys().copied().collect(), |head| head.replicas.clone());
+        let named = |which: &dyn Fn(_) -> bool| {
+            nodes.iter().filter(|disk| which(**disk)).map(|disk| metadata.name_of(*disk)).collect::<Vec<_>>().join(", ")
+        };
+        let (down, full) =
+            (named(&|disk| !live.contains_key(&disk)), named(&|disk| live.get(&disk).is_some_and(|node| node.is_full)));
+        let needed = head.map_or(metadata.wanted(&topic.settings) / 2 + 1, |head| head.ack_quorum);
+        let is_leaderless = head.is_some_and(|head| {
+            let is_same_boot =
+                metadata.members().get(&head.primary).is_some_and(|primary| primary.boot == Some(head.boot));
+            head.state != waxwing_raft::State::Active || !is_same_boot || !live.contains_key(&head.primary)
+        });
+        let (code, why) = if !full.is_empty() || *refusal == Refusal::Storage(storage::Error::Full) {
+            (Code::DiskFull, format!("the disk is full on {full}; free some space, or shorten retention"))
+        } else if nodes.iter().filter(|disk| live.contains_key(disk)).count() < needed {
+            let code = if is_leaderless { Code::RangeBlocked } else { Code::NoQuorum };
+            (
+                code,
+                format!(
+                    "it has no quorum: it needs {needed} of {} nodes, and these are down: {down}; start them again",
+                    nodes.len()
+                ),
+            )
+        } else if is_leaderless || *refusal == Refusal::Opening {
+            (Code::RangeBlocked, "its segment cannot be sealed safely yet; `waxwing cluster status` says why".into())
+        } else if matches!(refusal, Refusal::NoQuorum | Refusal::Busy) {
+            (Code::NoQuorum, format!("{refusal}; try again"))
+        } else {
+            (Code::Unavailable, format!("{refusal}; try again"))
+        };
+        Error::new(code, format!("range {range} of {} is unavailable: {why}", topic.name))
+    }
+}
+
+fn topic_in(metadata: &Metadata, id: TopicId) -> Result<&Topic, Error> {
+    metadata
+        .topic(id)
+        .filter(|topic| !topic.deleting)
+        .ok_or_else(|| Error::new(Code::TopicNotFound, "the topic has been deleted"))
+}
+
+fn range_in(topic: &Topic, id: RangeId) -> Result<&Range, Error> {
+    topic.range(id).ok_or_else(|| Error::new(Code::RangeNotFound, format!("topic {} has no range {id}", topic.name)))
+}
+
+fn range_closed(range: &Range) -> Error {
+    let children: Vec<_> = range.children.iter().map(RangeId::to_string).collect();
+    Error::new(
+        Code::RangeClosed,
+        format!("range {} is closed; its keys went to range {}", range.id, children.join(" and ")),
+    )
+}
+
+/// The rule for the names of topics, groups and nodes, which appear in paths.
+pub(crate) fn check_name(what: &str, name: &str) -> Result<(), Error> {
+    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+    if is_plain && (1..=MAX_NAME_BYTES).contains(&name.len()) && ![".", ".."].contains(&name) && !name.starts_with("__")
+    {
+        return Ok(());
+    }
+    let shown: String = name.chars().take(MAX_NAME_BYTES + 1).collect();
+    Err(Error::invalid(format!(
+        "{shown:?} is not a {what} name: use 1 to {MAX_NAME_BYTES} of A-Z a-z 0-9 . _ -, but not . or .. or a leading __"
+    )))
+}
+
+/// The rule for the names of producers and members, which can be any short text.
+fn check_label(what: &str, label: &str) -> Result<(), Error> {
+    match label.len() {
+        1..=MAX_NAME_BYTES => Ok(()),
+        size => Err(Error::invalid(format!("a {what}'s name has 1 to {MAX_NAME_BYTES} bytes, not {size}"))),
+    }
+}

@@ -1,0 +1,240 @@
+//! Creating, describing, changing and deleting topics.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout};
+use waxwing_raft::{Command, MAX_TOPICS, Metadata, Range, Rejection, Segment, Settings, State, Topic, TopicId};
+use waxwing_storage::{End, SegmentId};
+
+use super::{Broker, PATIENCE, check_name, topic_in};
+use crate::api::{self, Code, Error, RangeState, SegmentState, TopicSettings};
+use crate::replication::Refusal;
+
+const SEGMENTS_PER_PAGE: usize = 1000;
+/// How long a new topic waits for members that are just starting, so that its segments begin at full width.
+const STRAGGLER_PATIENCE: Duration = Duration::from_millis(500);
+
+type Commits = BTreeMap<SegmentId, Result<End, Refusal>>;
+
+/// `base` with the settings that were given, if they are all in bounds.
+fn overlay(base: Settings, given: &TopicSettings) -> Result<Settings, Error> {
+    let settings = Settings {
+        ranges: given.ranges.unwrap_or(base.ranges),
+        replicas: given.replicas.unwrap_or(base.replicas),
+        segment_bytes: given.segment_bytes.unwrap_or(base.segment_bytes),
+        segment_age: given.segment_age.unwrap_or(base.segment_age),
+        retention_bytes: given.retention_bytes.unwrap_or(base.retention_bytes),
+        retention_age: given.retention_age.unwrap_or(base.retention_age),
+    };
+    let rules = [
+        ((1..=256).contains(&settings.ranges), "ranges is from 1 to 256"),
+        ((1..=9).contains(&settings.replicas), "replicas is from 1 to 9"),
+        ((4 << 10..=16 << 30).contains(&settings.segment_bytes), "segment_bytes is from 4KiB to 16GiB"),
+        (!settings.segment_age.is_zero(), "segment_age must be more than 0"),
+        (settings.retention_bytes != Some(0), "retention_bytes must be more than 0; null means no limit"),
+        (settings.retention_age != Some(Duration::ZERO), "retention_age must be more than 0; null means no limit"),
+    ];
+    rules.into_iter().find(|(holds, _)| !holds).map_or(Ok(settings), |(_, rule)| Err(Error::invalid(rule)))
+}
+
+impl Broker {
+    /// Also returns whether this call created it.
+    pub async fn create_topic(&self, name: &str, given: TopicSettings) -> Result<(bool, api::Topic), Error> {
+        check_name("topic", name)?;
+        let (settings, mut created) = (overlay(Settings::default(), &given)?, false);
+        self.await_ready().await?;
+        self.control.catch_up().await?;
+        self.await_stragglers().await;
+        loop {
+            let found =
+                self.control.metadata().topic_named(name).map(|topic| (topic.id, topic.settings, topic.deleting));
+            match found {
+                Some((_, _, true)) => {
+                    return Err(Error::new(
+                        Code::TopicDeleting,
+                        format!("topic {name} is still being deleted; try again"),
+                    ));
+                }
+                Some((id, present, _)) if overlay(present, &given)? == present => {
+                    return Ok((created, self.describe_topic(id).await?));
+                }
+                Some(_) => {
+                    return Err(Error::new(
+                        Code::TopicExists,
+                        format!("topic {name} exists with other settings; PATCH changes them"),
+                    ));
+                }
+                None => {}
+            }
+            let command = {
+                let metadata = self.control.metadata();
+                let mut placer = self.control.placer(&metadata);
+                let placements = (0..settings.ranges).map(|_| placer.place(metadata.wanted(&settings))).collect();
+                Command::CreateTopic {
+                    name: name.to_owned(),
+                    settings,
+                    placements,
+                    deleted_topics: metadata.deleted_topics(),
+                }
+            };
+            match self.control.propose(command).await? {
+                Err(Rejection::Limit) => {
+                    return Err(Error::new(Code::LimitReached, format!("a cluster has at most {MAX_TOPICS} topics")));
+                }
+                outcome => created = outcome.is_ok(),
+            }
+            self.control.nudge();
+        }
+    }
+
+    async fn await_stragglers(&self) {
+        let members: Vec<_> =
+            self.control.metadata().members().iter().map(|(disk, member)| (*disk, member.boot.is_some())).collect();
+        let deadline = Instant::now() + STRAGGLER_PATIENCE;
+        let all_meet = || {
+            let live = self.control.liveness.now();
+            let is_starting = |(disk, has_booted): &(_, bool)| !has_booted && !live.contains_key(disk);
+            !members.iter().any(is_starting) && live.values().all(|vitals| vitals.reaches.len() + 1 >= live.len())
+        };
+        while !all_meet() && Instant::now() < deadline {
+            tokio::time::sleep(super::RETRY_PAUSE / 5).await;
+        }
+    }
+
+    pub async fn configure_topic(&self, name: &str, given: TopicSettings) -> Result<api::Topic, Error> {
+        let id = self.find_topic(name).await?;
+        loop {
+            let (present, revision) =
+                topic_in(&self.control.metadata(), id).map(|topic| (topic.settings, topic.revision))?;
+            let settings = overlay(present, &given)?;
+            if settings.ranges != present.ranges {
+                return Err(Error::invalid(
+                    "ranges is only how many a topic starts with; split or merge its ranges instead",
+                ));
+            }
+            if self.control.propose(Command::ConfigureTopic { topic: id, revision, settings }).await?.is_ok() {
+                self.control.nudge();
+                return self.describe_topic(id).await;
+            }
+        }
+    }
+
+    /// Records the intent. The heal coordinator then seals the topic's segments, and frees its name.
+    pub async fn delete_topic(&self, name: &str) -> Result<(), Error> {
+        self.refresh().await?;
+        let begun = self.control.metadata().topic_named(name).map(|topic| topic.id);
+        let topic = match begun {
+            Some(topic) => topic,
+            None => self.find_topic(name).await?,
+        };
+        // It is rejected only if the topic has gone already.
+        _ = self.control.propose(Command::BeginDelete { topic }).await?;
+        self.control.nudge();
+        let mut layout = self.control.layout();
+        let gone = layout.wait_for(|_| self.control.metadata().topic(topic).is_none());
+        let blocked = "the deletion has begun, and ends once the topic's segments can be sealed; `waxwing cluster status` says why not";
+        timeout(2 * PATIENCE, gone).await.map(drop).map_err(|_| Error::new(Code::RangeBlocked, blocked))
+    }
+
+    pub async fn topic(&self, name: &str) -> Result<api::Topic, Error> {
+        self.refresh().await?;
+        self.describe_topic(self.find_topic(name).await?).await
+    }
+
+    pub async fn topics(&self) -> Result<Vec<api::Topic>, Error> {
+        self.refresh().await?;
+        let commits = self.commits(|_| true).await;
+        let metadata = self.control.metadata();
+        Ok(metadata
+            .topics()
+            .filter(|topic| !topic.deleting)
+            .map(|topic| describe(&metadata, topic, &commits))
+            .collect())
+    }
+
+    pub(super) async fn describe_topic(&self, id: TopicId) -> Result<api::Topic, Error> {
+        let commits = self.commits(|head| head.topic == id).await;
+        let metadata = self.control.metadata();
+        Ok(describe(&metadata, topic_in(&metadata, id)?, &commits))
+    }
+
+    pub async fn segments(&self, name: &str, after: Option<u64>) -> Result<api::SegmentPage, Error> {
+        self.refresh().await?;
+        let id = self.find_topic(name).await?;
+        let commits = self.commits(|head| head.topic == id).await;
+        let metadata = self.control.metadata();
+        let later = |range: &'_ Range| {
+            let skipped = range.segments.partition_point(|segment| Some(segment.0) <= after);
+            range.segments.range(skipped..).take(SEGMENTS_PER_PAGE + 1).copied().collect::<Vec<_>>()
+        };
+        let mut ids: Vec<_> = topic_in(&metadata, id)?.ranges.iter().flat_map(later).collect();
+        ids.sort_unstable();
+        let next = ids.get(SEGMENTS_PER_PAGE).map(|_| ids[SEGMENTS_PER_PAGE - 1].0);
+        let page = ids.into_iter().take(SEGMENTS_PER_PAGE).filter_map(|id| metadata.segment(id));
+        Ok(api::SegmentPage {
+            segments: page.map(|segment| describe_segment(&metadata, segment, &commits)).collect(),
+            next,
+        })
+    }
+
+    /// The commit points of some unsealed segments. It looks again if they roll or fail over meanwhile,
+    /// but not for long: a description is wanted most when a range is blocked.
+    async fn commits(&self, wanted: impl Fn(&Segment) -> bool) -> Commits {
+        let deadline = Instant::now() + PATIENCE / 5;
+        loop {
+            let (layout, asking) = {
+                let metadata = self.control.metadata();
+                (metadata.layout(), self.commit_points(metadata.unsealed().filter(|head| wanted(head)), false))
+            };
+            let commits = asking.await;
+            if commits.values().all(Result::is_ok) || Instant::now() >= deadline {
+                return commits;
+            }
+            self.pause(layout).await;
+        }
+    }
+}
+
+/// For a segment whose primary does not answer, the last that is certain: its start.
+fn end_of(segment: &Segment, commits: &Commits) -> End {
+    let end = segment.seal().or_else(|| commits.get(&segment.id)?.clone().ok()).unwrap_or_default();
+    End { offset: end.offset.max(segment.base), ..end }
+}
+
+fn describe(metadata: &Metadata, topic: &Topic, commits: &Commits) -> api::Topic {
+    let range = |range: &Range| api::Range {
+        id: range.id.0,
+        state: if range.is_open() { RangeState::Open } else { RangeState::Closed },
+        parents: range.parents.iter().map(|parent| parent.0).collect(),
+        start_offset: range.start.0,
+        end_offset: metadata.head(range).map_or(range.sealed_end, |head| end_of(head, commits).offset).0,
+    };
+    let settings = TopicSettings {
+        ranges: Some(topic.settings.ranges),
+        replicas: Some(topic.settings.replicas),
+        segment_bytes: Some(topic.settings.segment_bytes),
+        segment_age: Some(topic.settings.segment_age),
+        retention_bytes: Some(topic.settings.retention_bytes),
+        retention_age: Some(topic.settings.retention_age),
+    };
+    api::Topic { name: topic.name.clone(), settings, ranges: topic.ranges.iter().map(range).collect() }
+}
+
+fn describe_segment(metadata: &Metadata, segment: &Segment, commits: &Commits) -> api::Segment {
+    let end = end_of(segment, commits);
+    api::Segment {
+        id: segment.id.0,
+        range: segment.range.0,
+        state: match segment.state {
+            State::Active => SegmentState::Active,
+            State::Sealing => SegmentState::Sealing,
+            State::Sealed(_) => SegmentState::Sealed,
+        },
+        base_offset: segment.base.0,
+        end_offset: end.offset.0,
+        bytes: end.bytes,
+        primary: metadata.name_of(segment.primary).to_owned(),
+        replicas: segment.replicas.iter().map(|disk| metadata.name_of(*disk).to_owned()).collect(),
+    }
+}

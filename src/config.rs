@@ -1,0 +1,172 @@
+//! A node's settings.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, FromArgMatches};
+
+use crate::api::units::Unit;
+
+/// How to run a node. Each field is also a flag of `waxwing serve`, and a `WAXWING_*` variable.
+#[derive(Clone, Debug, Args)]
+#[non_exhaustive]
+pub struct Config {
+    /// The node's name, unique in its cluster
+    #[arg(long, env = "WAXWING_NAME")]
+    pub name: String,
+    /// Where the node keeps its data; made if it is missing
+    #[arg(long, env = "WAXWING_DATA_DIR", value_name = "DIR")]
+    pub data_dir: PathBuf,
+    /// Where to serve HTTP
+    #[arg(long, env = "WAXWING_HTTP", value_name = "ADDR", default_value = "127.0.0.1:7701")]
+    pub http: String,
+    /// Where to listen for other nodes
+    #[arg(long, env = "WAXWING_PEER", value_name = "ADDR", default_value = "127.0.0.1:7801")]
+    pub peer: String,
+    /// The HTTP address to tell clients, if it is not the one bound
+    #[arg(long, env = "WAXWING_ADVERTISE_HTTP", value_name = "ADDR")]
+    pub advertise_http: Option<String>,
+    /// The peer address to tell other nodes, if it is not the one bound
+    #[arg(long, env = "WAXWING_ADVERTISE_PEER", value_name = "ADDR")]
+    pub advertise_peer: Option<String>,
+    /// Found a cluster: the peer addresses of all its founders, the same on each
+    #[arg(long, env = "WAXWING_BOOTSTRAP", value_name = "ADDR,...", value_delimiter = ',')]
+    pub bootstrap: Vec<String>,
+    /// Join a cluster: the peer address of any member
+    #[arg(long, env = "WAXWING_JOIN", value_name = "ADDR")]
+    pub join: Option<String>,
+    /// A fact about the node, such as zone=a; may be repeated
+    #[arg(long = "label", env = "WAXWING_LABEL", value_name = "KEY=VALUE", value_delimiter = ',', value_parser = label)]
+    pub labels: Vec<(String, String)>,
+    /// The label whose values a segment's copies are spread over
+    #[arg(long, env = "WAXWING_SPREAD_LABEL", value_name = "KEY", default_value = "zone")]
+    pub spread_label: String,
+
+    /// The largest record: its key, value and headers
+    #[arg(long, env = "WAXWING_MAX_RECORD_BYTES", default_value = "8MiB", value_parser = u64::parse, help_heading = "Limits")]
+    pub max_record_bytes: u64,
+    /// The largest request body
+    #[arg(long, env = "WAXWING_MAX_REQUEST_BYTES", default_value = "32MiB", value_parser = u64::parse, help_heading = "Limits")]
+    pub max_request_bytes: u64,
+    /// How many bytes of produce requests the node holds at once; more wait
+    #[arg(long, env = "WAXWING_MAX_INFLIGHT_BYTES", default_value = "64MiB", value_parser = u64::parse, help_heading = "Limits")]
+    pub max_inflight_bytes: u64,
+    /// How long a producer is remembered after its last write
+    #[arg(long, env = "WAXWING_PRODUCER_EXPIRY", default_value = "7d", value_parser = Duration::parse, help_heading = "Limits")]
+    pub producer_expiry: Duration,
+    /// The size of the journal. Up to a quarter of it is held in memory, and three quarters more are kept in reserve
+    #[arg(long, env = "WAXWING_JOURNAL_BYTES", default_value = "32MiB", value_parser = u64::parse, help_heading = "Limits")]
+    pub journal_bytes: u64,
+
+    /// How long a node may leave a heartbeat unanswered before it is suspected
+    #[arg(long, env = "WAXWING_SUSPECT_AFTER", default_value = "600ms", value_parser = Duration::parse, help_heading = "Healing")]
+    pub suspect_after: Duration,
+    /// The control plane elects a new leader after up to twice this much silence
+    #[arg(long, env = "WAXWING_ELECTION_TIMEOUT", default_value = "300ms", value_parser = Duration::parse, help_heading = "Healing")]
+    pub election_timeout: Duration,
+    /// How many control-plane writes there are between snapshots
+    #[arg(long, env = "WAXWING_SNAPSHOT_EVERY", default_value = "5000", help_heading = "Healing")]
+    pub snapshot_every: u64,
+    /// How often the heal coordinator looks when nothing has woken it
+    #[arg(long, env = "WAXWING_HEAL_INTERVAL", default_value = "5s", value_parser = Duration::parse, help_heading = "Healing")]
+    pub heal_interval: Duration,
+    /// How long the coordinator waits for a probe, a fence or a node's report
+    #[arg(long, env = "WAXWING_PROBE_TIMEOUT", default_value = "1s", value_parser = Duration::parse, help_heading = "Healing")]
+    pub probe_timeout: Duration,
+    /// How long it waits for a copy to be cut, filled or rebuilt
+    #[arg(long, env = "WAXWING_CUT_TIMEOUT", default_value = "5s", value_parser = Duration::parse, help_heading = "Healing")]
+    pub cut_timeout: Duration,
+    /// How long it waits for a copy to be confirmed against its seal
+    #[arg(long, env = "WAXWING_CONFIRM_TIMEOUT", default_value = "2s", value_parser = Duration::parse, help_heading = "Healing")]
+    pub confirm_timeout: Duration,
+    /// How long a pass goes on starting cuts, and then confirmations
+    #[arg(long, env = "WAXWING_SETTLE_BUDGET", default_value = "2s", value_parser = Duration::parse, help_heading = "Healing")]
+    pub settle_budget: Duration,
+    /// The most copies that one pass settles, and the most that it repairs
+    #[arg(long, env = "WAXWING_HEAL_BATCH", default_value = "64", help_heading = "Healing")]
+    pub heal_batch: usize,
+    /// How long a node may be dead before its copies are made again elsewhere
+    #[arg(long, env = "WAXWING_REPAIR_GRACE", default_value = "30s", value_parser = Duration::parse, help_heading = "Healing")]
+    pub repair_grace: Duration,
+    /// How many bytes a second this node takes in for repairs
+    #[arg(long, env = "WAXWING_REPAIR_RATE", default_value = "32MiB", value_parser = u64::parse, help_heading = "Healing")]
+    pub repair_rate: u64,
+    /// How many bytes a second the scrub reads
+    #[arg(long, env = "WAXWING_SCRUB_RATE", default_value = "8MiB", value_parser = u64::parse, help_heading = "Healing")]
+    pub scrub_rate: u64,
+    /// The pause between passes of the scrub
+    #[arg(long, env = "WAXWING_SCRUB_INTERVAL", default_value = "15s", value_parser = Duration::parse, help_heading = "Healing")]
+    pub scrub_interval: Duration,
+}
+
+fn label(text: &str) -> Result<(String, String), String> {
+    let (key, value) =
+        text.split_once('=').filter(|(key, _)| !key.trim().is_empty()).ok_or("a label reads like zone=a")?;
+    Ok((key.trim().to_owned(), value.trim().to_owned()))
+}
+
+impl Config {
+    /// A single node with the default settings, on free loopback ports. The environment is not read.
+    pub fn new(name: impl Into<String>, data_dir: impl Into<PathBuf>) -> Self {
+        let flags = Self::augment_args(clap::Command::new("serve")).mut_args(|flag| flag.env(None));
+        let given = ["serve", "--name=-", "--data-dir=-", "--http=127.0.0.1:0", "--peer=127.0.0.1:0"];
+        let defaults = Self::from_arg_matches(&flags.get_matches_from(given)).expect("the defaults are valid");
+        Self { name: name.into(), data_dir: data_dir.into(), ..defaults }
+    }
+
+    /// Refuses a bad setting by name.
+    pub(crate) fn validate(&self) -> Result<(), String> {
+        const MILLISECOND: Duration = Duration::from_millis(1);
+        const YEAR: Duration = Duration::from_secs(365 * 86_400);
+        crate::broker::check_name("node", &self.name).map_err(|error| format!("--name: {error}"))?;
+        if self.join.is_some() && !self.bootstrap.is_empty() {
+            return Err("--join and --bootstrap exclude each other: a node either founds a cluster or joins one".into());
+        }
+        for (flag, value, least) in [
+            ("producer-expiry", self.producer_expiry, MILLISECOND),
+            ("suspect-after", self.suspect_after, 10 * MILLISECOND),
+            ("election-timeout", self.election_timeout, 60 * MILLISECOND),
+            ("heal-interval", self.heal_interval, 10 * MILLISECOND),
+            ("probe-timeout", self.probe_timeout, MILLISECOND),
+            ("cut-timeout", self.cut_timeout, MILLISECOND),
+            ("confirm-timeout", self.confirm_timeout, MILLISECOND),
+            ("settle-budget", self.settle_budget, MILLISECOND),
+            ("repair-grace", self.repair_grace, Duration::ZERO),
+            ("scrub-interval", self.scrub_interval, 10 * MILLISECOND),
+        ] {
+            if !(least..=YEAR).contains(&value) {
+                return Err(format!("--{flag} must be from {least:?} to a year, not {value:?}"));
+            }
+        }
+        for (flag, value, allowed) in [
+            ("max-record-bytes", self.max_record_bytes, 1..=256 << 20),
+            ("max-request-bytes", self.max_request_bytes, 1..=256 << 20),
+            ("max-inflight-bytes", self.max_inflight_bytes, 1..=u32::MAX.into()),
+            ("journal-bytes", self.journal_bytes, 64 << 10..=1 << 30),
+            ("snapshot-every", self.snapshot_every, 1..=1 << 30),
+            ("heal-batch", self.heal_batch as u64, 1..=4096),
+            ("repair-rate", self.repair_rate, 1024..=1 << 40),
+            ("scrub-rate", self.scrub_rate, 1024..=1 << 40),
+        ] {
+            if !allowed.contains(&value) {
+                return Err(format!("--{flag} must be from {} to {}, not {value}", allowed.start(), allowed.end()));
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bad_setting_is_refused_by_name() {
+        let good = Config::new("n1", "data");
+        assert_eq!(good.validate(), Ok(()));
+        let refusal = |config: Config| config.validate().unwrap_err();
+        assert!(refusal(Config { cut_timeout: Duration::ZERO, ..good.clone() }).starts_with("--cut-timeout "));
+        assert!(refusal(Config { heal_batch: 0, ..good.clone() }).starts_with("--heal-batch "));
+        assert!(refusal(Config { name: "a b".into(), ..good }).starts_with("--name"));
+    }
+}

@@ -1,0 +1,210 @@
+//! How a node comes to serve: it founds or joins a cluster once, and registers every boot.
+//!
+//! A cluster forms only when every founder is blank. Its id is a hash of their disks' ids, so they
+//! agree on it without a vote. A founder that is wiped later has a new disk id: its peers are no
+//! longer blank, so it can only ask to join, and is refused while its name is taken.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
+use waxwing_raft::{Command, DiskId, Outcome, Profile, Rejection, codec};
+
+use super::identity::Founders;
+use super::{Control, Identity, NoLeader};
+use crate::peer::{ClusterId, request};
+
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
+/// How often a node says what it is still waiting for.
+const COMPLAIN_EVERY: Duration = Duration::from_secs(5);
+
+/// Asks a node whose directory it has.
+#[derive(Serialize, Deserialize)]
+struct Introduce;
+request!(Introduce on Control => Identity);
+
+#[derive(Serialize, Deserialize)]
+struct Join {
+    disk: DiskId,
+    name: String,
+    peer: String,
+}
+request!(Join on Control => Option<(ClusterId, Outcome)>);
+
+/// What a founder does, given what each bootstrap address answered.
+#[derive(Debug, PartialEq, Eq)]
+enum Step {
+    Found(Founders),
+    /// A cluster exists, and this disk did not found it.
+    Join(Vec<String>),
+    Wait(String),
+    Refuse(String),
+}
+
+fn next_step(me: DiskId, answers: &[(String, Result<Identity, String>)]) -> Step {
+    let known = || answers.iter().filter_map(|(address, answer)| Some((address, answer.as_ref().ok()?)));
+    if let Some((_, peer)) = known().find(|(_, peer)| peer.founders.contains_key(&me)) {
+        return Step::Found(peer.founders.clone());
+    }
+    let members: Vec<_> =
+        known().filter(|(_, peer)| peer.cluster.is_some()).map(|(address, _)| address.clone()).collect();
+    if !members.is_empty() {
+        return Step::Join(members);
+    }
+    if let Some((address, Err(error))) = answers.iter().find(|(_, answer)| answer.is_err()) {
+        return Step::Wait(format!("founder {address} does not answer: {error}"));
+    }
+    let founders: Founders = known().map(|(address, peer)| (peer.disk, (peer.name.clone(), address.clone()))).collect();
+    let names: std::collections::BTreeSet<_> = founders.values().map(|(name, _)| name).collect();
+    if !founders.contains_key(&me) {
+        Step::Refuse(
+            "--bootstrap must list this node's own peer address; to enter a running cluster, use --join".into(),
+        )
+    } else if names.len() < founders.len() {
+        Step::Refuse("two of the nodes in --bootstrap have the same --name".into())
+    } else {
+        Step::Found(founders)
+    }
+}
+
+/// Retries with a pause, and now and then says why.
+struct Patience(Instant);
+
+impl Patience {
+    async fn wait(&mut self, why: impl std::fmt::Display) {
+        if self.0.elapsed() >= COMPLAIN_EVERY {
+            tracing::warn!("this node is not serving yet: {why}");
+            self.0 = Instant::now();
+        }
+        sleep(RETRY_PAUSE).await;
+    }
+}
+
+impl Control {
+    /// Resolves once this node has applied its own boot, or with why it never will.
+    pub async fn enter(self: &Arc<Self>, mut identity: Identity, profile: Profile) -> Result<(), String> {
+        let mut patience = Patience(Instant::now());
+        self.introduce_as(&identity);
+        if identity.cluster.is_none() {
+            let (cluster, founders) = self.find_cluster(&profile.peer, &mut patience).await?;
+            (identity.cluster, identity.founders) = (Some(cluster), founders);
+            let (disk, entered) = (self.env.disk.clone(), identity.clone());
+            let written = self.env.executor.run(move || entered.write(&*disk)).await;
+            written.map_err(|error| format!("the identity file cannot be written: {error}"))?;
+            self.introduce_as(&identity);
+        }
+        self.peers.handle(self, |control, Join { disk, name, peer }| async move {
+            let outcome = control.propose(Command::Join { disk, name, peer }).await.ok()?;
+            Some((control.peers.cluster()?, outcome)).filter(|_| outcome != Err(Rejection::Superseded))
+        });
+
+        if !identity.founders.is_empty() {
+            let addresses = identity.founders.iter().map(|(disk, (_, address))| (*disk, address.clone()));
+            self.consensus.found(addresses.collect()).await.map_err(|error| error.to_string())?;
+        }
+        loop {
+            // A node that was removed while it was down hears nothing unless it speaks first.
+            let known = self.status.borrow().members.clone();
+            for (disk, address) in known {
+                self.peers.suggest_address(disk, &address);
+                self.liveness.watch(disk);
+            }
+            match self.register_boot(&identity.founders, &profile).await {
+                Ok(true) => return Ok(()),
+                Ok(false) => patience.wait("its boot is not registered yet").await,
+                Err(error) => patience.wait(error).await,
+            }
+        }
+    }
+
+    fn introduce_as(&self, identity: &Identity) {
+        self.peers.handle(identity, |identity, Introduce| async { identity });
+        identity.cluster.into_iter().for_each(|cluster| self.peers.enter(cluster));
+    }
+
+    async fn find_cluster(&self, address: &str, patience: &mut Patience) -> Result<(ClusterId, Founders), String> {
+        let (name, bootstrap) = (&self.config.name, &self.config.bootstrap);
+        loop {
+            let step = match &self.config.join {
+                Some(member) => Step::Join(vec![member.clone()]),
+                None if bootstrap.is_empty() => Step::Found([(self.me, (name.clone(), address.to_owned()))].into()),
+                None => {
+                    let ask = async |address: &String| {
+                        let answer = self.peers.call_as_stranger(address.trim(), &Introduce).await;
+                        (address.trim().to_owned(), answer.map_err(|error| error.to_string()))
+                    };
+                    next_step(self.me, &join_all(bootstrap.iter().map(ask)).await)
+                }
+            };
+            match step {
+                Step::Found(founders) => {
+                    let disks: Vec<_> = founders.keys().collect();
+                    return Ok((ClusterId(xxhash_rust::xxh3::xxh3_64(&codec::encode(&disks))), founders));
+                }
+                Step::Join(members) => {
+                    for member in members {
+                        let join = Join { disk: self.me, name: name.clone(), peer: address.to_owned() };
+                        match self.peers.call_as_stranger(&member, &join).await {
+                            Ok(Some((cluster, Ok(())))) => return Ok((cluster, Founders::new())),
+                            Ok(Some((_, Err(Rejection::NameTaken)))) => return Err(name_is_taken(name)),
+                            Ok(Some((_, Err(rejection)))) => {
+                                return Err(format!("the cluster refuses this node: {rejection}"));
+                            }
+                            Ok(None) => patience.wait(format!("{member} cannot admit it: {NoLeader}")).await,
+                            Err(error) => patience.wait(format!("{member} does not answer: {error}")).await,
+                        }
+                    }
+                }
+                Step::Wait(why) => patience.wait(why).await,
+                Step::Refuse(why) => return Err(why),
+            }
+        }
+    }
+
+    /// Returns whether the local metadata now shows this boot.
+    async fn register_boot(&self, founders: &Founders, profile: &Profile) -> Result<bool, NoLeader> {
+        let registered = || self.metadata().members().get(&self.me).and_then(|member| member.boot);
+        self.catch_up().await?;
+        let found = self.metadata().members().is_empty().then(|| Command::Found { founders: founders.clone() });
+        let boot = Command::Boot { disk: self.me, previous: registered(), boot: self.boot, profile: profile.clone() };
+        self.propose_all(found.into_iter().chain([boot]).collect()).await?;
+        Ok(registered() == Some(self.boot))
+    }
+}
+
+fn name_is_taken(name: &str) -> String {
+    format!(
+        "the cluster already has a node named {name}, with another data directory. If that directory is gone for good, \
+         run `waxwing cluster remove {name}` and start this node again"
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn blank(disk: u64) -> (String, Result<Identity, String>) {
+        (format!("host{disk}"), Ok(Identity::blank(format!("n{disk}"), DiskId(disk))))
+    }
+
+    fn founded_by(disk: u64, founders: &Founders) -> (String, Result<Identity, String>) {
+        let (address, mut identity) = (blank(disk).0, blank(disk).1.unwrap());
+        (identity.cluster, identity.founders) = (Some(ClusterId(1)), founders.clone());
+        (address, Ok(identity))
+    }
+
+    #[test]
+    fn a_cluster_forms_only_when_every_founder_is_blank() {
+        let silent = ("host3".to_owned(), Err("refused".to_owned()));
+        assert!(matches!(next_step(DiskId(1), &[blank(1), blank(2), silent.clone()]), Step::Wait(_)));
+        let Step::Found(founders) = next_step(DiskId(1), &[blank(1), blank(2), blank(3)]) else { panic!() };
+
+        let slow = [founded_by(1, &founders), blank(2), silent.clone()];
+        assert_eq!(next_step(DiskId(2), &slow), Step::Found(founders.clone()));
+        let wiped = [founded_by(1, &founders), blank(9), silent];
+        assert_eq!(next_step(DiskId(9), &wiped), Step::Join(vec!["host1".into()]));
+        assert!(matches!(next_step(DiskId(9), &[blank(1), blank(2)]), Step::Refuse(_)));
+    }
+}

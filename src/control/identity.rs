@@ -1,0 +1,98 @@
+//! The `identity` file: whose directory this is.
+//!
+//! It is one line of JSON and a line with that line's checksum. It is written last when a directory
+//! is made, so a directory that has it has everything else, and one that lacks a part has lost it.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use serde::{Deserialize, Serialize};
+use waxwing_raft::DiskId;
+use waxwing_storage::disk::Disk;
+
+use crate::peer::ClusterId;
+
+const PATH: &str = "identity";
+/// The version of everything in a data directory.
+const FORMAT: u32 = 1;
+
+/// The name and the peer address of each founder.
+pub(crate) type Founders = BTreeMap<DiskId, (String, String)>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Identity {
+    format: u32,
+    pub name: String,
+    pub disk: DiskId,
+    /// `None` while the directory is blank.
+    pub cluster: Option<ClusterId>,
+    /// Empty on a node that joined later.
+    pub founders: Founders,
+}
+
+impl Identity {
+    pub fn blank(name: String, disk: DiskId) -> Self {
+        Self { format: FORMAT, name, disk, cluster: None, founders: Founders::new() }
+    }
+
+    /// `None` for a directory that holds no node's data.
+    pub fn read(disk: &dyn Disk) -> io::Result<Option<Self>> {
+        if let Some(bytes) = disk.read_durable(PATH)? {
+            disk.sync_dir("")?;
+            return Self::parse(&bytes).map(Some).map_err(io::Error::other);
+        }
+        // A first start that was cut short leaves files too, but no copies.
+        match disk.list("segments") {
+            Ok(names) if !names.is_empty() => {
+                Err(io::Error::other("it holds segments, but its identity file is missing"))
+            }
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+            _ => Ok(None),
+        }
+    }
+
+    fn parse(bytes: &[u8]) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+        let corrupt = || "its identity file is corrupt".to_owned();
+        let mut lines = str::from_utf8(bytes).map_err(|_| corrupt())?.lines();
+        let json = lines.next().filter(|json| lines.next() == Some(&checksum(json))).ok_or_else(corrupt)?;
+        match serde_json::from_str(json).map_err(|_| corrupt())? {
+            Versioned { format: FORMAT } => serde_json::from_str(json).map_err(|_| corrupt()),
+            Versioned { format } => {
+                Err(format!("it has format {format}, and this release reads format {FORMAT}: run a newer one"))
+            }
+        }
+    }
+
+    pub fn write(&self, disk: &dyn Disk) -> io::Result<()> {
+        let json = serde_json::to_string(self)?;
+        disk.replace(PATH, &[format!("{json}\n{}\n", checksum(&json)).as_bytes()])
+    }
+}
+
+fn checksum(json: &str) -> String {
+    format!("{:08x}", crc32fast::hash(json.as_bytes()))
+}
+
+#[cfg(test)]
+mod tests {
+    use waxwing_storage::disk::SimDisk;
+
+    use super::*;
+
+    #[test]
+    fn an_identity_that_has_rotted_or_is_from_a_newer_format_is_refused() {
+        let (disk, identity) = (SimDisk::new(1), Identity::blank("n1".into(), DiskId(7)));
+        assert_eq!(Identity::read(&disk).unwrap(), None);
+        identity.write(&disk).unwrap();
+        let disk = disk.power_cut();
+        assert_eq!(Identity::read(&disk).unwrap().as_ref(), Some(&identity));
+        disk.flip_bit(PATH, 20);
+        assert!(Identity::read(&disk).unwrap_err().to_string().contains("corrupt"));
+        Identity { format: 2, ..identity }.write(&disk).unwrap();
+        assert!(Identity::read(&disk).unwrap_err().to_string().contains("format 2"));
+    }
+}

@@ -1,0 +1,160 @@
+//! Choosing nodes for copies. Pure: any node can do it, from its own view.
+//!
+//! In order of weight, a placement uses as many nodes as are wanted, avoids draining ones, spreads
+//! over the values of one label, and evens out primaries and bytes.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use waxwing_raft::{DiskId, Metadata, Placement, Segment};
+
+use crate::peer::Live;
+
+/// What an unsealed copy is taken to weigh, since its size is not yet known.
+const UNSEALED_BYTES: u64 = 64 << 20;
+
+#[derive(Clone, Debug)]
+struct Candidate {
+    zone: Option<String>,
+    draining: bool,
+    reaches: BTreeSet<DiskId>,
+    primaries: u64,
+    bytes: u64,
+}
+
+/// The nodes that can take copies, and their load, including what this placer has given them.
+#[derive(Clone, Debug)]
+pub(crate) struct Placer {
+    candidates: BTreeMap<DiskId, Candidate>,
+    zones: BTreeMap<DiskId, Option<String>>,
+}
+
+impl Placer {
+    pub fn new(metadata: &Metadata, live: &Live, label: &str) -> Self {
+        let members = || metadata.members().iter();
+        let zones: BTreeMap<_, _> =
+            members().map(|(disk, member)| (*disk, member.profile.labels.get(label).cloned())).collect();
+        let candidates = members().filter_map(|(disk, member)| {
+            let vitals = live.get(disk).filter(|vitals| !vitals.declines_copies && member.boot.is_some())?;
+            let (zone, reaches) = (zones[disk].clone(), vitals.reaches.clone());
+            Some((*disk, Candidate { zone, draining: member.draining, reaches, primaries: 0, bytes: member.bytes }))
+        });
+        let mut placer = Self { candidates: candidates.collect(), zones };
+        metadata.unsealed().for_each(|segment| placer.load(&segment.replicas, 1));
+        placer
+    }
+
+    /// A placer that rules one node out.
+    pub fn without(&self, disk: DiskId) -> Self {
+        let mut placer = self.clone();
+        placer.candidates.remove(&disk);
+        placer
+    }
+
+    pub fn takes_copies(&self, disk: DiskId) -> bool {
+        self.candidates.get(&disk).is_some_and(|candidate| !candidate.draining)
+    }
+
+    /// Places the segment that follows `ended`. It keeps the primary unless another is less busy.
+    pub fn succeed(&mut self, metadata: &Metadata, ended: &Segment) -> Option<Placement> {
+        if ended.seal().is_none() {
+            self.load(&ended.replicas, -1);
+        }
+        self.choose(metadata.wanted(&metadata.home_of(ended).0.settings), Some(ended.primary))
+    }
+
+    /// `None` if fewer than a majority of `wanted` nodes are to be had.
+    pub fn place(&mut self, wanted: usize) -> Option<Placement> {
+        self.choose(wanted, None)
+    }
+
+    fn choose(&mut self, wanted: usize, incumbent: Option<DiskId>) -> Option<Placement> {
+        let reachable =
+            |primary: &Candidate| primary.reaches.iter().filter(|disk| self.candidates.contains_key(disk)).count();
+        let (&primary, leading) = self.candidates.iter().min_by_key(|&(disk, candidate)| {
+            let width = wanted.min(1 + reachable(candidate));
+            (Reverse(width), candidate.draining, candidate.primaries, Some(*disk) != incumbent, candidate.bytes)
+        })?;
+        let mut replicas = vec![primary];
+        while replicas.len() < wanted
+            && let Some(follower) = self.best(&replicas, |disk| leading.reaches.contains(&disk))
+        {
+            replicas.push(follower);
+        }
+        (replicas.len() > wanted / 2).then(|| {
+            self.load(&replicas, 1);
+            Placement(replicas)
+        })
+    }
+
+    /// A node for one more copy of `bytes`, beside those on `holders`.
+    pub fn recruit(&mut self, holders: &[DiskId], bytes: u64, allowed: impl Fn(DiskId) -> bool) -> Option<DiskId> {
+        let disk = self.best(holders, |disk| allowed(disk) && self.takes_copies(disk))?;
+        self.candidates.get_mut(&disk)?.bytes += bytes;
+        Some(disk)
+    }
+
+    fn best(&self, holders: &[DiskId], allowed: impl Fn(DiskId) -> bool) -> Option<DiskId> {
+        let eligible = self.candidates.iter().filter(|(disk, _)| !holders.contains(disk) && allowed(**disk));
+        let best = eligible.min_by_key(|(_, candidate)| {
+            let shares_zone =
+                |holder: &&DiskId| candidate.zone.is_some() && self.zones.get(holder) == Some(&candidate.zone);
+            (candidate.draining, holders.iter().filter(shares_zone).count(), candidate.bytes)
+        });
+        best.map(|(disk, _)| *disk)
+    }
+
+    /// Counts an unsealed segment, the primary first, or with a `sign` of -1 stops counting it.
+    fn load(&mut self, replicas: &[DiskId], sign: i64) {
+        for (rank, disk) in replicas.iter().enumerate() {
+            if let Some(candidate) = self.candidates.get_mut(disk) {
+                candidate.primaries = candidate.primaries.saturating_add_signed(sign * i64::from(rank == 0));
+                candidate.bytes = candidate.bytes.saturating_add_signed(sign * UNSEALED_BYTES as i64);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Nodes 1, 2, ... in the given zones, all connected.
+    fn placer(zones: &str) -> Placer {
+        let zones: BTreeMap<_, _> = (1..).map(DiskId).zip(zones.chars().map(|zone| Some(zone.to_string()))).collect();
+        let candidate = |(disk, zone): (&DiskId, &Option<String>)| {
+            let reaches = zones.keys().copied().filter(|other| other != disk).collect();
+            (*disk, Candidate { zone: zone.clone(), draining: false, reaches, primaries: 0, bytes: 0 })
+        };
+        Placer { candidates: zones.iter().map(candidate).collect(), zones }
+    }
+
+    fn place(placer: &mut Placer, wanted: usize) -> Vec<u64> {
+        placer.place(wanted).map_or(Vec::new(), |placement| placement.0.iter().map(|disk| disk.0).collect())
+    }
+
+    #[test]
+    fn copies_spread_over_zones_and_primaries_over_nodes() {
+        let mut placer = placer("aabbcc");
+        assert_eq!(place(&mut placer, 3), [1, 3, 5]);
+        assert_eq!(place(&mut placer, 3), [2, 4, 6]);
+        let primaries: BTreeSet<_> = (0..4).map(|_| place(&mut placer, 3)[0]).collect();
+        assert_eq!(primaries, [3, 4, 5, 6].into());
+    }
+
+    #[test]
+    fn a_segment_may_be_narrow_but_never_below_a_majority_of_what_is_wanted() {
+        let mut placer = placer("aaa").without(DiskId(3));
+        assert_eq!(place(&mut placer, 3), [1, 2]);
+        assert!(place(&mut placer.without(DiskId(2)), 3).is_empty());
+    }
+
+    #[test]
+    fn broken_links_and_draining_nodes_are_avoided() {
+        let mut placer = placer("aaaaa");
+        placer.candidates.get_mut(&DiskId(1)).unwrap().reaches.clear();
+        placer.candidates.values_mut().for_each(|candidate| _ = candidate.reaches.remove(&DiskId(1)));
+        placer.candidates.get_mut(&DiskId(2)).unwrap().draining = true;
+        assert_eq!(place(&mut placer, 3), [3, 4, 5]);
+    }
+}

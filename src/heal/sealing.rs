@@ -1,0 +1,207 @@
+//! The sealing pass: judge, ping, probe, commit `sealing`, fence, fill, seal.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures_util::future::join_all;
+use waxwing_raft::{Closing, Command, DiskId, Metadata, Segment};
+use waxwing_storage::{End, SegmentId, Status};
+
+use super::failover::{self, Answers, Cause, Verdict};
+use super::{Coordinator, Pass, Planned, Reports, Seams, trouble, within};
+use crate::api::Trouble;
+use crate::control::Placer;
+use crate::replication::copies::{Fill, Unfilled};
+
+/// A segment that must end.
+pub(super) struct Case {
+    pub segment: Segment,
+    pub cause: Cause,
+    /// From the last question put to its replicas.
+    pub answers: Answers,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Question {
+    Probe,
+    Fence,
+}
+
+impl<S: Seams> Coordinator<S> {
+    pub(super) async fn sealing_pass(&self) -> Pass {
+        let mut pass = Pass::default();
+        let (mut cases, reachable) = self.find_cases().await;
+
+        // A fence cannot be undone, so nothing is fenced until a probe shows that a seal can follow.
+        self.ask(Question::Probe, &mut cases, &reachable).await;
+        self.set_blocked_aside(&mut pass, &mut cases);
+        self.begin_seals(&mut pass, &mut cases).await;
+        self.ask(Question::Fence, &mut cases, &reachable).await;
+        pass.again |= self.set_blocked_aside(&mut pass, &mut cases);
+
+        let ends = join_all(cases.iter().map(|case| self.fill(&case.segment, failover::verdict(&case.answers)))).await;
+        pass.again |= ends.contains(&None);
+        self.seal(&mut pass, cases.iter().zip(ends).filter_map(|(case, end)| Some((case, end?))).collect()).await;
+        self.tie_loose_ends(&mut pass).await;
+
+        for Trouble { topic, range, segment, reason } in &pass.report.blocked {
+            tracing::warn!(topic, range, segment, "a range is blocked: {reason}");
+        }
+        self.memory.lock().blocked.clone_from(&pass.report.blocked);
+        self.conclude(&pass);
+        pass
+    }
+
+    /// The segments that must end, and the nodes that can be asked about them.
+    pub(super) async fn find_cases(&self) -> (Vec<Case>, BTreeSet<DiskId>) {
+        let mut reachable: BTreeSet<_> = self.seams.live().into_keys().collect();
+        let reports = self.reports(0).await;
+        let suspects = self.judge(&reachable, &reports);
+
+        // Liveness can be wrong, so the supposedly dead are asked before anything is done about them.
+        let replicas: BTreeSet<_> = suspects.iter().flat_map(|case| case.segment.holders()).collect();
+        let ping =
+            async |disk: &DiskId| within(self.config.probe_timeout, self.seams.ping(*disk)).await.map(|()| *disk);
+        let revived = join_all(replicas.difference(&reachable).map(ping)).await;
+        reachable.extend(revived.into_iter().flatten());
+        let suspected: BTreeSet<_> = suspects.iter().map(|case| case.segment.id).collect();
+        let mut cases = self.judge(&reachable, &reports);
+        cases.retain(|case| suspected.contains(&case.segment.id));
+        (cases, reachable)
+    }
+
+    fn judge(&self, reachable: &BTreeSet<DiskId>, reports: &Reports) -> Vec<Case> {
+        let metadata = self.seams.metadata();
+        let case = |segment: &Segment| {
+            let cause = failover::cause(&metadata, segment, reachable, reports)?;
+            Some(Case { segment: segment.clone(), cause, answers: Answers::new() })
+        };
+        metadata.unsealed().filter_map(case).collect()
+    }
+
+    /// Puts a question to the reachable replicas of every case, in one request to each node.
+    pub(super) async fn ask(&self, question: Question, cases: &mut [Case], reachable: &BTreeSet<DiskId>) {
+        let mut asked = BTreeMap::<DiskId, Vec<SegmentId>>::new();
+        for case in cases.iter() {
+            for disk in case.segment.holders().filter(|disk| reachable.contains(disk)) {
+                asked.entry(disk).or_default().push(case.segment.id);
+            }
+        }
+        let ask = async |(disk, segments): (DiskId, Vec<SegmentId>)| {
+            let copies = match question {
+                Question::Probe => within(self.config.probe_timeout, self.seams.probe(disk, segments.clone())).await,
+                Question::Fence => within(self.config.probe_timeout, self.seams.fence(disk, segments.clone())).await,
+            };
+            let answered = segments.into_iter().zip(copies.unwrap_or_default());
+            answered.filter_map(|(segment, copy)| Some(((segment, disk), copy?))).collect::<Vec<_>>()
+        };
+        let answers: BTreeMap<_, Status> = join_all(asked.into_iter().map(ask)).await.into_iter().flatten().collect();
+        for Case { segment, answers: of_case, .. } in cases {
+            *of_case = segment.holders().filter_map(|disk| Some((disk, *answers.get(&(segment.id, disk))?))).collect();
+        }
+    }
+
+    /// Returns whether there were any.
+    fn set_blocked_aside(&self, pass: &mut Pass, cases: &mut Vec<Case>) -> bool {
+        let (metadata, before) = (self.seams.metadata(), pass.report.blocked.len());
+        cases.retain(|case| metadata.segment(case.segment.id).is_some_and(|segment| segment.seal().is_none()));
+        for Case { segment, cause, answers } in
+            cases.extract_if(.., |case| !failover::has_quorum(&case.segment, &case.answers))
+        {
+            pass.report.blocked.push(trouble(
+                &metadata,
+                &segment,
+                failover::explain(&metadata, &segment, cause, &answers),
+            ));
+        }
+        pass.report.blocked.len() > before
+    }
+
+    /// Keeps the cases that are now `sealing`, which any later leader will finish.
+    pub(super) async fn begin_seals(&self, pass: &mut Pass, cases: &mut Vec<Case>) {
+        let begin = |Case { segment, cause, .. }: &Case| {
+            let command = Command::BeginSeal { segment: segment.id };
+            Planned { action: "fence", segment: Some(segment.id), detail: cause.to_string(), command }
+        };
+        let begun =
+            self.submit(pass, cases.iter().filter(|case| case.cause != Cause::Sealing).map(begin).collect()).await;
+        cases.retain(|case| case.cause == Cause::Sealing || begun.contains(&case.segment.id));
+    }
+
+    /// Fills copies until an ack quorum holds the end, or none is left to fill. `None` to plan again.
+    pub(super) async fn fill(&self, segment: &Segment, Verdict { end, holders, behind }: Verdict) -> Option<End> {
+        let mut lacking = segment.ack_quorum.saturating_sub(holders.len());
+        for target in behind {
+            if lacking == 0 {
+                break;
+            }
+            let fill = Fill { segment: segment.id, source: holders[0], end };
+            match within(self.config.cut_timeout, self.seams.fill(target, fill)).await? {
+                Ok(()) => lacking -= 1,
+                Err(Unfilled::Target(refusal)) => {
+                    tracing::warn!(segment = %segment.id, %refusal, "a copy cannot be filled")
+                }
+                Err(Unfilled::Source(_)) => return None,
+            }
+        }
+        Some(end)
+    }
+
+    pub(super) async fn seal(&self, pass: &mut Pass, ready: Vec<(&Case, End)>) -> BTreeSet<SegmentId> {
+        if ready.is_empty() {
+            return BTreeSet::new();
+        }
+        let plan = {
+            let metadata = self.seams.metadata();
+            let mut placer = self.placer(&metadata);
+            ready.into_iter().filter_map(|(case, end)| plan_seal(&metadata, &mut placer, case, end)).collect()
+        };
+        self.submit(pass, plan).await
+    }
+
+    /// Gives a segment to each open range that has none, and finishes the deletions that can be.
+    async fn tie_loose_ends(&self, pass: &mut Pass) {
+        let mut plan = Vec::new();
+        {
+            let metadata = self.seams.metadata();
+            let mut placer = self.placer(&metadata);
+            for topic in metadata.topics() {
+                let mut headless = topic.open_ranges().filter(|range| metadata.head(range).is_none());
+                if topic.deleting {
+                    let command = Command::FinishDelete { topic: topic.id };
+                    let delete =
+                        Planned { action: "delete", segment: None, detail: format!("topic {}", topic.name), command };
+                    plan.extend((headless.by_ref().count() == topic.open_ranges().len()).then_some(delete));
+                }
+                for range in headless {
+                    let (after, wanted) = (range.segments.back().copied(), metadata.wanted(&topic.settings));
+                    let Some(placement) = placer.place(wanted) else {
+                        let reason = format!(
+                            "a new segment needs {} connected nodes that are up and have space",
+                            wanted / 2 + 1
+                        );
+                        let (topic, range, segment) = (topic.name.clone(), range.id.0, after.unwrap_or_default().0);
+                        pass.report.blocked.push(Trouble { topic, range, segment, reason });
+                        continue;
+                    };
+                    let detail = format!("a segment for range {} of {}", range.id, topic.name);
+                    let command = Command::Open { topic: topic.id, range: range.id, after, placement };
+                    plan.push(Planned { action: "open", segment: None, detail, command });
+                }
+            }
+        }
+        self.submit(pass, plan).await;
+    }
+}
+
+fn plan_seal(metadata: &Metadata, placer: &mut Placer, case: &Case, end: End) -> Option<Planned> {
+    let segment = metadata.segment(case.segment.id)?;
+    // A primary that cannot commit is left out of the successor, if the others are enough.
+    let elsewhere = (case.cause == Cause::Stalled).then(|| placer.without(segment.primary).succeed(metadata, segment));
+    let successor = elsewhere.flatten().or_else(|| placer.succeed(metadata, segment));
+    let detail = format!("at offset {}, since {}", end.offset.max(segment.base), case.cause);
+    if case.cause != Cause::Deleting {
+        tracing::info!(segment = %segment.id, topic = metadata.home_of(segment).0.name, "sealing {detail}");
+    }
+    let command = Command::Seal { closing: Closing { segment: segment.id, end }, successor };
+    Some(Planned { action: "seal", segment: Some(segment.id), detail, command })
+}

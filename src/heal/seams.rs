@@ -1,0 +1,105 @@
+//! All that the coordinator can see or do. A call answers `None` if its node cannot be reached.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use waxwing_raft::{Command, DiskId, Metadata, Outcome};
+use waxwing_storage::{End, Millis, SegmentId};
+
+use crate::peer::{Live, Request};
+use crate::replication::Replication;
+use crate::replication::copies::{Fence, Fill, Inquire, Probe, Report};
+use crate::replication::mend::{Confirm, Cut, Order, Rebuild};
+
+/// A call to another node.
+pub(super) trait Call<T>: Future<Output = Option<T>> + Send {}
+
+impl<T, F: Future<Output = Option<T>> + Send> Call<T> for F {}
+
+type Reply<R> = <R as Request>::Reply;
+
+pub(super) trait Seams: Send + Sync + 'static {
+    fn metadata(&self) -> impl Deref<Target = Metadata>;
+    /// How much of the control plane's log the metadata reflects, at least.
+    fn applied(&self) -> u64;
+    fn live(&self) -> Live;
+    fn now(&self) -> Millis;
+    fn apply(&self, commands: Vec<Command>) -> impl Call<Vec<Outcome>>;
+
+    fn ping(&self, disk: DiskId) -> impl Call<()>;
+    fn report(&self, disk: DiskId, applied: u64) -> impl Call<Report>;
+    fn probe(&self, disk: DiskId, segments: Vec<SegmentId>) -> impl Call<Reply<Probe>>;
+    fn fence(&self, disk: DiskId, segments: Vec<SegmentId>) -> impl Call<Reply<Fence>>;
+    fn fill(&self, disk: DiskId, fill: Fill) -> impl Call<Reply<Fill>>;
+    fn cut(&self, disk: DiskId, order: Order) -> impl Call<Reply<Cut>>;
+    fn confirm(&self, disk: DiskId, order: Order) -> impl Call<Reply<Confirm>>;
+    fn rebuild(&self, disk: DiskId, order: Order, sources: Vec<DiskId>) -> impl Call<Reply<Rebuild>>;
+    fn commit_points(&self, primary: DiskId, segments: Vec<SegmentId>) -> impl Call<Vec<End>>;
+    fn roll(&self, segment: SegmentId) -> impl Call<()>;
+}
+
+async fn call<R: Request>(node: &Replication, disk: DiskId, request: R) -> Option<R::Reply> {
+    node.control.peers.call(disk, &request).await.ok()
+}
+
+impl Seams for Arc<Replication> {
+    fn metadata(&self) -> impl Deref<Target = Metadata> {
+        self.control.metadata()
+    }
+
+    fn applied(&self) -> u64 {
+        *self.control.applied().borrow()
+    }
+
+    fn live(&self) -> Live {
+        self.control.liveness.now().clone()
+    }
+
+    fn now(&self) -> Millis {
+        self.control.env.now()
+    }
+
+    fn apply(&self, commands: Vec<Command>) -> impl Call<Vec<Outcome>> {
+        async { self.control.propose_all(commands).await.ok() }
+    }
+
+    fn ping(&self, disk: DiskId) -> impl Call<()> {
+        async move { self.control.liveness.ping(disk).await.then_some(()) }
+    }
+
+    fn report(&self, disk: DiskId, applied: u64) -> impl Call<Report> {
+        async move { call(self, disk, Inquire { applied }).await? }
+    }
+
+    fn probe(&self, disk: DiskId, segments: Vec<SegmentId>) -> impl Call<Reply<Probe>> {
+        call(self, disk, Probe(segments))
+    }
+
+    fn fence(&self, disk: DiskId, segments: Vec<SegmentId>) -> impl Call<Reply<Fence>> {
+        call(self, disk, Fence(segments))
+    }
+
+    fn fill(&self, disk: DiskId, fill: Fill) -> impl Call<Reply<Fill>> {
+        call(self, disk, fill)
+    }
+
+    fn cut(&self, disk: DiskId, order: Order) -> impl Call<Reply<Cut>> {
+        call(self, disk, Cut(order))
+    }
+
+    fn confirm(&self, disk: DiskId, order: Order) -> impl Call<Reply<Confirm>> {
+        call(self, disk, Confirm(order))
+    }
+
+    fn rebuild(&self, disk: DiskId, order: Order, sources: Vec<DiskId>) -> impl Call<Reply<Rebuild>> {
+        call(self, disk, Rebuild(order, sources))
+    }
+
+    fn commit_points(&self, primary: DiskId, segments: Vec<SegmentId>) -> impl Call<Vec<End>> {
+        async move { self.ends(primary, segments, false).await.ok() }
+    }
+
+    fn roll(&self, segment: SegmentId) -> impl Call<()> {
+        async move { Replication::roll(self, segment).await.ok() }
+    }
+}

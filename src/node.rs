@@ -1,0 +1,257 @@
+//! A node: the wiring of its parts, and its life from start to stop.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use waxwing_raft::{Consensus, DiskId, OpenError, Profile};
+use waxwing_storage::disk::LocalDisk;
+use waxwing_storage::{self as storage, Executor, Store};
+
+use crate::api::{Error, Outcome, Page, ProduceOptions, Produced, ReadOptions, Record, Topic, TopicSettings};
+use crate::broker::Broker;
+use crate::control::{Control, Identity};
+use crate::env::{Env, Listener};
+use crate::peer::Peers;
+use crate::replication::Replication;
+use crate::tasks::Tasks;
+use crate::{Config, heal, http};
+
+/// How long a stopping node tries to hand its work over, and then to let go of its directory.
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Why a node could not start, or cannot go on. The message names the cause and the mend.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct StartError(String);
+
+/// A running node. Dropping it stops it in the background; [`stop`](Self::stop) waits for that.
+///
+/// ```
+/// use waxwing::{Config, Node, ProduceOptions, ReadOptions, Record, TopicSettings};
+///
+/// # #[tokio::main]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let dir = tempfile::tempdir()?;
+/// let node = Node::start(Config::new("solo", dir.path())).await?;
+/// node.create_topic("orders", TopicSettings::default()).await?;
+/// node.produce("orders", &[Record::new("hello").with_key("a")], &ProduceOptions::default()).await?;
+///
+/// let page = node.read("orders", &ReadOptions::default()).await?;
+/// assert_eq!(page.records[0].value.as_deref(), Some(&b"hello"[..]));
+/// node.stop().await;
+/// # Ok(())
+/// # }
+/// ```
+pub struct Node {
+    pub(crate) broker: Broker,
+    http_addr: SocketAddr,
+    ready: watch::Receiver<bool>,
+    failure: watch::Receiver<Option<StartError>>,
+    stop: DropGuard,
+    life: JoinHandle<()>,
+    disk: std::sync::Weak<dyn storage::disk::Disk>,
+}
+
+impl Node {
+    /// Recovers the data directory and starts listening. The node then finds its cluster in the
+    /// background; requests wait a few seconds for that, and [`ready`](Self::ready) as long as it takes.
+    pub async fn start(config: Config) -> Result<Self, StartError> {
+        config.validate().map_err(StartError)?;
+        let dir = config.data_dir.clone();
+        let disk =
+            Executor::threads().run(move || LocalDisk::create(&dir)).await.map_err(|error| unusable(&config, error))?;
+        Self::start_in(config, Env::real(disk)).await
+    }
+
+    pub(crate) async fn start_in(config: Config, env: Env) -> Result<Self, StartError> {
+        let (peer_listener, _, peer) = listen(&env, "peer", &config.peer, &config.advertise_peer).await?;
+        let (http_listener, http_addr, http) = listen(&env, "http", &config.http, &config.advertise_http).await?;
+        let (identity, store) = open_directory(&config, &env).await.map_err(|error| unusable(&config, error))?;
+        let labels = config.labels.iter().cloned().collect();
+        let profile = Profile { peer: peer.clone(), http, labels, version: env!("CARGO_PKG_VERSION").into() };
+
+        let (tasks, disk) = (Tasks::default(), Arc::downgrade(&env.disk));
+        let peers = Peers::new(identity.disk, peer, env.network.clone(), tasks.clone());
+        let control =
+            Control::start(config.clone(), env, tasks, peers).await.map_err(|error| no_raft_state(&config, error))?;
+        control.tasks.spawn(control.peers.clone().serve(peer_listener));
+        let replication = Replication::new(control, store);
+        let ((is_ready, ready), (failed, failure)) = (watch::channel(false), watch::channel(None));
+        let (broker, stop) = (Broker::new(replication.clone(), ready.clone()), CancellationToken::new());
+        let life = Life { replication, is_ready, failed, stop: stop.clone() };
+        let life = tokio::spawn(life.run(identity, profile, http_listener, broker.clone()));
+        Ok(Self { broker, http_addr, ready, failure, stop: stop.drop_guard(), life, disk })
+    }
+
+    /// Where it serves HTTP.
+    pub fn http_addr(&self) -> SocketAddr {
+        self.http_addr
+    }
+
+    /// Waits until the node serves, or never will.
+    pub async fn ready(&self) -> Result<(), StartError> {
+        let mut ready = self.ready.clone();
+        tokio::select! {
+            biased;
+            cause = self.failed() => Err(cause),
+            Ok(()) = async { ready.wait_for(|ready| *ready).await.map(drop) } => Ok(()),
+        }
+    }
+
+    /// Resolves if the node stops by itself: it was refused or removed, or its Raft store failed.
+    pub async fn failed(&self) -> StartError {
+        let cause = self.failure.clone().wait_for(Option::is_some).await.ok().and_then(|cause| cause.clone());
+        cause.unwrap_or_else(|| StartError("the node has stopped".into()))
+    }
+
+    /// Hands its work to the other nodes, finishes the requests in flight, and releases its directory.
+    pub async fn stop(self) {
+        let Self { broker, stop, life, disk, .. } = self;
+        drop((broker, stop));
+        if let Err(error) = life.await {
+            tracing::error!(%error, "the node did not stop cleanly");
+        }
+        let released = async {
+            while disk.strong_count() > 0 {
+                sleep(Duration::from_millis(1)).await;
+            }
+        };
+        if timeout(STOP_TIMEOUT, released).await.is_err() {
+            tracing::warn!("the node has stopped, but a write to its directory has not returned");
+        }
+    }
+
+    /// Creates a topic, or returns it if it exists and agrees with the settings given.
+    pub async fn create_topic(&self, name: &str, settings: TopicSettings) -> Result<Topic, Error> {
+        Ok(self.broker.create_topic(name, settings).await?.1)
+    }
+
+    /// Appends records, and returns once a quorum has fsynced them.
+    pub async fn produce(&self, topic: &str, records: &[Record], options: &ProduceOptions) -> Result<Produced, Error> {
+        let batch = Record::batch(records);
+        let (size, limit) = (batch.bytes().len(), self.broker.max_request_bytes());
+        let admitted = match size > limit {
+            true => Err(Error::new(
+                crate::Code::RequestTooLarge,
+                format!("the records take {size} bytes, and the limit is {limit}"),
+            )),
+            false => self.broker.admit(size, Some(options.timeout)).await,
+        };
+        let _permit = admitted.map_err(|error| error.or_outcome(Outcome::None))?;
+        Ok(self.broker.produce(topic, batch, options).await?.0)
+    }
+
+    /// Reads one page.
+    pub async fn read(&self, topic: &str, options: &ReadOptions) -> Result<Page, Error> {
+        let page = self.broker.read(topic, options).await?;
+        Ok(Page::new(&page.frames, page.cursor, page.ranges))
+    }
+}
+
+/// What runs for as long as the node does.
+struct Life {
+    replication: Arc<Replication>,
+    is_ready: watch::Sender<bool>,
+    failed: watch::Sender<Option<StartError>>,
+    stop: CancellationToken,
+}
+
+impl Life {
+    async fn run(self, identity: Identity, profile: Profile, listener: Box<dyn Listener>, broker: Broker) {
+        let (control, stop_http) = (&self.replication.control, CancellationToken::new());
+        let serve = async {
+            control.enter(identity, profile).await?;
+            self.replication.serve().await.map_err(|error| format!("the journal cannot be written: {error}"))?;
+            heal::start(&self.replication);
+            self.is_ready.send_replace(true);
+            tracing::info!(name = control.config.name, "serving");
+            std::future::pending::<Result<(), String>>().await
+        };
+        let live = async {
+            tokio::select! {
+                biased;
+                () = self.stop.cancelled() => self.hand_over().await,
+                cause = control.failure() => drop(self.failed.send_replace(Some(StartError(cause)))),
+                Err(cause) = serve => drop(self.failed.send_replace(Some(StartError(cause)))),
+            }
+            stop_http.cancel();
+        };
+        tokio::join!(live, http::serve(listener, broker, stop_http.clone()));
+        self.is_ready.send_replace(false);
+        control.shutdown().await;
+        control.tasks.cancel();
+        control.peers.close();
+        control.tasks.ended().await;
+    }
+
+    async fn hand_over(&self) {
+        let hand_over = async {
+            self.replication.step_down().await;
+            self.replication.control.hand_over().await;
+        };
+        if *self.is_ready.borrow() && timeout(STOP_TIMEOUT, hand_over).await.is_err() {
+            tracing::warn!("the other nodes did not take this one's work over in time, so they will fail it over");
+        }
+    }
+}
+
+/// Returns the listener, its address, and the address to advertise.
+async fn listen(
+    env: &Env,
+    flag: &str,
+    address: &str,
+    advertise: &Option<String>,
+) -> Result<(Box<dyn Listener>, SocketAddr, String), StartError> {
+    let failed = |error| StartError(format!("cannot listen on --{flag} {address}: {error}"));
+    let listener = env.network.listen(address).await.map_err(failed)?;
+    let bound = listener.address().map_err(failed)?;
+    let advertised = match (advertise, address.rsplit_once(':')) {
+        (Some(advertised), _) => advertised.clone(),
+        (None, Some((host, _))) => format!("{host}:{}", bound.port()),
+        (None, None) => bound.to_string(),
+    };
+    Ok((listener, bound, advertised))
+}
+
+/// Recovers a directory, having first formatted it if it has never been in a cluster.
+async fn open_directory(config: &Config, env: &Env) -> io::Result<(Identity, Store)> {
+    let (disk, executor) = (env.disk.clone(), env.executor.clone());
+    let found = env.executor.run(move || Identity::read(&*disk)).await?;
+    let identity = match found {
+        Some(identity) if identity.name == config.name => identity,
+        Some(Identity { cluster: Some(_), name, .. }) => {
+            return Err(io::Error::other(format!("it belongs to node {name}, not {}", config.name)));
+        }
+        _ => Identity::blank(config.name.clone(), DiskId(env.random())),
+    };
+    let options = storage::Options { journal_bytes: config.journal_bytes, salt: identity.disk.0 };
+    if identity.cluster.is_none() {
+        Consensus::format(env.disk.clone(), &env.executor).await?;
+        let (disk, identity) = (env.disk.clone(), identity.clone());
+        env.executor.run(move || Store::format(disk.clone(), options).and_then(|()| identity.write(&*disk))).await?;
+    }
+    let disk = env.disk.clone();
+    Ok((identity, env.executor.run(move || Store::open(disk, executor, options)).await?))
+}
+
+fn unusable(config: &Config, error: impl std::fmt::Display) -> StartError {
+    StartError(format!("cannot use the data directory {}: {error}", config.data_dir.display()))
+}
+
+fn no_raft_state(config: &Config, error: OpenError) -> StartError {
+    match error {
+        OpenError::Io(error) => unusable(config, error),
+        lost => StartError(format!(
+            "{lost}. Node {name} could break a promise that it made, so it will not vote again. Its segments are untouched. \
+             Run `waxwing cluster remove {name}`, move {dir} aside, and start the node again with an empty directory",
+            name = config.name,
+            dir = config.data_dir.display(),
+        )),
+    }
+}

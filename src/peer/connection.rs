@@ -1,0 +1,153 @@
+//! One connection, the same at both ends: a queue out, messages in, and a watch for silence.
+
+use std::io::{self, IoSlice};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::Notify;
+use waxwing_raft::codec;
+
+use super::wire::{MAX_HANDSHAKE_BYTES, Message, tag};
+use crate::env::Stream;
+
+/// Dialling and the handshake must be over in this time.
+pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
+const KEEPALIVE_EVERY: Duration = Duration::from_millis(500);
+/// A connection that is silent for this many keepalives is closed. They are counted and not timed,
+/// so that a pause of this process is not blamed on the other.
+const SILENT_KEEPALIVES: u32 = 6;
+/// A payload this large is written from where it is, and a smaller one is copied.
+const COPY_BELOW_BYTES: usize = 16 << 10;
+const READ_BYTES: usize = 64 << 10;
+
+/// Messages waiting to be written. All that queue during one write go out in the next.
+#[derive(Default)]
+pub(super) struct Outbox {
+    queue: Mutex<(Vec<Bytes>, BytesMut)>,
+    filled: Notify,
+}
+
+impl Outbox {
+    pub fn push(&self, message: Message) {
+        let mut queue = self.queue.lock();
+        let (chunks, last) = &mut *queue;
+        let was_empty = chunks.is_empty() && last.is_empty();
+        message.encode_head(last);
+        if message.body.payload.len() < COPY_BELOW_BYTES {
+            last.extend_from_slice(&message.body.payload);
+        } else {
+            chunks.extend([last.split().freeze(), message.body.payload]);
+        }
+        drop(queue);
+        if was_empty {
+            self.filled.notify_one();
+        }
+    }
+
+    async fn drain_into(&self, mut stream: impl AsyncWrite + Unpin) -> io::Result<()> {
+        let mut chunks = Vec::new();
+        loop {
+            self.filled.notified().await;
+            {
+                let (queued, last) = &mut *self.queue.lock();
+                std::mem::swap(queued, &mut chunks);
+                chunks.extend((!last.is_empty()).then(|| last.split().freeze()));
+            }
+            let mut slices: Vec<_> = chunks.iter().map(|chunk| IoSlice::new(chunk)).collect();
+            let mut unwritten = &mut slices[..];
+            while !unwritten.is_empty() {
+                match stream.write_vectored(unwritten).await? {
+                    0 => return Err(io::ErrorKind::WriteZero.into()),
+                    written => IoSlice::advance_slices(&mut unwritten, written),
+                }
+            }
+            stream.flush().await?;
+            chunks.clear();
+        }
+    }
+}
+
+pub(super) struct Connection {
+    stream: Box<dyn Stream>,
+    buffer: BytesMut,
+}
+
+impl Connection {
+    pub fn new(stream: Box<dyn Stream>) -> Self {
+        Self { stream, buffer: BytesMut::new() }
+    }
+
+    pub async fn say(&mut self, greeting: &impl Serialize) -> io::Result<()> {
+        let mut bytes = BytesMut::new();
+        Message::handshake(greeting).encode_head(&mut bytes);
+        self.stream.write_all(&bytes).await?;
+        self.stream.flush().await
+    }
+
+    pub async fn hear<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        let message = next(&mut self.stream, &mut self.buffer, MAX_HANDSHAKE_BYTES, || {}).await?;
+        let greeting = codec::decode(&message.body.head).ok().filter(|_| message.tag == tag::HANDSHAKE);
+        greeting.ok_or_else(|| io::Error::other("the other end is not a Waxwing peer port"))
+    }
+
+    /// Carries messages both ways until something goes wrong, and returns what did.
+    pub async fn run(
+        self,
+        outbox: &Outbox,
+        limit: usize,
+        mut deliver: impl FnMut(Message) -> io::Result<()>,
+    ) -> io::Error {
+        let (Self { stream, mut buffer }, heard) = (self, AtomicBool::new(false));
+        let (mut reader, writer) = tokio::io::split(stream);
+        let read = async {
+            loop {
+                let message = next(&mut reader, &mut buffer, limit, || heard.store(true, Relaxed)).await?;
+                if message.tag != tag::KEEPALIVE {
+                    deliver(message)?;
+                }
+            }
+        };
+        let watch = async {
+            let mut silent = 0;
+            while silent < SILENT_KEEPALIVES {
+                tokio::time::sleep(KEEPALIVE_EVERY).await;
+                outbox.push(Message::bare(0, tag::KEEPALIVE));
+                silent = if heard.swap(false, Relaxed) { 0 } else { silent + 1 };
+            }
+            Err(io::Error::new(io::ErrorKind::TimedOut, "the other end fell silent"))
+        };
+        let ended: io::Result<()> = tokio::select! {
+            biased;
+            ended = outbox.drain_into(writer) => ended,
+            ended = read => ended,
+            ended = watch => ended,
+        };
+        ended.expect_err("a connection ends only with an error")
+    }
+}
+
+async fn next(
+    stream: &mut (impl AsyncRead + Unpin),
+    buffer: &mut BytesMut,
+    limit: usize,
+    heard: impl Fn(),
+) -> io::Result<Message> {
+    loop {
+        let lacking = match Message::decode(buffer, limit)? {
+            Ok(message) => return Ok(message),
+            Err(lacking) => lacking,
+        };
+        if buffer.capacity() - buffer.len() < lacking.max(READ_BYTES / 8) {
+            buffer.reserve(lacking + READ_BYTES);
+        }
+        if stream.read_buf(buffer).await? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        heard();
+    }
+}

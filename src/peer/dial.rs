@@ -1,0 +1,172 @@
+//! The calling end of a connection.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+use waxwing_raft::{DiskId, codec};
+
+use super::connection::{Connection, HANDSHAKE_TIMEOUT, Outbox};
+use super::wire::{Hello, MAX_MESSAGE_BYTES, Message, PROTOCOL, Unwelcome, Welcome, tag};
+use super::{Body, ClusterId, Error, Lane, Method, OnReply, Peers, Request, decode_reply};
+
+/// A link refuses more requests while those unanswered carry this much. It bounds what a slow node
+/// costs the caller, and what the caller can pile up on it.
+const MAX_UNANSWERED_BYTES: usize = 64 << 20;
+
+/// The requests on one connection, from before it is dialled until it ends.
+#[derive(Default)]
+pub(super) struct Link {
+    outbox: Outbox,
+    calls: Mutex<Calls>,
+}
+
+#[derive(Default)]
+struct Calls {
+    last_id: u64,
+    /// Each with the size of its payload.
+    unanswered: BTreeMap<u64, (OnReply, usize)>,
+    bytes: usize,
+    ended: bool,
+}
+
+/// A request under way.
+pub(crate) enum Ticket {
+    Local(oneshot::Sender<()>),
+    #[allow(private_interfaces)]
+    Remote(Arc<Link>, u64),
+    Refused,
+}
+
+pub(super) struct Withdrawal(Ticket);
+
+impl Ticket {
+    pub(super) fn withdraw_on_drop(self) -> Withdrawal {
+        Withdrawal(self)
+    }
+}
+
+impl Drop for Withdrawal {
+    fn drop(&mut self) {
+        match std::mem::replace(&mut self.0, Ticket::Refused) {
+            Ticket::Local(withdraw) => _ = withdraw.send(()),
+            // The call stays counted until the other node answers it, if only to say that it gave up.
+            Ticket::Remote(link, id) if link.calls.lock().unanswered.contains_key(&id) => {
+                link.outbox.push(Message::bare(id, tag::WITHDRAWN));
+            }
+            Ticket::Remote(..) | Ticket::Refused => {}
+        }
+    }
+}
+
+impl Link {
+    pub fn send(self: Arc<Self>, method: Method, body: Body, done: OnReply) -> Ticket {
+        let mut calls = self.calls.lock();
+        if calls.ended || calls.bytes >= MAX_UNANSWERED_BYTES {
+            let why = if calls.ended { "its connection has just ended" } else { "it is too far behind" };
+            drop(calls);
+            done(Err(Error::NotSent(why.into())));
+            return Ticket::Refused;
+        }
+        calls.last_id += 1;
+        calls.bytes += body.payload.len();
+        let id = calls.last_id;
+        calls.unanswered.insert(id, (done, body.payload.len()));
+        self.outbox.push(Message { id, tag: method as u8, body });
+        drop(calls);
+        Ticket::Remote(self, id)
+    }
+
+    async fn run(&self, connection: Connection) -> io::Error {
+        let deliver = |message: Message| {
+            let mut calls = self.calls.lock();
+            let (done, bytes) =
+                calls.unanswered.remove(&message.id).ok_or_else(|| io::Error::other("a reply to no request"))?;
+            calls.bytes -= bytes;
+            drop(calls);
+            done(match message.tag {
+                tag::REPLY => Ok(message.body),
+                tag::DECLINED => Err(Error::NotSent(String::from_utf8_lossy(&message.body.head).into_owned())),
+                _ => Err(Error::Unanswered),
+            });
+            Ok(())
+        };
+        connection.run(&self.outbox, MAX_MESSAGE_BYTES, deliver).await
+    }
+
+    fn end(&self, error: &Error) {
+        let ended = std::mem::replace(&mut *self.calls.lock(), Calls { ended: true, ..Calls::default() });
+        ended.unanswered.into_values().for_each(|(done, _)| done(Err(error.clone())));
+    }
+}
+
+impl Peers {
+    pub(super) fn link(&self, to: DiskId, lane: Lane) -> Arc<Link> {
+        let mut links = self.0.links.lock();
+        let link = links.entry((to, lane)).or_insert_with(|| {
+            let link = Arc::<Link>::default();
+            self.0.tasks.spawn(self.clone().carry(to, lane, link.clone()));
+            link
+        });
+        link.clone()
+    }
+
+    async fn carry(self, to: DiskId, lane: Lane, link: Arc<Link>) {
+        let error = match self.dial_member(to).await {
+            Ok(connection) => {
+                let cause = link.run(connection).await;
+                tracing::debug!(%to, ?lane, %cause, "a peer connection ended");
+                self.0.churn.notify_waiters();
+                Error::Unanswered
+            }
+            Err(error) => Error::NotSent(error.to_string()),
+        };
+        self.0.links.lock().remove(&(to, lane));
+        link.end(&error);
+    }
+
+    async fn dial_member(&self, to: DiskId) -> io::Result<Connection> {
+        let cluster = self.cluster().ok_or_else(|| io::Error::other("this node is not in a cluster yet"))?;
+        let (heard, recorded) = {
+            let book = self.0.book.lock();
+            let known = book.get(&to).ok_or_else(|| io::Error::other("its address is not known"))?;
+            (known.heard.clone().filter(|heard| *heard != known.recorded), known.recorded.clone())
+        };
+        if let Some(heard) = heard
+            && let Ok(connection) = self.dial(&heard, Some((cluster, to))).await
+        {
+            return Ok(connection);
+        }
+        self.dial(&recorded, Some((cluster, to))).await
+    }
+
+    async fn dial(&self, address: &str, expects: Option<(ClusterId, DiskId)>) -> io::Result<Connection> {
+        let greet = async {
+            let mut connection = Connection::new(self.0.network.connect(address).await?);
+            connection
+                .say(&Hello { protocol: PROTOCOL, from: self.me(), address: self.0.address.clone(), expects })
+                .await?;
+            let welcome: Welcome = connection.hear().await?;
+            if welcome == Err(Unwelcome::Retired) {
+                self.0.expelled.cancel();
+            }
+            welcome.map(|_| connection).map_err(io::Error::other)
+        };
+        timeout(HANDSHAKE_TIMEOUT, greet).await?
+    }
+
+    /// Asks whichever node is at `address`, on a connection of its own.
+    pub async fn call_as_stranger<R: Request>(&self, address: &str, request: &R) -> Result<R::Reply, Error> {
+        let connection = self.dial(address, None).await.map_err(|error| Error::NotSent(error.to_string()))?;
+        let (link, (done, reply)) = (Arc::<Link>::default(), oneshot::channel());
+        let body = Body { head: codec::encode(request).into(), ..Body::default() };
+        link.clone().send(R::METHOD, body, Box::new(|reply| drop(done.send(reply))));
+        tokio::select! {
+            Ok(reply) = reply => Ok(decode_reply::<R>(reply?)?.0),
+            _ = link.run(connection) => Err(Error::Unanswered),
+        }
+    }
+}

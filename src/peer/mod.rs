@@ -1,0 +1,208 @@
+//! Requests and replies between nodes.
+//!
+//! A node dials each other node once for each [`Lane`], and sends any number of requests down a
+//! connection without waiting. Requests arrive in the order sent; replies come in any order. Nothing
+//! is retried here: when a connection ends, its unanswered requests fail, and the next one dials again.
+//!
+//! A node is its disk. Each connection proves the cluster's id and both disks' ids before it carries
+//! anything, so a wiped node is never taken for the one that had its address.
+
+mod connection;
+mod dial;
+mod liveness;
+mod serve;
+mod wire;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use parking_lot::{Mutex, RwLock};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::{Notify, oneshot};
+use tokio_util::sync::CancellationToken;
+use waxwing_raft::{DiskId, codec};
+
+#[cfg(test)]
+pub(crate) use self::liveness::Vitals;
+pub(crate) use self::liveness::{Live, Liveness};
+pub(crate) use self::serve::Responder;
+pub(crate) use self::wire::{ClusterId, Method};
+use crate::env::Network;
+use crate::tasks::Tasks;
+
+/// Traffic that must not queue behind the other kinds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Lane {
+    /// Raft, heartbeats, probes and fences: small and urgent.
+    Control,
+    /// Records on their way in.
+    Write,
+    /// Records on their way out, repairs and snapshots.
+    Read,
+}
+
+pub(crate) trait Request: Serialize + DeserializeOwned + Send + Sync + 'static {
+    const METHOD: Method;
+    const LANE: Lane;
+    type Reply: Serialize + DeserializeOwned + Send + 'static;
+}
+
+/// Declares a type as the [`Request`] of the [`Method`] with its name.
+macro_rules! request {
+    ($name:ident on $lane:ident => $reply:ty) => {
+        impl $crate::peer::Request for $name {
+            const METHOD: $crate::peer::Method = $crate::peer::Method::$name;
+            const LANE: $crate::peer::Lane = $crate::peer::Lane::$lane;
+            type Reply = $reply;
+        }
+    };
+}
+pub(crate) use request;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Error {
+    /// The other node certainly did not act on the request.
+    #[error("{0}")]
+    NotSent(String),
+    #[error("the connection ended before the answer")]
+    Unanswered,
+}
+
+/// An encoded request or reply, and bytes that travel beside it without being copied.
+#[derive(Clone, Debug, Default)]
+struct Body {
+    head: Bytes,
+    payload: Bytes,
+}
+
+type OnReply = Box<dyn FnOnce(Result<Body, Error>) + Send>;
+
+/// Where a node can be dialled. What it last said itself may be newer or older than the record.
+#[derive(Default)]
+struct Addresses {
+    recorded: String,
+    heard: Option<String>,
+}
+
+struct Shared {
+    me: DiskId,
+    address: String,
+    cluster: OnceLock<ClusterId>,
+    network: Arc<dyn Network>,
+    tasks: Tasks,
+    handlers: RwLock<BTreeMap<u8, serve::Handler>>,
+    book: Mutex<BTreeMap<DiskId, Addresses>>,
+    retired: Mutex<BTreeSet<DiskId>>,
+    links: Mutex<BTreeMap<(DiskId, Lane), Arc<dial::Link>>>,
+    /// Notified when a connection begins or ends, which is a reason to check who is alive.
+    churn: Notify,
+    expelled: CancellationToken,
+}
+
+#[derive(Clone)]
+pub(crate) struct Peers(Arc<Shared>);
+
+impl Peers {
+    /// `address` is where other nodes can dial this one.
+    pub fn new(me: DiskId, address: String, network: Arc<dyn Network>, tasks: Tasks) -> Self {
+        let (cluster, handlers, book, retired, links, churn, expelled) = Default::default();
+        Self(Arc::new(Shared { me, address, cluster, network, tasks, handlers, book, retired, links, churn, expelled }))
+    }
+
+    pub fn me(&self) -> DiskId {
+        self.0.me
+    }
+
+    pub fn cluster(&self) -> Option<ClusterId> {
+        self.0.cluster.get().copied()
+    }
+
+    /// Until this is called, the node only talks as a stranger.
+    pub fn enter(&self, cluster: ClusterId) {
+        assert_eq!(*self.0.cluster.get_or_init(|| cluster), cluster, "a node enters one cluster");
+    }
+
+    pub fn record_address(&self, disk: DiskId, address: &str) {
+        address.clone_into(&mut self.0.book.lock().entry(disk).or_default().recorded);
+    }
+
+    /// Records an address only if there is none yet.
+    pub fn suggest_address(&self, disk: DiskId, address: &str) {
+        let mut book = self.0.book.lock();
+        if book.get(&disk).is_none_or(|known| known.recorded.is_empty()) {
+            address.clone_into(&mut book.entry(disk).or_default().recorded);
+        }
+    }
+
+    /// Refuses a disk from now on, and tells it why.
+    pub fn retire(&self, disk: DiskId) {
+        self.0.retired.lock().insert(disk);
+        if disk == self.me() {
+            self.0.expelled.cancel();
+        }
+    }
+
+    /// Resolves if this node turns out to have been removed from its cluster.
+    pub async fn expelled(&self) {
+        self.0.expelled.cancelled().await;
+    }
+
+    /// Drops the handlers, which hold the rest of the node.
+    pub fn close(&self) {
+        self.0.handlers.write().clear();
+    }
+
+    /// Queues a request now, and calls `done` with the reply. `done` may run before this returns.
+    pub fn send<R: Request>(
+        &self,
+        to: DiskId,
+        request: &R,
+        payload: Bytes,
+        done: impl FnOnce(Result<(R::Reply, Bytes), Error>) + Send + 'static,
+    ) -> dial::Ticket {
+        let body = Body { head: codec::encode(request).into(), payload };
+        let done = Box::new(|reply: Result<Body, Error>| done(reply.and_then(decode_reply::<R>)));
+        if to == self.me() {
+            return dial::Ticket::Local(self.dispatch_locally(R::METHOD, body, done));
+        }
+        self.link(to, R::LANE).send(R::METHOD, body, done)
+    }
+
+    /// Sends a request with a payload, and waits. Dropping the future withdraws the request.
+    pub async fn exchange<R: Request>(
+        &self,
+        to: DiskId,
+        request: &R,
+        payload: Bytes,
+    ) -> Result<(R::Reply, Bytes), Error> {
+        let (done, reply) = oneshot::channel();
+        let _withdraw = self.send(to, request, payload, |reply| drop(done.send(reply))).withdraw_on_drop();
+        reply.await.unwrap_or(Err(Error::Unanswered))
+    }
+
+    pub async fn call<R: Request>(&self, to: DiskId, request: &R) -> Result<R::Reply, Error> {
+        Ok(self.exchange(to, request, Bytes::new()).await?.0)
+    }
+
+    /// `None` if there is no answer in time, for whatever reason.
+    pub async fn call_within<R: Request>(
+        &self,
+        limit: std::time::Duration,
+        to: DiskId,
+        request: &R,
+    ) -> Option<R::Reply> {
+        tokio::time::timeout(limit, self.call(to, request)).await.ok()?.ok()
+    }
+}
+
+fn decode_reply<R: Request>(body: Body) -> Result<(R::Reply, Bytes), Error> {
+    match codec::decode(&body.head) {
+        Ok(reply) => Ok((reply, body.payload)),
+        Err(error) => {
+            tracing::warn!(method = ?R::METHOD, %error, "a peer's reply is malformed");
+            Err(Error::Unanswered)
+        }
+    }
+}

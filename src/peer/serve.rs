@@ -1,0 +1,204 @@
+//! The answering end of a connection, and the handlers behind it.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+use waxwing_raft::{DiskId, codec};
+
+use super::connection::{Connection, HANDSHAKE_TIMEOUT, Outbox};
+use super::wire::{Hello, MAX_HANDSHAKE_BYTES, MAX_MESSAGE_BYTES, Message, PROTOCOL, Unwelcome, Welcome, tag};
+use super::{Body, Error, Method, OnReply, Peers, Request};
+use crate::env::{Listener, Stream};
+
+/// The pause after a failed accept, which usually means that descriptors have run out.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+pub(super) type Handler = Arc<dyn Fn(DiskId, Body, Answer) + Send + Sync>;
+
+/// The duty to answer one request. Dropping it tells the caller that no answer will come.
+pub(super) struct Answer {
+    send: Option<OnReply>,
+    withdrawn: oneshot::Receiver<()>,
+}
+
+impl Answer {
+    fn new(send: OnReply) -> (Self, oneshot::Sender<()>) {
+        let (withdraw, withdrawn) = oneshot::channel();
+        (Self { send: Some(send), withdrawn }, withdraw)
+    }
+
+    fn give(&mut self, reply: Result<Body, Error>) {
+        if let Some(send) = self.send.take() {
+            send(reply);
+        }
+    }
+}
+
+impl Drop for Answer {
+    fn drop(&mut self) {
+        self.give(Err(Error::Unanswered));
+    }
+}
+
+/// Answers one request, from any thread.
+pub(crate) struct Responder<R>(Answer, PhantomData<R>);
+
+impl<R: Request> Responder<R> {
+    pub fn reply(mut self, reply: &R::Reply, payload: Bytes) {
+        self.0.give(Ok(Body { head: codec::encode(reply).into(), payload }));
+    }
+}
+
+/// One accepted connection.
+#[derive(Default)]
+struct Caller {
+    outbox: Outbox,
+    unanswered: Mutex<BTreeMap<u64, oneshot::Sender<()>>>,
+}
+
+impl Peers {
+    /// Handles each request of one kind on the connection's own task, in order. It must not block.
+    pub fn handle_in_order<R: Request>(
+        &self,
+        handler: impl Fn(DiskId, R, Bytes, Responder<R>) + Send + Sync + 'static,
+    ) {
+        let decoding = move |from, body: Body, mut answer: Answer| match codec::decode(&body.head) {
+            Ok(request) => handler(from, request, body.payload, Responder(answer, PhantomData)),
+            Err(error) => answer.give(Err(Error::NotSent(format!("it cannot read the request: {error}")))),
+        };
+        self.0.handlers.write().insert(R::METHOD as u8, Arc::new(decoding));
+    }
+
+    /// Handles each request on a task of its own, which is dropped if the caller stops waiting.
+    pub fn handle_with_payload<S, R, F>(&self, state: &S, handler: impl Fn(S, R, Bytes) -> F + Send + Sync + 'static)
+    where
+        S: Clone + Send + Sync + 'static,
+        R: Request,
+        F: Future<Output = (R::Reply, Bytes)> + Send + 'static,
+    {
+        let (state, tasks) = (state.clone(), self.0.tasks.clone());
+        self.handle_in_order(move |_, request, payload, mut responder: Responder<R>| {
+            let work = handler(state.clone(), request, payload);
+            tasks.spawn(async move {
+                tokio::select! {
+                    biased;
+                    (reply, payload) = work => responder.reply(&reply, payload),
+                    Ok(()) = &mut responder.0.withdrawn => {}
+                }
+            });
+        });
+    }
+
+    /// The same, for requests and replies without a payload.
+    pub fn handle<S, R, F>(&self, state: &S, handler: impl Fn(S, R) -> F + Send + Sync + 'static)
+    where
+        S: Clone + Send + Sync + 'static,
+        R: Request,
+        F: Future<Output = R::Reply> + Send + 'static,
+    {
+        self.handle_with_payload(state, move |state, request, _| {
+            let work = handler(state, request);
+            async { (work.await, Bytes::new()) }
+        });
+    }
+
+    pub(super) fn dispatch_locally(&self, method: Method, body: Body, done: OnReply) -> oneshot::Sender<()> {
+        let (answer, withdraw) = Answer::new(done);
+        self.dispatch(self.me(), method as u8, body, answer);
+        withdraw
+    }
+
+    fn dispatch(&self, from: DiskId, tag: u8, body: Body, mut answer: Answer) {
+        let handler = self.0.handlers.read().get(&tag).cloned();
+        match handler {
+            Some(handler) => handler(from, body, answer),
+            None => answer.give(Err(Error::NotSent("it is not ready for that request".into()))),
+        }
+    }
+
+    pub async fn serve(self, mut listener: Box<dyn Listener>) {
+        loop {
+            match listener.accept().await {
+                Ok(stream) => {
+                    let peers = self.clone();
+                    self.0.tasks.spawn(async move {
+                        let Err(cause) = peers.answer(stream).await;
+                        tracing::debug!(%cause, "a peer's connection ended");
+                    });
+                }
+                Err(error) => {
+                    tracing::warn!(%error, "the peer port cannot accept a connection");
+                    tokio::time::sleep(ACCEPT_PAUSE).await;
+                }
+            }
+        }
+    }
+
+    async fn answer(&self, stream: Box<dyn Stream>) -> io::Result<std::convert::Infallible> {
+        let mut connection = Connection::new(stream);
+        let hello: Hello = timeout(HANDSHAKE_TIMEOUT, connection.hear()).await??;
+        let welcome = self.welcome(&hello);
+        connection.say(&welcome).await?;
+        welcome.map_err(io::Error::other)?;
+        let is_member = hello.expects.is_some();
+        if is_member {
+            self.0.book.lock().entry(hello.from).or_default().heard = Some(hello.address);
+            self.0.churn.notify_waiters();
+        }
+
+        let caller = Arc::<Caller>::default();
+        let deliver = |message: Message| match message.tag {
+            _ if self.0.retired.lock().contains(&hello.from) => Err(io::Error::other("its node was removed")),
+            tag::WITHDRAWN => {
+                caller.unanswered.lock().remove(&message.id).map(|withdraw| withdraw.send(()));
+                Ok(())
+            }
+            tag if is_member || Method::is_for_strangers(tag) => {
+                self.dispatch(hello.from, tag, message.body, caller.expect_answer(message.id));
+                Ok(())
+            }
+            _ => Err(io::Error::other("a stranger sent a member's request")),
+        };
+        let limit = if is_member { MAX_MESSAGE_BYTES } else { MAX_HANDSHAKE_BYTES };
+        let cause = connection.run(&caller.outbox, limit, deliver).await;
+        let orphans = std::mem::take(&mut *caller.unanswered.lock());
+        orphans.into_values().for_each(|withdraw| _ = withdraw.send(()));
+        Err(cause)
+    }
+
+    fn welcome(&self, hello: &Hello) -> Welcome {
+        let version = *hello.protocol.end().min(PROTOCOL.end());
+        match hello.expects {
+            _ if !(hello.protocol.contains(&version) && PROTOCOL.contains(&version)) => Err(Unwelcome::Protocol),
+            Some((cluster, _)) if self.cluster() != Some(cluster) => Err(Unwelcome::OtherCluster),
+            _ if self.0.retired.lock().contains(&hello.from) => Err(Unwelcome::Retired),
+            Some((_, disk)) if disk != self.me() => Err(Unwelcome::OtherDisk),
+            _ => Ok(version),
+        }
+    }
+}
+
+impl Caller {
+    fn expect_answer(self: &Arc<Self>, id: u64) -> Answer {
+        let caller = self.clone();
+        let (answer, withdraw) = Answer::new(Box::new(move |reply| {
+            caller.unanswered.lock().remove(&id);
+            caller.outbox.push(match reply {
+                Ok(body) => Message { id, tag: tag::REPLY, body },
+                Err(Error::NotSent(why)) => {
+                    Message { id, tag: tag::DECLINED, body: Body { head: why.into(), ..Body::default() } }
+                }
+                Err(Error::Unanswered) => Message::bare(id, tag::ABANDONED),
+            });
+        }));
+        self.unanswered.lock().insert(id, withdraw);
+        answer
+    }
+}

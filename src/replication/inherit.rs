@@ -1,0 +1,86 @@
+//! Deriving a new segment's producer table from its sealed predecessors.
+//!
+//! Any segment with a frame starts with a complete table, so only the nearest such segment along
+//! each line of ancestry is needed. Retention keeps those until the new table is committed.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use waxwing_raft::{Metadata, Segment};
+use waxwing_storage::{End, Error, ProducerTable, SegmentId};
+
+use super::Replication;
+use super::sequencer::Sequencer;
+use crate::peer::request;
+
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
+
+/// Asks for the table as it stood at a segment's seal. It comes as the payload.
+#[derive(Serialize, Deserialize)]
+struct Producers(SegmentId, End);
+request!(Producers on Read => Result<(), Error>);
+
+pub(super) fn register(node: &Arc<Replication>) {
+    node.control.peers.handle_with_payload(&node.store, |store, Producers(segment, seal), _| async move {
+        let mut encoded = Vec::new();
+        let outcome = store.producers(segment, seal).await.map(|table| table.encode(&mut encoded));
+        (outcome, encoded.into())
+    });
+}
+
+/// The segments whose tables `heir` inherits.
+fn predecessors(metadata: &Metadata, heir: &Segment) -> Vec<Segment> {
+    let topic = metadata.home_of(heir).0;
+    let (mut found, mut ranges) = (Vec::new(), BTreeSet::from([heir.range]));
+    while let Some(range) = ranges.pop_last() {
+        let has_table = |segment: &&Segment| !segment.lost && segment.seal().is_some_and(|seal| seal.bytes > 0);
+        match metadata.chain(&topic[range]).rfind(has_table) {
+            Some(segment) => found.push(segment.clone()),
+            None => ranges.extend(&topic[range].parents),
+        }
+    }
+    found
+}
+
+impl Replication {
+    /// Waits for the predecessors to be readable. `None` if the segment is sealed first.
+    pub(super) async fn inherit(&self, id: SegmentId) -> Option<Sequencer> {
+        loop {
+            let (heir, range, predecessors) = {
+                let metadata = self.control.metadata();
+                let heir = metadata.segment(id).filter(|heir| heir.seal().is_none())?;
+                let range = metadata.home_of(heir).1;
+                ((heir.range, heir.base), (range.keys, range.sealed_time), predecessors(&metadata, heir))
+            };
+            let tables =
+                futures_util::future::join_all(predecessors.iter().map(|segment| self.table_of(segment))).await;
+            if let Some(tables) = tables.into_iter().collect::<Option<Vec<_>>>() {
+                let ((keys, floor), now) = (range, self.control.env.now());
+                let mut table = ProducerTable::default();
+                for written in tables.iter().flat_map(ProducerTable::entries) {
+                    if written.stamp.keys.overlaps(keys)
+                        && now.since(written.time) < self.control.config.producer_expiry
+                    {
+                        table.record(*written);
+                    }
+                }
+                return Some(Sequencer::open(heir.0, heir.1, floor, table));
+            }
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    async fn table_of(&self, segment: &Segment) -> Option<ProducerTable> {
+        let request = Producers(segment.id, segment.seal()?);
+        for holder in self.nearest_first(&segment.replicas) {
+            let asked = self.control.peers.exchange(holder, &request, Bytes::new());
+            if let Ok(Ok((Ok(()), table))) = tokio::time::timeout(self.control.config.probe_timeout, asked).await {
+                return ProducerTable::decode(&table).ok();
+            }
+        }
+        None
+    }
+}

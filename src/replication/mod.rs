@@ -1,0 +1,102 @@
+//! Keeping a segment's copies equal.
+//!
+//! The primary gives each batch its offsets, then writes it locally and streams it to the followers
+//! at once. The **commit point** is the highest end that an ack quorum, the primary among them, holds
+//! durably; only what lies below it is acknowledged or read. No follower is ever promoted. Any fault
+//! ends the segment: its copies are **fenced**, the control plane records a **seal**, and a successor
+//! takes the writes.
+//!
+//! A produce goes `primary` → `sequencer` → `follower` and the store → `quorum` → back to `primary`.
+
+pub(crate) mod copies;
+mod fetch;
+mod follower;
+mod inherit;
+mod lead;
+pub(crate) mod mend;
+mod primary;
+mod quorum;
+mod roll;
+mod sequencer;
+mod upkeep;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use waxwing_storage::{self as storage, SegmentId, Store};
+
+pub(crate) use self::fetch::Tail;
+pub(crate) use self::sequencer::{Ack, Part, Rejected};
+use crate::control::Control;
+
+/// Why a node did not serve a request about a segment. The caller should look again, and retry.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub(crate) enum Refusal {
+    #[error("its segment is being replaced")]
+    Moved,
+    #[error("its primary cannot reach enough replicas")]
+    NoQuorum,
+    #[error("its primary is waiting for a copy of the segment before")]
+    Opening,
+    #[error("its primary has too many unacknowledged bytes")]
+    Busy,
+    #[error("a node that it needs does not answer")]
+    Unreachable,
+    #[error(transparent)]
+    Storage(#[from] storage::Error),
+}
+
+pub(crate) struct Replication {
+    pub control: Arc<Control>,
+    store: Store,
+    /// The segments that this boot leads. One stays here until it is sealed, so it is never led twice.
+    primaries: Mutex<BTreeMap<SegmentId, primary::Handle>>,
+    ledger: Mutex<upkeep::Ledger>,
+    mending: mend::Jobs,
+    /// Reasons to take no new copies.
+    stopping: AtomicBool,
+    shunned: AtomicBool,
+}
+
+impl Replication {
+    pub fn new(control: Arc<Control>, store: Store) -> Arc<Self> {
+        let (primaries, ledger, mending, stopping, shunned) = Default::default();
+        Arc::new(Self { control, store, primaries, ledger, mending, stopping, shunned })
+    }
+
+    /// Starts answering for this node's copies. The node must have applied its own boot, so that its
+    /// metadata is no older than anything on its disk.
+    pub async fn serve(self: &Arc<Self>) -> Result<(), storage::Error> {
+        let control = &self.control;
+        let mine = |segment: &&waxwing_raft::Segment| segment.involves(control.me);
+        let expected = control.metadata().unsealed().filter(mine).map(|segment| segment.id).collect();
+        self.store.account_for(expected).await?;
+
+        follower::register(self);
+        lead::register(self);
+        roll::register(self);
+        inherit::register(self);
+        fetch::register(self);
+        copies::register(self);
+        mend::register(self);
+        control.tasks.spawn(self.clone().follow_layout());
+        self.start_upkeep();
+        self.announce();
+        Ok(())
+    }
+
+    fn announce(&self) {
+        self.control.liveness.announce(self.store.is_full(), self.stopping.load(Relaxed) || self.shunned.load(Relaxed));
+    }
+
+    /// Waits a moment for the metadata to mention a segment that another node has already heard of.
+    async fn hear_of(&self, segment: SegmentId) {
+        const PATIENCE: std::time::Duration = std::time::Duration::from_secs(1);
+        let mut layout = self.control.layout();
+        let heard = layout.wait_for(|_| self.control.metadata().next_segment() > segment);
+        _ = tokio::time::timeout(PATIENCE, heard).await;
+    }
+}

@@ -1,0 +1,88 @@
+//! Ending a healthy segment: a roll, a split or a merge.
+//!
+//! The primary fences itself and waits until an ack quorum holds its end. One command then records
+//! the seal and opens what follows. If that command never lands, the heal coordinator finds the fence.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
+use waxwing_raft::{Closing, Command};
+use waxwing_storage::{End, SegmentId};
+
+use super::primary::Event;
+use super::{Refusal, Replication};
+use crate::peer::request;
+
+/// How long a primary is given to bring its followers up to its fence.
+const HALT_TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Serialize, Deserialize)]
+struct Halt(SegmentId);
+request!(Halt on Control => Result<End, Refusal>);
+
+pub(super) fn register(node: &Arc<Replication>) {
+    node.control.peers.handle(node, |node, Halt(segment)| async move {
+        let (done, end) = oneshot::channel();
+        node.primary(segment).await?.tell(Event::Halt(done));
+        end.await.map_err(|_| Refusal::Moved)
+    });
+}
+
+impl Replication {
+    /// Stops a segment's primary, wherever it is, and returns the end to seal it at.
+    pub async fn halt(&self, segment: SegmentId) -> Result<Closing, Refusal> {
+        let (primary, seal) = self
+            .control
+            .metadata()
+            .segment(segment)
+            .map(|found| (found.primary, found.seal()))
+            .ok_or(Refusal::Moved)?;
+        let end = match seal {
+            Some(end) => end,
+            None => self
+                .control
+                .peers
+                .call_within(HALT_TIMEOUT, primary, &Halt(segment))
+                .await
+                .ok_or(Refusal::Unreachable)??,
+        };
+        Ok(Closing { segment, end })
+    }
+
+    /// Seals a segment and opens its successor. It succeeds too if someone else sealed it first.
+    pub async fn roll(&self, id: SegmentId) -> Result<(), Refusal> {
+        let closing = self.halt(id).await?;
+        let successor = {
+            let metadata = self.control.metadata();
+            metadata.segment(id).and_then(|segment| self.control.placer(&metadata).succeed(&metadata, segment))
+        };
+        self.control.propose(Command::Seal { closing, successor }).await.map(drop).map_err(|_| Refusal::Unreachable)
+    }
+
+    /// Takes no new copies from now on, and rolls each segment led here that can go elsewhere.
+    pub async fn step_down(&self) {
+        self.stopping.store(true, Relaxed);
+        self.announce();
+        let led: Vec<_> = self.primaries.lock().keys().copied().collect();
+        let movable = |id: &SegmentId| {
+            let metadata = self.control.metadata();
+            metadata
+                .segment(*id)
+                .and_then(|segment| self.control.placer(&metadata).succeed(&metadata, segment))
+                .is_some()
+        };
+        if self.control.has_quorum() {
+            for error in join_all(led.into_iter().filter(movable).map(|id| self.roll(id)))
+                .await
+                .into_iter()
+                .filter_map(Result::err)
+            {
+                tracing::warn!(%error, "a segment was not rolled away, and will be failed over");
+            }
+        }
+    }
+}
