@@ -87,7 +87,10 @@ impl Client {
             let unsafe_to_repeat = !call.repeatable && outcome == Outcome::Unknown;
             if !error.code.is_transient() || unsafe_to_repeat || hopeless || began.elapsed() >= self.patience {
                 // What a live node said of the trouble tells more than that another node is down.
-                let error = explained.filter(|_| error.code == Code::Unreachable).unwrap_or(error);
+                let mut error = explained.filter(|_| error.code == Code::Unreachable).unwrap_or(error);
+                if hopeless && error.code == Code::Unreachable {
+                    error.detail += "; no node has answered, so check the URLs and that the cluster is running";
+                }
                 return Err(Error { outcome: call.affinity.map(|_| outcome), ..error });
             }
             if error.code != Code::Unreachable {

@@ -1,5 +1,7 @@
 //! The idempotent producer.
 
+use std::time::Duration;
+
 use waxwing_storage::Batch;
 
 use super::Client;
@@ -19,8 +21,7 @@ pub struct Producer {
 impl Client {
     /// A producer with a random name.
     pub fn producer(&self, topic: &str) -> Producer {
-        let mut options = ProduceOptions::default();
-        options.timeout = options.timeout.min(self.patience);
+        let options = ProduceOptions::default();
         let producer = Producer { client: self.clone(), topic: topic.to_owned(), options, unacknowledged: None };
         producer.named(format!("{:032x}", rand::random::<u128>()), 0)
     }
@@ -36,6 +37,12 @@ impl Producer {
     /// Sends every request to one range, which all keys must belong to.
     pub fn to_range(mut self, range: u32) -> Self {
         self.options.range = Some(range);
+        self
+    }
+
+    /// Sets how long a node may hold each attempt through a roll or a failover. The default is 10 seconds.
+    pub fn with_timeout(mut self, timeout: Duration) -> Self {
+        self.options.timeout = timeout;
         self
     }
 

@@ -59,7 +59,7 @@ impl Produce {
         let cut = if self.producer.is_some() { Cut::WhenFull } else { Cut::AlsoWhenIdle };
         let mut batches = read_ahead(Batches::new(input, self.key_field.clone(), cut, resume));
 
-        let mut anonymous = client.producer(&self.topic);
+        let mut anonymous = client.producer(&self.topic).with_timeout(options.timeout);
         let mut summary = Summary { produced: 0, skipped: resume.map_or(0, |mark| mark.start()) };
         let mut resending = resume.is_some();
         while let Some(batch) = batches.recv().await {
