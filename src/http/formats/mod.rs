@@ -62,10 +62,7 @@ impl Format {
             Self::Lines | Self::Ndjson => self.lines(&body, keys.field),
             Self::Batch => frames(body),
         };
-        match batch.map_err(Error::invalid)? {
-            batch if batch.count() == 0 => Err(Error::invalid("the body holds no records")),
-            batch => Ok(batch),
-        }
+        batch.map_err(Error::invalid)
     }
 
     fn lines(self, body: &[u8], key_field: Option<&str>) -> Result<Batch, String> {

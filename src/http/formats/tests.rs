@@ -4,6 +4,7 @@ use serde_json::json;
 use waxwing_storage::{Label, Millis, Offset};
 
 use super::*;
+use crate::api::Code;
 
 const ALL: [Format; 5] = [Format::Json, Format::Raw, Format::Lines, Format::Ndjson, Format::Batch];
 
@@ -63,7 +64,7 @@ fn a_body_of_another_shape_is_refused_with_the_formats_named() {
     for body in ["", "hello", "[]", "{}", r#"{"value": 1}"#, r#"{"records": 1}"#, r#"{"records": [{}]} {}"#] {
         assert_refused(parse(Format::Json, body), &["records", "format=raw", "format=lines", "format=ndjson"]);
     }
-    assert_refused(parse(Format::Json, r#"{"records": []}"#), &["no records"]);
+    assert_eq!(parse(Format::Json, r#"{"records": []}"#), Ok(Batch::default()));
 }
 
 #[test]
@@ -145,11 +146,11 @@ proptest! {
     }
 
     #[test]
-    fn a_damaged_body_never_panics(at in 0..70usize, damage in vec(any::<u8>(), 0..4), cut in 0..3usize) {
+    fn a_damaged_body_is_parsed_or_refused(at in 0..70usize, damage in vec(any::<u8>(), 0..4), cut in 0..3usize) {
         let mut body = br#"{"records": [{"key": "\u00e9", "value": [{}], "headers": [{"name": "h", "value": 1}]}]}"#.to_vec();
         body.splice(at..at + cut, damage);
         for format in ALL {
-            prop_assert!(parse(format, &body).map_or(true, |batch| batch.count() > 0));
+            prop_assert!(parse(format, &body).err().is_none_or(|error| error.code == Code::InvalidRequest));
         }
     }
 }
