@@ -1,0 +1,78 @@
+//! The commands that run clusters of their own: `dev` and `bench`.
+
+use std::net::TcpStream;
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+use crate::fixture::{Cluster, Http, Port, Running, eventually, until, waxwing};
+
+/// The three HTTP ports of `dev`, followed by its three peer ports.
+async fn dev_ports() -> Vec<Port> {
+    eventually("six ports are free", async || {
+        let first = Port::any();
+        let others = [1, 2, 100, 101, 102].map(|offset| Port::at(first.number.saturating_add(offset)));
+        [Ok(first)].into_iter().chain(others).collect()
+    })
+    .await
+}
+
+async fn pid(dev: &mut Running, line_with: &str) -> Pid {
+    let line = dev.line_with(line_with).await;
+    Pid::from_raw(line.split_once("pid ").unwrap().1.split(' ').next().unwrap().parse().unwrap()).unwrap()
+}
+
+#[tokio::test]
+async fn dev_serves_the_first_minute_restarts_a_node_keeps_its_data_and_leaves_no_process() {
+    let (dir, ports) = (TempDir::new().unwrap(), dev_ports().await);
+    let dev = |flags: &str| waxwing(&format!("dev --port {}{flags}", ports[0].number)).within(dir.path());
+    let [first, second] = [0, 1].map(|node| Http(ports[node].to_string()));
+    let listening = async || ports.iter().filter(|port| TcpStream::connect(port.to_string()).is_ok()).count();
+
+    let mut running = dev("").spawn();
+    let n1 = pid(&mut running, "n1").await;
+    running.line_with("Ctrl-C").await;
+    first.put("/v1/topics/orders", "").await.expect(201);
+    first.post("/v1/topics/orders/records", r#"{"records":[{"key":"a","value":"hello"}]}"#).await.ok();
+    assert_eq!(second.get("/v1/topics/orders/records").await.values(), ["hello"]);
+    dev("").run().await.fails("choose another --port");
+
+    kill_process(n1, Signal::KILL).unwrap();
+    assert_ne!(pid(&mut running, "n1 restarted").await, n1);
+    running.end(Signal::INT).await.ok();
+    assert_eq!(listening().await, 0);
+    dev(" --nodes 2").run().await.fails("was made with --nodes 3");
+
+    let mut running = dev("").spawn();
+    running.line_with("Ctrl-C").await;
+    assert_eq!(first.get("/v1/topics/orders/records").await.values(), ["hello"]);
+    running.end(Signal::KILL).await;
+    until("the nodes have gone", listening, |&count| count == 0).await;
+}
+
+#[tokio::test]
+async fn benchmarks_of_a_given_cluster_verify_their_records_and_leave_no_topic() {
+    let cluster = Cluster::start(3).await;
+    for (words, figure) in [
+        ("append --duration 300ms --warmup 50ms --connections 2 --ranges 3 --batch 4", "latency"),
+        ("append --duration 300ms --warmup 0s --connections 2 --rate 50 --record-size 10", "latency"),
+        ("seal --seals 3", "pause"),
+        ("consume --records 500 --batch 50", "latency"),
+        ("consume --tail --records 5", "delivery"),
+    ] {
+        let report = cluster.command(&format!("bench {words} --json")).run().await.json();
+        assert!(report["verified"].as_u64() > Some(0) && report[figure]["p50_ms"].is_number(), "{words}: {report}");
+    }
+    assert_eq!(cluster.client().topics().await.unwrap(), []);
+}
+
+#[tokio::test]
+async fn bench_failover_reports_a_gap_for_each_fault_and_leaves_no_files() {
+    let dir = TempDir::new().unwrap();
+    let report =
+        waxwing("bench failover --kills 1 --connections 1 --dir . --json").within(dir.path()).run().await.json();
+    let faults = report["faults"].as_array().unwrap();
+    assert_eq!(faults.iter().map(|fault| &fault["mode"]).collect::<Vec<_>>(), ["primary", "leader", "freeze"]);
+    assert!(faults.iter().all(|fault| fault["gaps_ms"][0].is_number()), "{report}");
+    assert_eq!(dir.path().read_dir().unwrap().count(), 0);
+}

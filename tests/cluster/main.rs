@@ -1,0 +1,16 @@
+//! Waxwing from the outside: real processes on loopback, driven over HTTP and by the command line.
+
+// Tests are outside the node, and use real time, files and sockets.
+#![allow(clippy::disallowed_methods)]
+
+mod commands;
+mod failover;
+mod fixture;
+mod groups;
+mod guide;
+mod healing;
+mod local;
+mod pipeline;
+mod produce;
+mod read;
+mod topics;
