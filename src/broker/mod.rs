@@ -76,6 +76,10 @@ impl Broker {
         self.control.config.max_request_bytes as usize
     }
 
+    pub fn executor(&self) -> &storage::Executor {
+        &self.control.env.executor
+    }
+
     /// Waits for room for `bytes`. A request larger than the whole budget takes all of it.
     pub async fn admit(&self, bytes: usize, patience: Option<Duration>) -> Result<Permit, Error> {
         let share = (bytes as u64).min(self.control.config.max_inflight_bytes) as u32;

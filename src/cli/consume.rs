@@ -18,6 +18,7 @@ const GROUP_WAIT: Duration = Duration::from_millis(500);
 
 #[derive(Args)]
 pub struct Consume {
+    /// The topic to read
     topic: String,
     /// earliest, latest, an RFC 3339 time, or a duration ago like 24h [default: earliest]
     #[arg(long, group = "start")]

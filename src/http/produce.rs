@@ -16,6 +16,9 @@ use crate::api::units::Written;
 use crate::api::{Error, Outcome, PRIMARY_HEADER, ProduceOptions};
 use crate::broker::{Broker, Permit};
 
+/// A larger body is parsed off the async threads, where it would hold up other requests and the node's heartbeats.
+const MAX_INLINE_BYTES: usize = 2 << 20;
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Params {
@@ -57,7 +60,7 @@ async fn receive(
 ) -> Result<(Batch, ProduceOptions, Vec<Permit>), Error> {
     let Params { format, key, key_field, producer, seq, range, expect, timeout } = params;
     let format = format.map_or_else(|| Format::of(request.headers().get(CONTENT_TYPE)), |format| format.0);
-    let keys = Keys::new(format, key.as_deref(), key_field.as_deref())?;
+    let keys = Keys::new(format, key, key_field)?;
     let producer = match (producer, seq) {
         (Some(_), None) => return Err(Error::invalid("producer needs seq, a number that rises with each request")),
         (None, Some(_)) => return Err(Error::invalid("seq needs producer, the name that the sequence belongs to")),
@@ -67,5 +70,10 @@ async fn receive(
 
     let admit = |bytes| broker.admit(bytes, Some(timeout));
     let (body, permits) = body::read(request.into_body(), broker.max_request_bytes(), admit).await?;
-    Ok((format.parse(body, keys)?, ProduceOptions { producer, range, expect, timeout }, permits))
+    let batch = if body.len() <= MAX_INLINE_BYTES {
+        format.parse(body, keys)?
+    } else {
+        broker.executor().run(move || format.parse(body, keys)).await?
+    };
+    Ok((batch, ProduceOptions { producer, range, expect, timeout }, permits))
 }

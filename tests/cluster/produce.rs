@@ -91,6 +91,21 @@ async fn a_refused_request_says_why_and_writes_nothing() {
     assert!(http.get(RECORDS).await.values().is_empty());
 }
 
+#[tokio::test]
+async fn a_body_of_several_megabytes_is_stored_or_refused_like_any_other() {
+    let cluster = Cluster::start(1).await;
+    cluster.create("t", json!({})).await;
+    let (http, body) = (cluster.http(0), format!("{}\n", json!({"id": 1, "text": "x".repeat(1000)})).repeat(3000));
+    refused(
+        post(&http, "format=ndjson&key_field=id", format!("{body}{{}}")).await,
+        400,
+        "invalid_request",
+        "line 3001",
+    );
+    assert_eq!(post(&http, "format=ndjson&key_field=id", body).await.ok()["appended"][0]["first_offset"], 0);
+    assert_eq!(cluster.read_all(0, "t").await.len(), 3000);
+}
+
 /// Writes the whole request before it reads anything, as simple clients do.
 async fn send_blindly(address: &str, framing: &str, body: &str) -> String {
     let mut stream = TcpStream::connect(address).await.unwrap();

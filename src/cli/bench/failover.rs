@@ -54,7 +54,7 @@ struct Series {
 
 impl Benchmark for Failover {
     async fn measure(&self, site: &mut Site, workload: Workload, output: Output) -> Result<()> {
-        let nodes = site.nodes().context("this kills nodes, so it runs only on a cluster of its own; give no --url")?;
+        let nodes = site.nodes().context("this kills only nodes of its own; give no --url or WAXWING_URL")?;
         ensure!(nodes.len() >= 3 && workload.replicas >= 3, "writes outlive a node only with 3 --nodes and --replicas");
         let shape = Shape { connections: self.connections, ..workload.shape() };
         let (mut all, mut verified) = (Vec::new(), 0);

@@ -45,7 +45,8 @@ impl Benchmark for Seal {
 
         let (seal, pause) = (seals.latency(), pauses.latency());
         let report = json!({
-            "load": shape, "seal": seal, "pause": pause, "throughput": throughput, "latency": latency, "verified": verified,
+            "load": shape, "seal": seal, "pause": pause,
+            "throughput": throughput, "latency": latency, "verified": verified,
         });
         output.show(&report, |_, text| {
             text.row(&[&"load", &shape]);

@@ -25,6 +25,7 @@ const BATCHES_AHEAD: usize = 2;
 
 #[derive(Args)]
 pub struct Produce {
+    /// The topic to append to
     topic: String,
     /// A record a line; blank lines are dropped [default: standard input]
     file: Option<PathBuf>,

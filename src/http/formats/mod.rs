@@ -23,21 +23,21 @@ pub(super) enum Format {
 }
 
 /// Where keys come from, in the formats whose records cannot name their own.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Keys<'a> {
-    fixed: Option<&'a [u8]>,
-    field: Option<&'a str>,
+#[derive(Debug, Default)]
+pub(super) struct Keys {
+    fixed: Option<String>,
+    field: Option<String>,
 }
 
-impl<'a> Keys<'a> {
-    pub fn new(format: Format, key: Option<&'a str>, field: Option<&'a str>) -> Result<Self, Error> {
+impl Keys {
+    pub fn new(format: Format, key: Option<String>, field: Option<String>) -> Result<Self, Error> {
         if key.is_some() && format != Format::Raw {
             return Err(Error::invalid("key goes only with format=raw"));
         }
         if field.is_some() && format != Format::Ndjson {
             return Err(Error::invalid("key_field goes only with format=ndjson"));
         }
-        Ok(Self { fixed: key.map(str::as_bytes), field })
+        Ok(Self { fixed: key, field })
     }
 }
 
@@ -55,11 +55,11 @@ impl Format {
         .map_or(Self::Json, |(_, format)| format)
     }
 
-    pub fn parse(self, body: Bytes, keys: Keys<'_>) -> Result<Batch, Error> {
+    pub fn parse(self, body: Bytes, keys: Keys) -> Result<Batch, Error> {
         let batch = match self {
             Self::Json => envelope::parse(&body),
-            Self::Raw => Ok(raw(&body, keys.fixed)),
-            Self::Lines | Self::Ndjson => self.lines(&body, keys.field),
+            Self::Raw => Ok(raw(&body, keys.fixed.as_ref().map(String::as_bytes))),
+            Self::Lines | Self::Ndjson => self.lines(&body, keys.field.as_deref()),
             Self::Batch => frames(body),
         };
         batch.map_err(Error::invalid)

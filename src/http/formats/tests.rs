@@ -13,7 +13,7 @@ fn parse(format: Format, body: impl AsRef<[u8]>) -> Result<Batch, Error> {
 }
 
 fn keyed(body: &'static str) -> Result<Batch, Error> {
-    Format::Ndjson.parse(body.into(), Keys { fixed: None, field: Some("id") })
+    Format::Ndjson.parse(body.into(), Keys { fixed: None, field: Some("id".into()) })
 }
 
 fn values(batch: &Batch) -> Vec<Option<&str>> {
@@ -147,7 +147,8 @@ proptest! {
 
     #[test]
     fn a_damaged_body_is_parsed_or_refused(at in 0..70usize, damage in vec(any::<u8>(), 0..4), cut in 0..3usize) {
-        let mut body = br#"{"records": [{"key": "\u00e9", "value": [{}], "headers": [{"name": "h", "value": 1}]}]}"#.to_vec();
+        let sound = br#"{"records": [{"key": "\u00e9", "value": [{}], "headers": [{"name": "h", "value": 1}]}]}"#;
+        let mut body = sound.to_vec();
         body.splice(at..at + cut, damage);
         for format in ALL {
             prop_assert!(parse(format, &body).err().is_none_or(|error| error.code == Code::InvalidRequest));
