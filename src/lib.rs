@@ -11,6 +11,8 @@ mod http;
 mod node;
 mod peer;
 mod replication;
+#[cfg(test)]
+mod sim;
 mod tasks;
 
 pub use api::{

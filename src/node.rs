@@ -162,6 +162,12 @@ struct Life {
     stop: CancellationToken,
 }
 
+impl Drop for Life {
+    fn drop(&mut self) {
+        self.replication.control.peers.close();
+    }
+}
+
 impl Life {
     async fn run(self, identity: Identity, profile: Profile, listener: Box<dyn Listener>, broker: Broker) {
         let (control, stop_http) = (&self.replication.control, CancellationToken::new());
@@ -186,7 +192,6 @@ impl Life {
         self.is_ready.send_replace(false);
         control.shutdown().await;
         control.tasks.cancel();
-        control.peers.close();
         control.tasks.ended().await;
     }
 

@@ -40,7 +40,7 @@ pub(crate) struct Broker(Arc<Shared>);
 
 pub(crate) struct Shared {
     control: Arc<Control>,
-    replication: Arc<Replication>,
+    pub replication: Arc<Replication>,
     ready: watch::Receiver<bool>,
     in_flight: Arc<Semaphore>,
     /// Counts requests that could go several ways, so that they take turns.

@@ -92,7 +92,12 @@ impl Broker {
                 }
             }
         };
-        self.control.propose(command).await.map_err(|_| Refusal::Unreachable)?.map_err(|_| Refusal::Moved)
+        let outcome = self.control.propose(command).await.map_err(|_| Refusal::Unreachable)?;
+        outcome.map_err(|rejection| {
+            let step = if change == Change::Merge { "superseded merge" } else { "superseded split" };
+            tracing::debug!(step, %rejection, "a change of ranges starts again");
+            Refusal::Moved
+        })
     }
 }
 

@@ -188,6 +188,10 @@ impl<S: Seams> Coordinator<S> {
             let is_made = answer == Some(Ok(()));
             pass.note("copy", Some(segment.id), self.outcome_on(target, &answer), is_made);
             pass.again |= is_made || is_under_way;
+            let is_damaged = |disk| sight.reports.get(disk).is_some_and(|report| report.failed.contains(&segment.id));
+            if is_made && segment.replicas.iter().all(is_damaged) {
+                tracing::info!(step = "salvage", segment = %segment.id, "a sound copy was made from damaged ones");
+            }
             if is_made && segment.incoming == Some(target) {
                 plan.push(self.reassign(&segment, segment.holders().collect(), None));
             } else if !is_made && !is_under_way {

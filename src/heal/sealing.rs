@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::join_all;
 use waxwing_raft::{Closing, Command, DiskId, Metadata, Segment};
-use waxwing_storage::{End, SegmentId, Status};
+use waxwing_storage::{End, Health, SegmentId, Status};
 
 use super::failover::{self, Answers, Cause, Verdict};
 use super::{Coordinator, Pass, Planned, Reports, Seams, trouble, within};
@@ -34,17 +34,21 @@ impl<S: Seams> Coordinator<S> {
         // A fence cannot be undone, so nothing is fenced until a probe shows that a seal can follow.
         self.ask(Question::Probe, &mut cases, &reachable).await;
         self.set_blocked_aside(&mut pass, &mut cases);
+        log_step("probed", &cases);
         self.begin_seals(&mut pass, &mut cases).await;
+        log_step("sealing", &cases);
         self.ask(Question::Fence, &mut cases, &reachable).await;
+        log_step("fenced", &cases);
         pass.again |= self.set_blocked_aside(&mut pass, &mut cases);
 
         let ends = join_all(cases.iter().map(|case| self.fill(&case.segment, failover::verdict(&case.answers)))).await;
         pass.again |= ends.contains(&None);
+        log_step("filled", &cases);
         self.seal(&mut pass, cases.iter().zip(ends).filter_map(|(case, end)| Some((case, end?))).collect()).await;
         self.tie_loose_ends(&mut pass).await;
 
         for Trouble { topic, range, segment, reason } in &pass.report.blocked {
-            tracing::warn!(topic, range, segment, "a range is blocked: {reason}");
+            tracing::warn!(step = "blocked range", topic, range, segment, "a range is blocked: {reason}");
         }
         self.memory.lock().blocked.clone_from(&pass.report.blocked);
         self.conclude(&pass);
@@ -95,8 +99,12 @@ impl<S: Seams> Coordinator<S> {
             answered.filter_map(|(segment, copy)| Some(((segment, disk), copy?))).collect::<Vec<_>>()
         };
         let answers: BTreeMap<_, Status> = join_all(asked.into_iter().map(ask)).await.into_iter().flatten().collect();
-        for Case { segment, answers: of_case, .. } in cases {
-            *of_case = segment.holders().filter_map(|disk| Some((disk, *answers.get(&(segment.id, disk))?))).collect();
+        // A removed node will never answer. What it held is as good as damaged.
+        let (metadata, destroyed) = (self.seams.metadata(), Status { health: Health::Damaged, ..Status::default() });
+        let if_removed = |disk| (!metadata.members().contains_key(&disk)).then_some(destroyed);
+        let answer = |segment, disk| answers.get(&(segment, disk)).copied().or_else(|| if_removed(disk));
+        for Case { segment, answers, .. } in cases {
+            *answers = segment.holders().filter_map(|disk| Some((disk, answer(segment.id, disk)?))).collect();
         }
     }
 
@@ -193,6 +201,12 @@ impl<S: Seams> Coordinator<S> {
     }
 }
 
+fn log_step(step: &str, cases: &[Case]) {
+    for Case { segment, cause, answers } in cases {
+        tracing::debug!(step, segment = %segment.id, ?cause, ?answers, "a failover goes on");
+    }
+}
+
 fn plan_seal(metadata: &Metadata, placer: &mut Placer, case: &Case, end: End) -> Option<Planned> {
     let segment = metadata.segment(case.segment.id)?;
     // A primary that cannot commit is left out of the successor, if the others are enough.
@@ -200,7 +214,8 @@ fn plan_seal(metadata: &Metadata, placer: &mut Placer, case: &Case, end: End) ->
     let successor = elsewhere.flatten().or_else(|| placer.succeed(metadata, segment));
     let detail = format!("at offset {}, since {}", end.offset.max(segment.base), case.cause);
     if case.cause != Cause::Deleting {
-        tracing::info!(segment = %segment.id, topic = metadata.home_of(segment).0.name, "sealing {detail}");
+        let step = if case.cause == Cause::OrphanedFence { "orphaned fence" } else { "failover" };
+        tracing::info!(step, segment = %segment.id, topic = metadata.home_of(segment).0.name, "sealing {detail}");
     }
     let command = Command::Seal { closing: Closing { segment: segment.id, end }, successor };
     Some(Planned { action: "seal", segment: Some(segment.id), detail, command })

@@ -54,11 +54,11 @@ impl Replication {
         if !metadata.segment(id).is_some_and(is_active_here) {
             return refuse(responder, Refusal::Moved);
         }
-        let node = self.clone();
+        let diverged = self.diverged.clone();
         self.store.append(id, run, move |appended| {
             let appended = match appended {
                 Err(Error::EndsAt(end)) if end.bytes == from.bytes => {
-                    node.ledger.lock().diverged.insert(id);
+                    diverged.lock().insert(id);
                     Err(Error::Damaged)
                 }
                 appended => appended,

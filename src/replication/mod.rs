@@ -20,7 +20,7 @@ mod roll;
 mod sequencer;
 mod upkeep;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -51,10 +51,12 @@ pub(crate) enum Refusal {
 
 pub(crate) struct Replication {
     pub control: Arc<Control>,
-    store: Store,
+    pub store: Store,
     /// The segments that this boot leads. One stays here until it is sealed, so it is never led twice.
     primaries: Mutex<BTreeMap<SegmentId, primary::Handle>>,
     ledger: Mutex<upkeep::Ledger>,
+    /// Copies whose checksum differs from their primary's, and which are yet to be condemned.
+    diverged: Arc<Mutex<BTreeSet<SegmentId>>>,
     mending: mend::Jobs,
     /// Reasons to take no new copies.
     stopping: AtomicBool,
@@ -63,8 +65,8 @@ pub(crate) struct Replication {
 
 impl Replication {
     pub fn new(control: Arc<Control>, store: Store) -> Arc<Self> {
-        let (primaries, ledger, mending, stopping, shunned) = Default::default();
-        Arc::new(Self { control, store, primaries, ledger, mending, stopping, shunned })
+        let (primaries, ledger, diverged, mending, stopping, shunned) = Default::default();
+        Arc::new(Self { control, store, primaries, ledger, diverged, mending, stopping, shunned })
     }
 
     /// Starts answering for this node's copies. The node must have applied its own boot, so that its

@@ -50,6 +50,7 @@ impl Replication {
                 .await
                 .ok_or(Refusal::Unreachable)??,
         };
+        tracing::debug!(step = "halted", %segment, offset = %end.offset, "a primary has stopped for a roll");
         Ok(Closing { segment, end })
     }
 

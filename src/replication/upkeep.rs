@@ -34,8 +34,6 @@ pub(super) struct Ledger {
     unseen: SegmentId,
     /// Segments that list this node, and whose copy has not been seen settled. It may have no file.
     unsettled: BTreeSet<SegmentId>,
-    /// Copies whose checksum differs from their primary's, and which are yet to be condemned.
-    pub diverged: BTreeSet<SegmentId>,
 }
 
 impl Replication {
@@ -131,7 +129,7 @@ impl Replication {
             if faulted {
                 self.control.nudge();
             }
-            let diverged = std::mem::take(&mut self.ledger.lock().diverged);
+            let diverged = std::mem::take(&mut *self.diverged.lock());
             for segment in diverged {
                 if let Err(error) =
                     self.change_copy(segment, || self.store.condemn(segment, "it differs from its primary's")).await

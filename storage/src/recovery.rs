@@ -131,6 +131,9 @@ fn examine(disk: &dyn Disk, segment: SegmentId, evidence: Evidence, mut tail: Ve
             Err(Unsound::Unchecked(error)) => return Err(error),
         },
     };
+    if witness.uncertain {
+        tracing::debug!(step = "uncertain copy", %segment, "a copy may once have been longer");
+    }
     witness.damaged = index.is_err();
     Ok(Some(Found { witness, tail, index }))
 }

@@ -63,6 +63,9 @@ impl Store {
             }
             let index = store.blocking(move |disk| verify(disk, segment, seal.bytes, &[], seal)).await;
             let index = store.judge(segment, index).await?;
+            if copy.witness.end != seal {
+                tracing::debug!(step = "overrun cut", %segment, "a copy is cut back to its seal");
+            }
             // Also when the ends are equal: a crash may have left bytes in the file past the marker.
             store.refence(segment, copy, seal, None).await?;
             store.mark_settled(segment, index).await

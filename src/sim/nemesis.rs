@@ -1,0 +1,279 @@
+//! The faults of a random run, and the operator who restarts, removes and adds nodes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tokio::sync::oneshot::{Receiver, error::TryRecvError};
+use waxwing_raft::DiskId;
+use waxwing_storage::disk::Fault;
+
+use super::cluster::Cluster;
+use super::host::name;
+use super::{Dice, trace};
+
+/// The points between the steps of a seal, as the product's logs name them.
+const SEAL_STEPS: [&str; 6] = ["halted", "probed", "sealing", "fenced", "filled", "failover"];
+
+/// What may happen to stored bytes in a run. The two kinds together would go past the promise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Harm {
+    Nothing,
+    Victim(usize),
+    /// Once: every copy of a segment, in different frames.
+    EveryCopy,
+}
+
+type Later = Box<dyn FnOnce(&mut Nemesis, &mut Cluster)>;
+
+pub(super) struct Nemesis {
+    dice: Dice,
+    harm: Harm,
+    /// The kinds of fault that this run has. Leaving some out lets the others go deep.
+    kinds: Vec<usize>,
+    later: BTreeMap<(Duration, u64), Later>,
+    /// The machines that should be running.
+    pub wanted: BTreeSet<usize>,
+    restarts: BTreeMap<usize, Duration>,
+    /// The step at which the next node to take it is crashed.
+    aim: Option<&'static str>,
+    /// Members to be removed, with whether to drain them first.
+    leaving: BTreeMap<DiskId, (usize, bool)>,
+    request: Option<Receiver<()>>,
+    is_calm: bool,
+}
+
+impl Nemesis {
+    pub fn new(cluster: &Cluster, harm: Harm) -> Self {
+        let (dice, wanted) = (cluster.dice.clone(), cluster.machines.up().into_iter().collect());
+        let kinds = (0..20).filter(|kind| *kind == 0 || !dice.one_in(3)).collect();
+        let (later, restarts, aim, leaving, request) = Default::default();
+        Self { dice, harm, kinds, later, wanted, restarts, aim, leaving, request, is_calm: false }
+    }
+
+    /// Runs the cluster for a while, striking every `pause` milliseconds on average.
+    pub fn rage(&mut self, cluster: &mut Cluster, time: Duration, pause: usize) {
+        let (end, mut next) = (cluster.now() + time, cluster.now());
+        while cluster.now() < end {
+            if cluster.now() >= next {
+                self.strike(cluster).inspect(|fault| note(fault));
+                next = cluster.now() + self.dice.millis(0..2 * pause);
+            }
+            self.step(cluster);
+        }
+    }
+
+    pub fn calm(&mut self, cluster: &mut Cluster) {
+        (self.is_calm, self.aim) = (true, None);
+        self.later.clear();
+        self.restarts.clear();
+        cluster.mend();
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.leaving.is_empty()
+    }
+
+    pub fn step(&mut self, cluster: &mut Cluster) {
+        cluster.step();
+        if let Some(node) =
+            trace::with(|trace| trace.steps.iter().find(|(step, _)| self.aim == Some(step)).map(|(_, node)| *node))
+        {
+            self.aim = None;
+            note("crash inside a seal");
+            cluster.power_cut(node);
+        }
+        while let Some(due) = self.later.first_entry().filter(|entry| entry.key().0 <= cluster.now()) {
+            due.remove()(self, cluster);
+        }
+        for node in 0..cluster.size() {
+            if cluster.disk(node).is_halted() {
+                cluster.power_cut(node);
+            }
+            if self.wanted.contains(&node) && !cluster.machine(node).is_up {
+                let delay = if self.is_calm { 100 } else { self.dice.among([20, 500, 2500]) };
+                if *self.restarts.entry(node).or_insert_with(|| cluster.now() + self.dice.millis(0..delay))
+                    <= cluster.now()
+                {
+                    self.restarts.remove(&node);
+                    cluster.start(node);
+                }
+            }
+        }
+        self.operate(cluster);
+    }
+
+    fn after(
+        &mut self,
+        cluster: &Cluster,
+        millis: std::ops::Range<usize>,
+        action: impl FnOnce(&mut Self, &mut Cluster) + 'static,
+    ) {
+        self.later.insert((cluster.now() + self.dice.millis(millis), self.dice.seed()), Box::new(action));
+    }
+
+    /// Returns what it did, if it could do anything.
+    fn strike(&mut self, cluster: &mut Cluster) -> Option<&'static str> {
+        let dice = self.dice.clone();
+        let node = cluster.leader().filter(|_| dice.one_in(4)).or_else(|| dice.pick(cluster.machines.up()))?;
+        let other = dice.pick(self.wanted.iter().copied().filter(|other| *other != node));
+        let victim = if let Harm::Victim(victim) = self.harm { Some(victim) } else { None };
+        Some(match dice.pick(self.kinds.clone())? {
+            0 => (cluster.kill(node), "kill").1,
+            1 => (self.cut_power(cluster, node), "power cut").1,
+            2 => {
+                (
+                    cluster.machines.up().into_iter().for_each(|node| self.cut_power(cluster, node)),
+                    "power cut everywhere",
+                )
+                    .1
+            }
+            3 => {
+                cluster.pause(node);
+                self.after(cluster, 100..2500, move |_, cluster| cluster.resume(node));
+                "pause"
+            }
+            4 => {
+                other?;
+                cluster.isolate(node);
+                self.after(cluster, 100..3000, move |_, cluster| cluster.resume(node));
+                "isolation"
+            }
+            kind @ 5..=7 => self.spoil_link(cluster, node, other?, kind),
+            8 => (cluster.disk(node).inject(Fault::Write, dice.within(0..10) as u64), "failed write").1,
+            9 => (cluster.disk(node).inject(Fault::Sync, dice.within(0..10) as u64), "failed fsync").1,
+            10 => {
+                cluster.disk(node).limit_space(Some(dice.within(0..20_000) as u64));
+                self.after(cluster, 200..2500, move |_, cluster| cluster.disk(node).limit_space(None));
+                "full disk"
+            }
+            11 => {
+                cluster.machine(node).disk_delay.store(dice.among([10, 60]), Relaxed);
+                self.after(cluster, 200..2500, move |_, cluster| cluster.resume(node));
+                "slow disk"
+            }
+            12 => {
+                (
+                    cluster.machine(node).skew.store(dice.among([-3_600_000, -700, 0, 700, 3_600_000]), Relaxed),
+                    "clock jump",
+                )
+                    .1
+            }
+            13 => (cluster.machine(node).stop(), "graceful stop").1,
+            14 => return self.aim.replace(dice.among(SEAL_STEPS)).and(None),
+            15 | 16 => return self.ambush(cluster, victim),
+            17 if self.harm == Harm::EveryCopy => {
+                return cluster.harm_every_copy().inspect(|_| self.harm = Harm::Nothing);
+            }
+            17 => return cluster.harm_copy(victim?, None),
+            18 => return self.harm_disk(cluster, victim?),
+            _ => return self.change_membership(cluster, node),
+        })
+    }
+
+    /// The cut comes between two operations of the disk, or soon anyway.
+    fn cut_power(&mut self, cluster: &mut Cluster, node: usize) {
+        let disk = cluster.disk(node);
+        disk.inject(Fault::Halt, self.dice.within(0..8) as u64);
+        self.after(cluster, 0..40, move |_, cluster| cluster.power_cut(node));
+    }
+
+    fn spoil_link(&mut self, cluster: &mut Cluster, a: usize, b: usize, kind: usize) -> &'static str {
+        self.after(cluster, 100..3000, move |_, cluster| cluster.reconnect(a, b));
+        match kind {
+            5 => (cluster.cut(a, b), "partition").1,
+            6 => (cluster.sim.partition_oneway(name(a), name(b)), "one-way partition").1,
+            _ => (cluster.sim.set_link_max_message_latency(name(a), name(b), self.dice.millis(20..400)), "delay").1,
+        }
+    }
+
+    /// Lets records commit on a bare quorum, and then goes after the nodes that have them.
+    fn ambush(&mut self, cluster: &mut Cluster, victim: Option<usize>) -> Option<&'static str> {
+        let segment = self.dice.pick(cluster.metadata(|metadata| metadata.unsealed().cloned().collect::<Vec<_>>()))?;
+        let mut nodes: Vec<_> = segment.holders().map(|disk| cluster.node_of(disk)).collect::<Option<_>>()?;
+        nodes[1..].sort_by_key(|node| Some(*node) != victim);
+        let (primary, behind) = (
+            nodes[0],
+            nodes.split_off(segment.ack_quorum - usize::from(segment.ack_quorum > 1 && self.dice.one_in(4))),
+        );
+        behind.iter().for_each(|node| cluster.cut(primary, *node));
+        self.after(cluster, 60..400, move |nemesis, cluster| {
+            let down = if nemesis.dice.one_in(3) { nodes.len() } else { 1 };
+            nodes[..down].iter().for_each(|node| cluster.kill(*node));
+            behind.iter().for_each(|node| cluster.reconnect(primary, *node));
+            if let Some(victim) = victim.filter(|victim| nodes.contains(victim) && nemesis.dice.one_in(2)) {
+                let current = cluster.metadata(|metadata| metadata.segment(segment.id).cloned());
+                cluster.harm_copy(victim, current).inspect(|fault| note(fault));
+            }
+        });
+        Some("ambush")
+    }
+
+    fn harm_disk(&mut self, cluster: &mut Cluster, victim: usize) -> Option<&'static str> {
+        let disk = cluster.metadata(|metadata| metadata.member_named(&name(victim)));
+        let disk =
+            disk.filter(|_| self.leaving.is_empty() && self.wanted.contains(&victim) && cluster.can_lose_disk(victim))?;
+        cluster.kill(victim);
+        if self.dice.one_in(2) {
+            return cluster.harm_journal(victim);
+        }
+        cluster.wipe(victim);
+        self.leaving.insert(disk, (victim, false));
+        Some("wiped disk")
+    }
+
+    fn change_membership(&mut self, cluster: &mut Cluster, node: usize) -> Option<&'static str> {
+        if let Some(spare) = (0..cluster.size()).find(|spare| !self.wanted.contains(spare)) {
+            self.wanted.insert(spare);
+            return Some("join");
+        }
+        let disk = cluster.metadata(|metadata| {
+            let has_room =
+                metadata.topics().all(|topic| usize::from(topic.settings.replicas) < metadata.members().len());
+            metadata
+                .member_named(&name(node))
+                .filter(|_| has_room && metadata.members().len() > 3 && self.leaving.is_empty())
+        })?;
+        self.leaving.insert(disk, (node, true));
+        Some("drain and removal")
+    }
+
+    /// Takes the next step toward removing a member, as an operator would.
+    fn operate(&mut self, cluster: &mut Cluster) {
+        let is_busy = self.request.as_mut().is_some_and(|request| request.try_recv() == Err(TryRecvError::Empty));
+        let Some((&disk, &(node, drains))) = self.leaving.first_key_value().filter(|_| !is_busy) else { return };
+        let (is_retired, is_empty) = cluster.metadata(|metadata| {
+            let is_empty = metadata.segments_from(Default::default()).all(|segment| !segment.involves(disk));
+            (
+                metadata.retired().any(|retired| retired == disk),
+                is_empty && metadata.members().get(&disk).is_some_and(|member| member.draining),
+            )
+        });
+        if is_retired {
+            // A drained node stays up until it is expelled, since Raft may need its vote to let it go.
+            if !drains || cluster.machine(node).exit.as_ref().is_some_and(|exit| exit.contains("removed")) {
+                self.leaving.remove(&disk);
+                if drains {
+                    cluster.wipe(node);
+                }
+            }
+        } else if let Some(through) = self.dice.pick(cluster.machines.up().into_iter().filter(|up| *up != node)) {
+            self.request = Some(cluster.machines.call(through, async move |broker| {
+                let control = &broker.replication.control;
+                if control.catch_up().await.is_ok() && control.metadata().members().contains_key(&disk) {
+                    _ = if drains && !is_empty {
+                        broker.drain(&name(node), true).await
+                    } else {
+                        broker.remove_node(&name(node), true).await
+                    };
+                }
+                tokio::time::sleep(Duration::from_millis(200)).await;
+            }));
+        }
+    }
+}
+
+fn note(fault: &str) {
+    tracing::debug!("fault: {fault}");
+    trace::count(&format!("fault: {fault}"), 1);
+}

@@ -1,0 +1,144 @@
+//! Random runs: a seed picks the cluster, its settings, the workload and the faults.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::panic::catch_unwind;
+use std::rc::Rc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::cluster::{Cluster, LIVENESS_BOUND};
+use super::nemesis::{Harm, Nemesis};
+use super::workload::{TOPIC, Workload};
+use super::{Dice, trace};
+use crate::api::TopicSettings;
+
+/// The seeds that the ordinary tests run.
+const FIXED_SEEDS: Range<u64> = 0..24;
+/// Paths that are easy never to reach. A run of this many seeds must reach each.
+const RARE_PATHS: [&str; 6] =
+    ["orphaned fence", "overrun cut", "uncertain copy", "blocked range", "salvage", "superseded merge"];
+const SEEDS_TO_REACH_ALL: u64 = 500;
+/// A long run stops after this many failures.
+const MAX_FAILURES: usize = 8;
+
+type Counts = BTreeMap<String, u64>;
+
+/// Returns the run's fingerprint, and how often things happened in it.
+fn run(seed: u64) -> (u64, Counts) {
+    let dice = Dice::new(!seed);
+    let (founders, spares) = dice.among([(1, 0), (1, 1), (3, 0), (3, 0), (3, 0), (3, 0), (3, 1), (5, 0), (5, 0)]);
+    let replicas = if founders == 5 { dice.among([2, 3, 3, 3, 5]) } else { dice.among([1, 2, 3, 3, 3, 3, 3, 3]) };
+    let retention = dice.within(0..8);
+    let settings = TopicSettings {
+        ranges: Some(dice.among([1, 1, 2, 3])),
+        replicas: Some(replicas),
+        segment_bytes: Some(dice.among([4 << 10, 16 << 10, 1 << 20])),
+        segment_age: Some(Duration::from_millis(dice.among([700, 3_600_000, 3_600_000]))),
+        retention_bytes: (retention == 0).then_some(Some(10_000)),
+        retention_age: (retention == 1).then_some(Some(Duration::from_secs(2))),
+    };
+    let victim = Harm::Victim(dice.within(0..founders));
+    let harm = if founders > 1 && replicas > 1 {
+        dice.among([Harm::Nothing, Harm::EveryCopy, victim, victim])
+    } else {
+        Harm::Nothing
+    };
+    let (snapshot_every, grace, interval) =
+        (dice.among([8, 40, 5000]), dice.among([500, 30_000]), dice.among([100, 1000, 5000]));
+    let mut cluster = Cluster::new(seed, founders, spares, |config| {
+        config.snapshot_every = snapshot_every;
+        (config.repair_grace, config.heal_interval) = (Duration::from_millis(grace), Duration::from_millis(interval));
+    });
+    tracing::debug!(founders, spares, ?settings, ?harm, snapshot_every, grace, interval, "seed {seed}");
+
+    let workload = Rc::new(Workload::new(cluster.machines.clone(), Dice::new(dice.seed()), settings));
+    let (clients, is_done) = (workload.clone(), Rc::new(Cell::new(false)));
+    let done = is_done.clone();
+    cluster.sim.client("clients", async move {
+        clients.run().await;
+        done.set(true);
+        Ok(())
+    });
+    let mut nemesis = Nemesis::new(&cluster, harm);
+    // Most runs leave the first moments alone; the rest disturb the founding too.
+    cluster.run_for(Duration::from_millis(dice.among([0, 900, 900, 900])));
+    nemesis.rage(&mut cluster, dice.millis(3000..8000), dice.among([200, 500, 1000]));
+
+    nemesis.calm(&mut cluster);
+    workload.is_ending.set(true);
+    let deadline = cluster.now() + LIVENESS_BOUND;
+    while !is_done.get() {
+        assert!(
+            cluster.now() < deadline,
+            "the clients are stuck: {:?}",
+            cluster.call(0, async |broker| broker.cluster().await)
+        );
+        nemesis.step(&mut cluster);
+    }
+    cluster.await_healed(|cluster| {
+        nemesis.step(cluster);
+        nemesis.is_idle() && cluster.machines.up().len() == nemesis.wanted.len()
+    });
+    for node in cluster.machines.up() {
+        cluster.read_back(node, TOPIC, &mut workload.model.borrow_mut());
+    }
+    workload.check_group();
+    trace::count("records acknowledged", workload.model.borrow().acknowledged.len() as u64);
+    trace::count("simulated seconds", cluster.now().as_secs());
+    trace::with(|trace| (trace.fingerprint, std::mem::take(&mut trace.counts)))
+}
+
+fn chosen_seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("WAXWING_SIM_SEEDS") else { return FIXED_SEEDS };
+    let bounds = text.trim().split_once("..").and_then(|(from, to)| Some(from.parse().ok()?..to.parse().ok()?));
+    bounds.expect("WAXWING_SIM_SEEDS reads like 0..100")
+}
+
+#[test]
+#[allow(clippy::disallowed_methods)]
+fn nothing_acknowledged_is_lost_and_the_cluster_heals() {
+    let (seeds, started) = (chosen_seeds(), std::time::Instant::now());
+    let (next, totals, failures) = (AtomicU64::new(seeds.start), Mutex::new(Counts::new()), Mutex::new(Vec::new()));
+    let work = || {
+        while let Some(seed) =
+            Some(next.fetch_add(1, Relaxed)).filter(|seed| *seed < seeds.end && failures.lock().len() < MAX_FAILURES)
+        {
+            match catch_unwind(|| run(seed)) {
+                Ok((_, counts)) => {
+                    counts.into_iter().for_each(|(name, count)| *totals.lock().entry(name).or_default() += count)
+                }
+                Err(_) => {
+                    let replay = format!(
+                        "WAXWING_SIM_LOG=1 WAXWING_SIM_SEEDS={seed}..{} cargo test --release --lib sim::seeds::nothing",
+                        seed + 1
+                    );
+                    println!("seed {seed} failed; replay it with: {replay}");
+                    failures.lock().push(seed);
+                }
+            }
+        }
+    };
+    // Each run is on one thread; several run side by side.
+    std::thread::scope(|scope| {
+        (0..std::thread::available_parallelism().unwrap().get()).for_each(|_| drop(scope.spawn(work)))
+    });
+
+    let (totals, failures, count) = (totals.into_inner(), failures.into_inner(), seeds.end - seeds.start);
+    totals.iter().for_each(|(name, count)| println!("{count:>12}  {name}"));
+    assert!(failures.is_empty(), "these seeds failed: {failures:?}");
+    println!("{count} seeds passed, {:.0} a minute", count as f64 * 60.0 / started.elapsed().as_secs_f64());
+    let unreached: Vec<_> = RARE_PATHS.into_iter().filter(|path| !totals.contains_key(*path)).collect();
+    println!("rare paths not reached: {unreached:?}");
+    assert!(count < SEEDS_TO_REACH_ALL || unreached.is_empty());
+}
+
+#[test]
+fn a_seed_gives_the_same_trace_twice() {
+    let runs = [2, 3].map(run);
+    assert_eq!([2, 3].map(run), runs);
+    assert_ne!(runs[0].0, runs[1].0);
+}

@@ -1,0 +1,310 @@
+//! The clients of a random run. Each picks a node at random for every request.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::{LocalBoxFuture, join_all};
+use tokio::time::sleep;
+use waxwing_storage::Batch;
+
+use super::Dice;
+use super::host::Machines;
+use super::model::{Model, Position, Progress};
+use crate::api::{Code, Error, Outcome, Poll, ProduceOptions, Produced, ReadOptions, Start, TopicSettings};
+use crate::broker::{Broker, Fetched};
+
+pub(super) const TOPIC: &str = "log";
+/// A topic that is deleted and made again all the time.
+const PHOENIX: &str = "phoenix";
+const GROUP: &str = "workers";
+
+pub(super) struct Workload {
+    pub machines: Machines,
+    pub dice: Dice,
+    pub settings: TopicSettings,
+    pub model: RefCell<Model>,
+    /// Once set, each client finishes what it is doing, shows that it can still make progress, and ends.
+    pub is_ending: Cell<bool>,
+    writers: Cell<usize>,
+    delivered: RefCell<BTreeSet<Position>>,
+    has_group: bool,
+}
+
+impl Workload {
+    pub fn new(machines: Machines, dice: Dice, settings: TopicSettings) -> Self {
+        let ((model, is_ending, writers, delivered), has_group) = (Default::default(), dice.one_in(2));
+        Self { machines, dice, settings, model, is_ending, writers, delivered, has_group }
+    }
+
+    pub async fn run(self: Rc<Self>) {
+        let (this, dice) = (&*self, &self.dice);
+        this.create(TOPIC, this.settings.clone()).await;
+        let mut clients: Vec<LocalBoxFuture<'_, ()>> = vec![Box::pin(this.reshape()), Box::pin(this.probe())];
+        this.writers.set(dice.within(2..5));
+        for producer in 0..this.writers.get() {
+            clients.push(Box::pin(this.write(producer, producer > 0 && !dice.one_in(4))));
+        }
+        clients.extend((0..dice.within(1..3)).map(|_| Box::pin(this.follow()) as _));
+        clients.extend((0..2).filter(|_| this.has_group).map(|member| Box::pin(this.work(member)) as _));
+        clients.extend(dice.one_in(3).then(|| Box::pin(this.recreate()) as _));
+        join_all(clients).await;
+    }
+
+    /// Checks that the group missed nothing that is still stored.
+    pub fn check_group(&self) {
+        let (model, delivered) = (self.model.borrow(), self.delivered.borrow());
+        let is_missed = |position: &&Position| position.1 >= self.start_of(position.0) && !delivered.contains(position);
+        assert_eq!(
+            model.acknowledged.keys().find(is_missed).filter(|_| self.has_group),
+            None,
+            "the group missed a record"
+        );
+    }
+
+    pub fn start_of(&self, range: u32) -> u64 {
+        let node = self.machines.best_informed().expect("a node has run");
+        let metadata = node.control.metadata();
+        let range = metadata.topic_named(TOPIC).and_then(|topic| topic.ranges.get(range as usize));
+        // Right after every node has restarted, none may have applied as much as one had before.
+        let is_current = metadata.members().get(&node.control.me).is_some_and(|me| me.boot == Some(node.control.boot));
+        let has_retention = self.settings.retention_bytes.or(self.settings.retention_age.map(|_| None)).is_some();
+        range.filter(|_| is_current).map_or(if has_retention { u64::MAX } else { 0 }, |range| range.start.0)
+    }
+
+    async fn ask<T: 'static>(
+        &self,
+        request: impl AsyncFnOnce(Broker) -> Result<T, Error> + 'static,
+    ) -> Result<T, Error> {
+        let answer = match self.dice.pick(self.machines.up()) {
+            Some(node) => self.machines.call(node, request).await.ok(),
+            None => None,
+        };
+        if answer.as_ref().is_none_or(Result::is_err) {
+            sleep(self.dice.millis(5..100)).await;
+        }
+        answer.unwrap_or_else(|| Err(Error::new(Code::Unreachable, "the node died").or_outcome(Outcome::Unknown)))
+    }
+
+    async fn create(&self, topic: &'static str, settings: TopicSettings) {
+        loop {
+            let settings = settings.clone();
+            match self.ask(async move |broker| broker.create_topic(topic, settings).await).await {
+                Ok(_) => return,
+                Err(error) => expect(&error, &[Code::TopicDeleting]),
+            }
+        }
+    }
+
+    fn records(&self, producer: usize) -> Vec<(Option<String>, usize)> {
+        let key = || (!self.dice.one_in(5)).then(|| format!("{producer}-{}", self.dice.within(0..6)));
+        let size = || self.dice.within(0..if self.dice.one_in(30) { 6000 } else { 150 });
+        (0..self.dice.within(1..6)).map(|_| (key(), size())).collect()
+    }
+
+    async fn produce(
+        &self,
+        topic: &'static str,
+        batch: Batch,
+        producer: Option<(String, u64)>,
+    ) -> Result<Produced, Error> {
+        let options = ProduceOptions { producer, timeout: self.dice.millis(0..1500), ..ProduceOptions::default() };
+        self.ask(async move |broker| Ok(broker.produce(topic, batch, &options).await?.0)).await
+    }
+
+    async fn write(&self, producer: usize, is_named: bool) {
+        let mut earlier: Option<(u32, Batch, Option<_>)> = None;
+        for sequence in 0.. {
+            let (is_last, name) = (self.is_ending.get(), is_named.then(|| (format!("p{producer}"), sequence)));
+            let (request, batch) = self.model.borrow_mut().request(is_named, &self.records(producer));
+            let (mut is_in_doubt, mut is_acknowledged) = (false, false);
+            loop {
+                match self.produce(TOPIC, batch.clone(), name.clone()).await {
+                    Ok(produced) => {
+                        self.model.borrow_mut().acknowledge(request, &produced);
+                        (is_in_doubt, is_acknowledged) = (true, true);
+                        // As if the ack had been lost.
+                        if !is_named || !self.dice.one_in(6) {
+                            break;
+                        }
+                        sleep(self.dice.millis(0..400)).await;
+                    }
+                    Err(error) => {
+                        expect(&error, &[]);
+                        is_in_doubt |= error.outcome != Some(Outcome::None);
+                        if !is_in_doubt {
+                            break self.model.borrow_mut().refused(request);
+                        } else if !is_named {
+                            break;
+                        }
+                    }
+                }
+            }
+            if is_acknowledged && is_last {
+                break;
+            }
+            if let Some((request, batch, name)) = earlier.clone().filter(|_| self.dice.one_in(8)) {
+                // A copy of an old request that was stuck in the network.
+                match self.produce(TOPIC, batch, name).await {
+                    Ok(produced) => self.model.borrow_mut().acknowledge(request, &produced),
+                    Err(error) => expect(&error, &[Code::StaleSequence]),
+                }
+            }
+            if is_named && is_acknowledged && self.dice.one_in(3) {
+                earlier = Some((request, batch, name));
+            }
+            sleep(self.dice.millis(0..100)).await;
+        }
+        self.writers.update(|writers| writers - 1);
+    }
+
+    async fn read(&self, topic: &'static str, start: Start) -> Result<Fetched, Error> {
+        let (limit, max_bytes) = (self.dice.among([1, 7, 1000, 1000]), self.dice.among([1, 900, 1 << 20, 1 << 20]));
+        let wait = self.dice.among([Duration::ZERO, self.dice.millis(0..500)]);
+        self.ask(async move |broker| broker.read(topic, &ReadOptions { start, limit, max_bytes, wait }).await).await
+    }
+
+    /// Tails the topic with one cursor.
+    async fn follow(&self) {
+        let (mut progress, mut start) = (Progress::default(), Start::Earliest);
+        loop {
+            let (ends, is_last) = (self.model.borrow().ends.clone(), self.writers.get() == 0);
+            match self.read(TOPIC, start.clone()).await {
+                Ok(page) => {
+                    progress.follow(&mut self.model.borrow_mut(), &page.frames, |range| self.start_of(range));
+                    if page.frames.is_empty() {
+                        progress.caught_up(&ends, |range| self.start_of(range));
+                        if is_last {
+                            return;
+                        }
+                    }
+                    start = Start::Cursor(page.cursor);
+                }
+                Err(Error { code: Code::CursorExpired, cursor: Some(cursor), .. }) => {
+                    progress.expire();
+                    start = Start::Cursor(cursor);
+                }
+                Err(error) => expect(&error, &[]),
+            }
+            sleep(self.dice.millis(0..40)).await;
+        }
+    }
+
+    /// Reads again from positions acknowledged lately, where copies are least alike.
+    async fn probe(&self) {
+        while !self.is_ending.get() {
+            let range = self.dice.pick(self.model.borrow().ends.clone().into_iter().rev().take(4));
+            if let Some((range, end)) = range {
+                let offset = end.saturating_sub(self.dice.within(1..60) as u64);
+                match self.read(TOPIC, Start::Offset { range, offset }).await {
+                    Ok(page) => {
+                        let first =
+                            self.model.borrow_mut().observe(&page.frames).first().map(|(position, _)| *position);
+                        assert_eq!(first, Some((range, offset)), "an acknowledged record was not read");
+                    }
+                    Err(error) => expect(&error, &[Code::CursorExpired]),
+                }
+            }
+            sleep(self.dice.millis(10..120)).await;
+        }
+    }
+
+    /// One member of the group. It forgets its cursor now and then, as if it had crashed.
+    async fn work(&self, member: usize) {
+        let mut poll = Poll {
+            commit: true,
+            lease: Duration::from_secs(2),
+            wait: Duration::from_millis(300),
+            ..Poll::new(format!("m{member}"))
+        };
+        loop {
+            let this_poll = poll.clone();
+            match self.ask(async move |broker| broker.poll(TOPIC, GROUP, &this_poll).await).await {
+                Ok(_) if self.dice.one_in(20) => poll.cursor = None,
+                Ok(page) => {
+                    let records = self.model.borrow_mut().observe(&page.frames);
+                    self.delivered.borrow_mut().extend(records.into_iter().map(|(position, _)| position));
+                    poll.cursor = Some(page.cursor);
+                }
+                Err(Error { code: Code::CursorExpired, cursor, .. }) => poll.cursor = cursor,
+                Err(error) => expect(&error, &[]),
+            }
+            let (model, delivered) = (|| self.model.borrow(), || self.delivered.borrow());
+            let is_delivered =
+                |position: &Position| delivered().contains(position) || position.1 < self.start_of(position.0);
+            if self.writers.get() == 0 && model().acknowledged.keys().rev().all(is_delivered) {
+                return;
+            }
+            sleep(self.dice.millis(if self.is_ending.get() { 0..10 } else { 100..500 })).await;
+        }
+    }
+
+    /// Seals, splits and merges.
+    async fn reshape(&self) {
+        let pause = self.dice.among([300, 800, 3000]);
+        while !self.is_ending.get() {
+            let open: Vec<_> = self.machines.best_informed().map_or(Vec::new(), |node| {
+                node.control
+                    .metadata()
+                    .topic_named(TOPIC)
+                    .iter()
+                    .flat_map(|topic| topic.open_ranges())
+                    .map(|range| range.id.0)
+                    .collect()
+            });
+            let (choice, range) = (self.dice.within(0..5) + open.len(), self.dice.pick(open).unwrap_or(0));
+            let change = async move |broker: Broker| match choice {
+                ..4 => broker.split(TOPIC, range).await,
+                4 => broker.seal(TOPIC, range).await,
+                _ => broker.merge(TOPIC, range).await,
+            };
+            if let Err(error) = self.ask(change).await {
+                expect(&error, &[Code::RangeClosed, Code::CannotMerge]);
+            }
+            sleep(self.dice.millis(0..pause)).await;
+        }
+    }
+
+    /// Makes a topic, writes to it, finds what was acknowledged there, and deletes it.
+    async fn recreate(&self) {
+        while !self.is_ending.get() {
+            self.create(PHOENIX, TopicSettings { replicas: self.settings.replicas, ..TopicSettings::default() }).await;
+            let (value, mut unread) = (self.dice.seed().to_le_bytes(), None);
+            let batch = [waxwing_storage::Record { value: Some(&value), ..Default::default() }].into_iter().collect();
+            match self.produce(PHOENIX, batch, None).await {
+                Ok(produced) => unread = Some(produced.appended[0].first_offset),
+                Err(error) => expect(&error, &[Code::TopicNotFound]),
+            }
+            while let Some(offset) = unread {
+                // Describing the topic brings a node that knows only the last one up to date, if it can be.
+                let start = Start::Offset { range: 0, offset };
+                let read = async move |broker: Broker| {
+                    broker.replication.control.catch_up().await?;
+                    broker.read(PHOENIX, &start.into()).await
+                };
+                match self.ask(read).await {
+                    Ok(page) => {
+                        let first = page.frames.first().and_then(|frame| frame.batch.records().next()?.value);
+                        assert_eq!(first, Some(&value[..]), "a record was acknowledged for a deleted topic");
+                        unread = None;
+                    }
+                    Err(error) => expect(&error, &[]),
+                }
+            }
+            while let Err(error) = self.ask(async |broker| broker.delete_topic(PHOENIX).await).await {
+                expect(&error, &[Code::TopicNotFound]);
+                if error.code == Code::TopicNotFound {
+                    break;
+                }
+            }
+            sleep(self.dice.millis(0..1000)).await;
+        }
+    }
+}
+
+/// A fault may make any request unavailable, but never wrong.
+#[track_caller]
+fn expect(error: &Error, also: &[Code]) {
+    assert!(error.code.is_transient() || also.contains(&error.code), "unexpected {error:?}");
+}
