@@ -3,6 +3,7 @@
 // Tests are outside the node, and use real time, files and sockets.
 #![allow(clippy::disallowed_methods)]
 
+mod chaos;
 mod commands;
 mod failover;
 mod fixture;
