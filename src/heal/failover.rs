@@ -5,6 +5,9 @@
 //! every ack. The replicas left unfenced are too few to complete another. A damaged copy may have
 //! been that one, so it takes no part. So may an uncertain copy, unless every replica has answered:
 //! then, with at most one copy of a record harmed, some answer still has it.
+//!
+//! That holds for any seal quorum, so an answer may be left out if the rest still make one. What
+//! only that copy holds was then never acknowledged.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -109,5 +112,17 @@ pub(super) fn explain(metadata: &Metadata, segment: &Segment, cause: Cause, answ
         segment.seal_quorum(),
         segment.replicas.len(),
         segment.replicas.iter().map(state).collect::<Vec<_>>().join(", "),
+    )
+}
+
+/// Says, for the operator, why a segment with enough fences is not sealed yet.
+pub(super) fn explain_unfilled(metadata: &Metadata, cause: Cause, fences: &Answers) -> String {
+    let Verdict { holders, behind, .. } = verdict(fences);
+    let names = |disks: &[DiskId]| disks.iter().map(|disk| metadata.name_of(*disk)).collect::<Vec<_>>().join(" or ");
+    format!(
+        "{cause}, and its last records have yet to be copied from {} to {}. It unblocks when that succeeds; check the \
+         links between those nodes",
+        names(&holders),
+        names(&behind),
     )
 }

@@ -54,7 +54,7 @@ impl<S: Seams> Coordinator<S> {
             self.ask(Question::Fence, &mut cases, &reachable).await;
             if let Some(case) = cases.first()
                 && let Some(filled) =
-                    self.fill(&case.segment, failover::verdict(&case.answers)).await.filter(|filled| *filled >= end)
+                    self.fill(&case.segment, &failover::verdict(&case.answers)).await.filter(|filled| *filled >= end)
             {
                 end = filled;
                 applied = !self.seal(pass, vec![(case, end)]).await.is_empty();

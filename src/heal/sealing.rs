@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use futures_util::StreamExt;
 use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
 use waxwing_raft::{Closing, Command, DiskId, Metadata, Segment};
 use waxwing_storage::{End, Health, SegmentId, Status};
 
 use super::failover::{self, Answers, Cause, Verdict};
-use super::{Coordinator, Pass, Planned, Reports, Seams, trouble, within};
+use super::{COMMANDS_PER_WRITE, Coordinator, Pass, Planned, Reports, Seams, trouble, within};
 use crate::api::Trouble;
 use crate::control::Placer;
 use crate::replication::copies::{Fill, Unfilled};
@@ -41,10 +43,7 @@ impl<S: Seams> Coordinator<S> {
         log_step("fenced", &cases);
         pass.again |= self.set_blocked_aside(&mut pass, &mut cases);
 
-        let ends = join_all(cases.iter().map(|case| self.fill(&case.segment, failover::verdict(&case.answers)))).await;
-        pass.again |= ends.contains(&None);
-        log_step("filled", &cases);
-        self.seal(&mut pass, cases.iter().zip(ends).filter_map(|(case, end)| Some((case, end?))).collect()).await;
+        self.fill_and_seal(&mut pass, &cases).await;
         self.tie_loose_ends(&mut pass).await;
 
         for Trouble { topic, range, segment, reason } in &pass.report.blocked {
@@ -135,23 +134,64 @@ impl<S: Seams> Coordinator<S> {
         cases.retain(|case| case.cause == Cause::Sealing || begun.contains(&case.segment.id));
     }
 
+    /// Seals each case as soon as it is filled, so that one slow fill does not hold up the others.
+    async fn fill_and_seal(&self, pass: &mut Pass, cases: &[Case]) {
+        let fills: FuturesUnordered<_> =
+            cases.iter().map(|case| async move { (case, self.reach_end(case).await) }).collect();
+        let mut fills = fills.ready_chunks(COMMANDS_PER_WRITE);
+        while let Some(finished) = fills.next().await {
+            let mut ready = Vec::new();
+            for (case, end) in finished {
+                if let Some(end) = end {
+                    log_step("filled", std::slice::from_ref(case));
+                    ready.push((case, end));
+                } else {
+                    let metadata = self.seams.metadata();
+                    let reason = failover::explain_unfilled(&metadata, case.cause, &case.answers);
+                    pass.report.blocked.push(trouble(&metadata, &case.segment, reason));
+                    pass.again = true;
+                }
+            }
+            self.seal(pass, ready).await;
+        }
+    }
+
+    /// Fills to the highest end. If that cannot be had from the copies that hold it, plans again as
+    /// if they had not answered, for as long as the rest are a seal quorum.
+    async fn reach_end(&self, Case { segment, answers, .. }: &Case) -> Option<End> {
+        let mut answers = answers.clone();
+        while failover::has_quorum(segment, &answers) {
+            let verdict = failover::verdict(&answers);
+            if let Some(end) = self.fill(segment, &verdict).await {
+                return Some(end);
+            }
+            answers.retain(|disk, _| !verdict.holders.contains(disk));
+        }
+        None
+    }
+
     /// Fills copies until an ack quorum holds the end, or none is left to fill. `None` to plan again.
-    pub(super) async fn fill(&self, segment: &Segment, Verdict { end, holders, behind }: Verdict) -> Option<End> {
-        let mut lacking = segment.ack_quorum.saturating_sub(holders.len());
-        for target in behind {
+    pub(super) async fn fill(&self, segment: &Segment, Verdict { end, holders, behind }: &Verdict) -> Option<End> {
+        let (mut lacking, mut is_in_doubt) = (segment.ack_quorum.saturating_sub(holders.len()), false);
+        'targets: for &target in behind {
             if lacking == 0 {
                 break;
             }
-            let fill = Fill { segment: segment.id, source: holders[0], end };
-            match within(self.config.cut_timeout, self.seams.fill(target, fill)).await? {
-                Ok(()) => lacking -= 1,
-                Err(Unfilled::Target(refusal)) => {
-                    tracing::warn!(segment = %segment.id, %refusal, "a copy cannot be filled")
+            for &source in holders {
+                let fill = Fill { segment: segment.id, source, end: *end };
+                match within(self.config.cut_timeout, self.seams.fill(target, fill)).await {
+                    Some(Ok(())) => lacking -= 1,
+                    Some(Err(Unfilled::Target(refusal))) => {
+                        tracing::warn!(segment = %segment.id, %refusal, "a copy cannot be filled")
+                    }
+                    // Silence may be the fault of either node, or of the link between them.
+                    Some(Err(Unfilled::Source(_))) | None => continue,
                 }
-                Err(Unfilled::Source(_)) => return None,
+                continue 'targets;
             }
+            is_in_doubt = true;
         }
-        Some(end)
+        (lacking == 0 || !is_in_doubt).then_some(*end)
     }
 
     pub(super) async fn seal(&self, pass: &mut Pass, ready: Vec<(&Case, End)>) -> BTreeSet<SegmentId> {
