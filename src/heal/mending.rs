@@ -19,12 +19,16 @@ use crate::replication::mend::Order;
 struct Sight {
     applied: u64,
     reports: Reports,
-    /// A report cannot speak for a segment that was sealed after it was asked for.
+    horizon: Horizon,
+}
+
+/// What was sealed before some reports were asked for. They cannot speak for any other segment.
+struct Horizon {
     unsealed: BTreeSet<SegmentId>,
     next_segment: SegmentId,
 }
 
-impl Sight {
+impl Horizon {
     fn covers(&self, segment: SegmentId) -> bool {
         segment < self.next_segment && !self.unsealed.contains(&segment)
     }
@@ -41,20 +45,22 @@ impl<S: Seams> Coordinator<S> {
         let mut pass = Pass::default();
         self.expire(&mut pass).await;
         self.widen(&mut pass).await;
-        let sight = self.look().await;
-        self.settle(&mut pass, &sight).await;
-        self.repair(&mut pass, &sight).await;
+        if let Some(sight) = self.look().await {
+            self.settle(&mut pass, &sight).await;
+            self.repair(&mut pass, &sight).await;
+        }
         self.conclude(&pass);
         pass
     }
 
     /// How the cluster stands now. It changes nothing.
     pub(super) async fn health(&self) -> Health {
-        let sight = self.look().await;
+        let horizon = self.horizon();
+        let reports = self.reports(self.seams.applied()).await;
         let metadata = self.seams.metadata();
-        let mut health = Census::new(&metadata, &sight.reports, self.gone(&metadata)).health();
+        let mut health = Census::new(&metadata, &reports, self.gone(&metadata)).health();
         let sealed_since =
-            sight.unsealed.iter().filter_map(|id| metadata.segment(*id)).filter(|segment| segment.seal().is_some());
+            horizon.unsealed.iter().filter_map(|id| metadata.segment(*id)).filter(|segment| segment.seal().is_some());
         health.unsettled += sealed_since.count() as u64;
         let is_still_blocked = |trouble: &&crate::api::Trouble| {
             let range = metadata.topic_named(&trouble.topic).and_then(|topic| topic.ranges.get(trouble.range as usize));
@@ -66,13 +72,21 @@ impl<S: Seams> Coordinator<S> {
         health
     }
 
-    async fn look(&self) -> Sight {
-        let (unsealed, next_segment) = {
-            let metadata = self.seams.metadata();
-            (metadata.unsealed().map(|segment| segment.id).collect(), metadata.next_segment())
-        };
-        let applied = self.seams.applied();
-        Sight { applied, reports: self.reports(applied).await, unsealed, next_segment }
+    fn horizon(&self) -> Horizon {
+        let metadata = self.seams.metadata();
+        Horizon {
+            unsealed: metadata.unsealed().map(|segment| segment.id).collect(),
+            next_segment: metadata.next_segment(),
+        }
+    }
+
+    /// `None` if this node no longer leads.
+    async fn look(&self) -> Option<Sight> {
+        let horizon = self.horizon();
+        // `applied` may trail the metadata just read. A node that had not seen one of its seals would
+        // not mention a short copy, which would pass for settled and let a whole one be deleted.
+        let applied = self.seams.caught_up().await?;
+        Some(Sight { applied, reports: self.reports(applied).await, horizon })
     }
 
     async fn expire(&self, pass: &mut Pass) {
@@ -210,8 +224,10 @@ impl<S: Seams> Coordinator<S> {
             (Census::new(&metadata, &sight.reports, self.gone(&metadata)), self.placer(&metadata));
         let failed = &mut self.memory.lock().failed_repairs;
         failed.retain(|_, when| when.elapsed() < FORGET_FAILURE_AFTER);
-        let is_due =
-            |id| sight.covers(id) && failed.get(&id).is_none_or(|when| when.elapsed() >= self.config.heal_interval / 2);
+        let is_due = |id| {
+            sight.horizon.covers(id)
+                && failed.get(&id).is_none_or(|when| when.elapsed() >= self.config.heal_interval / 2)
+        };
         let mut counts: Vec<_> = census.exceptions().filter(|count| is_due(count.segment.id)).collect();
         counts.sort_by_cached_key(|count| {
             (failed.get(&count.segment.id).copied(), count.whole().count(), count.segment.incoming.is_none())

@@ -22,6 +22,8 @@ pub(super) trait Seams: Send + Sync + 'static {
     fn metadata(&self) -> impl Deref<Target = Metadata>;
     /// How much of the control plane's log the metadata reflects, at least.
     fn applied(&self) -> u64;
+    /// A place in that log which is no earlier than any metadata read so far. `None` unless this node leads.
+    fn caught_up(&self) -> impl Call<u64>;
     fn live(&self) -> Live;
     fn now(&self) -> Millis;
     fn apply(&self, commands: Vec<Command>) -> impl Call<Vec<Outcome>>;
@@ -49,6 +51,10 @@ impl Seams for Arc<Replication> {
 
     fn applied(&self) -> u64 {
         *self.control.applied().borrow()
+    }
+
+    fn caught_up(&self) -> impl Call<u64> {
+        async { self.control.catch_up_as_leader().await.map(|_| self.applied()) }
     }
 
     fn live(&self) -> Live {
