@@ -42,7 +42,8 @@ pub(super) fn step(census: &Census<'_>, placer: &mut Placer, count: &Count<'_>) 
     if sources.is_empty() && seal.bytes > 0 {
         return None;
     }
-    let in_place = damaged().next().map(|target| Step::Copy { target, sources: sources.clone() });
+    let in_place = damaged().min_by_key(|disk| !placer.takes_copies(*disk));
+    let in_place = in_place.map(|target| Step::Copy { target, sources: sources.clone() });
     let hopeful =
         having(|condition| !matches!(condition, Condition::Damaged | Condition::Gone)).filter(staying).count();
     if hopeful >= *wanted {
