@@ -1,0 +1,51 @@
+//! The operator's last resort.
+
+use super::*;
+use crate::api::Code;
+
+#[tokio::test(start_paused = true)]
+async fn what_can_heal_without_loss_cannot_be_forced() {
+    let leader = cluster_with_sealed(3, 3, 1);
+    leader.world().kill(1);
+    for (segment, code) in [(0, Code::NotBlocked), (1, Code::NotBlocked), (2, Code::SegmentNotFound)] {
+        assert_eq!(leader.force_seal(SegmentId(segment), true).await.unwrap_err().0, code);
+    }
+    assert!(leader.world().called(Kind::Apply).is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_forced_seal_says_what_may_be_lost_and_waits_for_confirmation() {
+    let leader = cluster(3, &[9, 9, 4]);
+    leader.world().kill(1);
+    leader.world().kill(2);
+    let preview = leader.force_seal(FIRST, false).await.unwrap();
+    assert!(!preview.applied && preview.warning.contains("from offset 4 on"));
+    assert!(leader.world().fenced(FIRST).is_empty());
+
+    assert!(leader.force_seal(FIRST, true).await.unwrap().applied);
+    assert_eq!(leader.world().sealed_at(FIRST), Some(4));
+    assert_eq!(leader.world().fenced(FIRST), [3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_forced_seal_is_never_lower_than_its_probe_found() {
+    let leader = cluster(3, &[9, 9, 4]);
+    leader.world().kill(1);
+    leader.world().kill(2);
+    leader.world().before(Kind::Fence, |world| world.kill(3));
+    assert_eq!(leader.force_seal(FIRST, true).await.unwrap_err().0, Code::Unavailable);
+    assert_eq!(leader.world().sealed_at(FIRST), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_the_operator_declares_records_lost() {
+    let leader = cluster_with_sealed(3, 3, 1);
+    (1..=3).for_each(|node| leader.world().copy(node, FIRST).rot(4));
+    leader.mend().await;
+    assert!(leader.force_seal(FIRST, false).await.unwrap().warning.starts_with("offsets 0 to 10 "));
+    assert!(!leader.world().segment(FIRST).lost);
+
+    assert!(leader.force_seal(FIRST, true).await.unwrap().applied);
+    assert!(leader.world().segment(FIRST).lost);
+    assert!(leader.health().await.blocked.is_empty());
+}

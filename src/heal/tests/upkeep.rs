@@ -1,0 +1,64 @@
+//! What the passes do when nothing is broken: widening, draining, retention, and next to nothing.
+
+use waxwing_storage::Millis;
+
+use super::*;
+
+#[tokio::test(start_paused = true)]
+async fn a_quiet_pass_sends_as_many_requests_for_100_000_segments_as_for_100() {
+    let calls = async |segments| {
+        let leader = cluster_with_sealed(3, 3, segments);
+        for pass in [leader.sealing_pass().await, leader.mending_pass().await] {
+            assert!(!pass.again && pass.report.actions.is_empty());
+        }
+        std::mem::take(&mut leader.world().calls)
+    };
+    let few = calls(100).await;
+    assert_eq!(few.iter().filter(|(kind, _)| *kind != Kind::CatchUp).count(), 2 * 3);
+    assert_eq!(calls(100_000).await, few);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_narrow_segment_is_widened_when_the_node_returns() {
+    let leader = cluster(3, &[5, 5, 5]);
+    leader.world().kill(1);
+    leader.sealing_pass().await;
+    leader.mend().await;
+    assert_eq!(leader.world().head(), [2, 3]);
+    assert!(leader.world().called(Kind::Roll).is_empty());
+
+    leader.world().write(SegmentId(1), &[0, 8, 8]);
+    leader.world().revive(1);
+    leader.mend().await;
+    assert_eq!(leader.world().head(), [1, 2, 3]);
+    assert_eq!(leader.world().called(Kind::Roll).len(), 1);
+    assert_eq!(leader.world().nodes_where(SegmentId(1), |copy| copy.settled), [1, 2, 3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_draining_node_ends_up_with_no_copies() {
+    let leader = cluster_with_sealed(4, 3, 3);
+    leader.world().must(Command::Drain { disk: DiskId(1), draining: true });
+    leader.mend().await;
+    assert_eq!(leader.world().metadata.members()[&DiskId(1)].copies, 0);
+    assert_eq!(leader.world().head(), [2, 3, 4]);
+    assert_eq!(leader.health().await, Default::default());
+}
+
+#[tokio::test(start_paused = true)]
+async fn retention_keeps_the_last_producer_table_until_a_later_one_is_committed() {
+    let leader = cluster_with_sealed(3, 3, 3);
+    let oldest = || leader.world().metadata.segments_from(FIRST).next().unwrap().id.0;
+    leader.world().configure(|settings| settings.retention_age = Some(Duration::from_secs(60)));
+    leader.world().now = Millis(59_999);
+    leader.mend().await;
+    assert_eq!(oldest(), 0);
+
+    leader.world().now = Millis(60_000);
+    leader.mend().await;
+    assert_eq!(oldest(), 2);
+
+    leader.world().write(SegmentId(3), &[1, 1, 1]);
+    leader.mend().await;
+    assert_eq!(oldest(), 3);
+}
