@@ -1,0 +1,1 @@
+"""Starts clusters on loopback and measures them."""

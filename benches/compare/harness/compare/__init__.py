@@ -1,0 +1,1 @@
+"""Waxwing beside its peers."""

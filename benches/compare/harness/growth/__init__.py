@@ -1,0 +1,1 @@
+"""Waxwing at a size, and at ten times it."""

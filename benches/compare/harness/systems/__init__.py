@@ -1,0 +1,1 @@
+"""How to start and drive each product."""
