@@ -54,6 +54,7 @@ public final class Driver {
   private static Map<String, Object> append(Command command, Load load) throws Exception {
     load.start(Long.MAX_VALUE);
     load.tally.awaitFreshAck();
+    load.awaitEveryLane();
     Thread.sleep(command.number("warmup_ms"));
     load.tally.restart();
     Thread.sleep(command.number("measure_ms"));

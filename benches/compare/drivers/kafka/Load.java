@@ -3,6 +3,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.ArrayBlockingQueue;
 import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.atomic.AtomicInteger;
 import org.apache.kafka.clients.producer.Callback;
 import org.apache.kafka.clients.producer.KafkaProducer;
@@ -22,6 +23,7 @@ final class Load implements AutoCloseable {
   private final int lanes;
   private final List<KafkaProducer<byte[], byte[]>> producers = new ArrayList<>();
   private final BlockingQueue<Lane> idle;
+  private final CountDownLatch unanswered;
   private Thread sender;
   private volatile boolean stopping;
 
@@ -31,6 +33,7 @@ final class Load implements AutoCloseable {
     batch = command.number("batch");
     lanes = command.number("in_flight");
     idle = new ArrayBlockingQueue<>(lanes);
+    unanswered = new CountDownLatch(lanes);
     for (int i = 0; i < command.number("producers"); i++) {
       ByteArraySerializer bytes = new ByteArraySerializer();
       producers.add(new KafkaProducer<>(command.clientConfig("producer."), bytes, bytes));
@@ -60,6 +63,11 @@ final class Load implements AutoCloseable {
     }
   }
 
+  /** Waits for each lane's first answer, since followers take a moment to find a new partition. */
+  void awaitEveryLane() throws InterruptedException {
+    unanswered.await();
+  }
+
   void stop() throws InterruptedException {
     stopping = true;
     join();
@@ -82,6 +90,7 @@ final class Load implements AutoCloseable {
     private final int partition;
     private final AtomicInteger outstanding = new AtomicInteger();
     private long sent;
+    private boolean answered;
 
     Lane(KafkaProducer<byte[], byte[]> producer, int partition) {
       this.producer = producer;
@@ -103,6 +112,10 @@ final class Load implements AutoCloseable {
       }
       if (outstanding.decrementAndGet() == 0) {
         tally.note(sent, batch);
+        if (!answered) {
+          answered = true;
+          unanswered.countDown();
+        }
         idle.add(this);
       }
     }

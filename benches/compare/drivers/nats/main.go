@@ -78,7 +78,7 @@ func run(c command, servers cluster) (result figures, err error) {
 	if !known {
 		return nil, fmt.Errorf("unknown command %s", c.verb)
 	}
-	streams, err := servers.create(c.number("partitions"), c.values["publish"] == "fast")
+	streams, err := servers.create(c.number("partitions"))
 	if err != nil {
 		return nil, err
 	}

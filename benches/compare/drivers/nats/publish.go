@@ -2,20 +2,18 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"log"
 	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
-	"github.com/synadia-io/orbit.go/jetstreamext"
 )
 
 // publisher picks the way to send a batch that starts with a given payload, and to wait for its acknowledgement.
 func (l *load) publisher() func(s *stream, first int64) error {
 	way := l.command.values["publish"]
 	publish, known := map[string]func(*stream, int64) error{
-		"sync": l.publishOne, "async": l.publishAsync, "fast": l.publishFast, "retry": l.publishUntilStored,
+		"sync": l.publishOne, "async": l.publishAsync, "retry": l.publishUntilStored,
 	}[way]
 	if !known {
 		log.Fatalf("unknown way to publish: %s", way)
@@ -43,26 +41,6 @@ func (l *load) publishAsync(s *stream, first int64) (err error) {
 		}
 	}
 	return nil
-}
-
-// publishFast uses fast-ingest batching, which acknowledges the batch and not each message.
-func (l *load) publishFast(s *stream, first int64) error {
-	flow := jetstreamext.FastPublishFlowControl{Flow: uint16(l.batch), MaxOutstandingAcks: 2, AckTimeout: patience}
-	batch, err := jetstreamext.NewFastPublisher(s.via, flow)
-	if err != nil {
-		return err
-	}
-	last := first + l.batch - 1
-	for index := first; index < last; index++ {
-		if _, err := batch.Add(s.name, l.payloads.get(index)); err != nil {
-			return err
-		}
-	}
-	ack, err := batch.Commit(context.Background(), s.name, l.payloads.get(last))
-	if err == nil && int64(ack.BatchSize) != l.batch {
-		return fmt.Errorf("%d records of a batch of %d were acknowledged", ack.BatchSize, l.batch)
-	}
-	return err
 }
 
 // publishUntilStored sends a record again and again under one id, so that it is stored once.

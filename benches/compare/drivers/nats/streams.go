@@ -50,16 +50,14 @@ func (c cluster) other(than string) jetstream.JetStream {
 }
 
 // create makes streams, each of which is then reached through its leader, to spare it a hop.
-func (c cluster) create(count int, fastBatches bool) ([]*stream, error) {
+func (c cluster) create(count int) ([]*stream, error) {
 	streams := make([]*stream, count)
 	for i := range streams {
 		streamsCreated++
 		streams[i] = &stream{name: fmt.Sprint("bench-", streamsCreated), cluster: c}
 	}
 	return streams, each(streams, func(s *stream) error {
-		config := jetstream.StreamConfig{
-			Name: s.name, Storage: jetstream.FileStorage, Replicas: 3, AllowBatchPublish: fastBatches,
-		}
+		config := jetstream.StreamConfig{Name: s.name, Storage: jetstream.FileStorage, Replicas: 3}
 		return retry(func(ctx context.Context) error {
 			made, err := c.other("").CreateStream(ctx, config)
 			if err != nil {

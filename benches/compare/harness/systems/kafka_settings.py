@@ -25,7 +25,7 @@ BROKER: Settings = {
     "socket.receive.buffer.bytes": -1,
     "broker.heartbeat.interval.ms": 500,
     "broker.session.timeout.ms": 3000,
-    "log.segment.delete.delay.ms": 0,
+    "log.segment.delete.delay.ms": 1000,
     "log.initial.task.delay.ms": 0,
 }
 

@@ -12,7 +12,7 @@ from .driver import Driver
 JETSTREAM: dict[str, Settings] = {"nats-durable": {"sync_interval": "always"}, "nats-shipped": {}}
 CLIENT: dict[str, Settings] = {
     "single": {"publish": "sync"},
-    "batches": {"publish": "fast"},
+    "batches": {"publish": "async"},
     "read": {"publish": "async", "pull_messages": 4096},
     "failover": {"publish": "retry", "ack_wait_ms": 100, "retry_pause_ms": 10},
 }
