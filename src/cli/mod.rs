@@ -8,6 +8,7 @@ mod cluster;
 mod consume;
 mod dev;
 mod group;
+mod inspect;
 mod local;
 mod output;
 mod produce;
@@ -48,6 +49,8 @@ enum Command {
     /// Measure a cluster, and verify what it acknowledged
     #[command(subcommand)]
     Bench(bench::Bench),
+    /// Verify and describe a stopped node's data, changing nothing
+    Inspect(inspect::Inspect),
 }
 
 /// The flags of every command that talks to a cluster.
@@ -118,6 +121,7 @@ fn run(command: Command) -> Result<()> {
             Command::Group(group) => group.run().await,
             Command::Cluster(cluster) => cluster.run().await,
             Command::Bench(bench) => bench.run().await,
+            Command::Inspect(inspect) => inspect.run(),
         }
     })
 }

@@ -10,6 +10,7 @@ mod fixture;
 mod groups;
 mod guide;
 mod healing;
+mod inspect;
 mod local;
 mod pipeline;
 mod produce;

@@ -1,0 +1,190 @@
+//! `waxwing inspect`: verifies and describes a stopped node's data, and changes nothing.
+//!
+//! Copies are judged by the code that recovery runs. The identity and Raft's snapshot are read as
+//! docs/formats.md describes them. Raft's log is not opened, since opening it writes to it.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::Args;
+use serde::{Deserialize, Serialize};
+use waxwing_storage::disk::{Disk, LocalDisk, Open};
+use waxwing_storage::{Condition, End, Inspected};
+
+use super::output::{Output, Text, counted, size};
+
+/// The version of a data directory that this command can read.
+const FORMAT: u32 = 1;
+
+#[derive(Args)]
+pub struct Inspect {
+    /// The node's --data-dir
+    dir: PathBuf,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Serialize)]
+struct Report {
+    format: u32,
+    name: String,
+    /// In hex, as is the cluster's id: not every JSON reader keeps 64 bits of a number.
+    disk: String,
+    /// `None` if the node has never been in one.
+    cluster: Option<String>,
+    journal: &'static str,
+    copies: Vec<Copy>,
+    /// Every fault found, in words.
+    damage: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Copy {
+    segment: u64,
+    state: &'static str,
+    uncertain: bool,
+    /// `None` if the copy has no frame, or is damaged and nothing says where it ended.
+    end_offset: Option<u64>,
+    bytes: Option<u64>,
+    checksum: Option<String>,
+    damage: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Identity {
+    name: String,
+    disk: u64,
+    cluster: Option<u64>,
+}
+
+impl Inspect {
+    pub fn run(self) -> Result<()> {
+        let report = Report::of(&self.dir).with_context(|| format!("cannot inspect {}", self.dir.display()))?;
+        let shown = self.output.show(&report, Report::describe);
+        // Before any error from printing, since a closed pipe counts as success.
+        match &report.damage[..] {
+            [] => shown,
+            [only] => bail!("{} has damage: {only}", self.dir.display()),
+            [first, rest @ ..] => bail!("{} has damage: {first}; and {} more", self.dir.display(), rest.len()),
+        }
+    }
+}
+
+impl Report {
+    fn of(dir: &Path) -> Result<Self> {
+        ensure!(dir.metadata()?.is_dir(), "it is a file, not a data directory");
+        let disk = LocalDisk::open(dir)?;
+        let identity = Identity::read(&disk)?;
+        let (journal, copies) = waxwing_storage::inspect(&disk, identity.disk)?;
+
+        let (journal, fault) = match journal {
+            Condition::Whole => ("whole", None),
+            Condition::BadTail => ("bad_tail", Some("the journal's last write is torn or has rotted")),
+            Condition::Lost => ("lost", Some("the journal is missing or corrupt")),
+        };
+        let mut damage = Vec::from_iter(fault.map(str::to_owned));
+        let checks = [("raft/log", check_raft_log(&disk)), ("raft/snapshot", check_raft_snapshot(&disk))];
+        damage.extend(checks.into_iter().filter_map(|(path, check)| Some(format!("{path}: {}", check.err()?))));
+        damage.extend(
+            copies.iter().filter_map(|copy| Some(format!("segment {}: {}", copy.segment, copy.damage.as_ref()?))),
+        );
+        Ok(Self {
+            format: FORMAT,
+            name: identity.name,
+            disk: hex(identity.disk),
+            cluster: identity.cluster.map(hex),
+            journal,
+            copies: copies.into_iter().map(Copy::from).collect(),
+            damage,
+        })
+    }
+
+    fn describe(&self, text: &mut Text) {
+        text.row(&[&"node", &self.name]);
+        text.row(&[&"disk", &self.disk]);
+        text.row(&[&"cluster", &self.cluster.as_deref().unwrap_or("none yet")]);
+        text.row(&[&"format", &self.format]);
+        text.row(&[&"journal", &self.journal]);
+        if !self.copies.is_empty() {
+            text.heading("SEGMENT STATE END SIZE CHECKSUM");
+        }
+        for copy in &self.copies {
+            let state = format!("{}{}", copy.state, if copy.uncertain { ", uncertain" } else { "" });
+            let [end, bytes, checksum] = [
+                copy.end_offset.map(|offset| offset.to_string()),
+                copy.bytes.map(|bytes| size(bytes).to_string()),
+                copy.checksum.clone(),
+            ]
+            .map(|cell| cell.unwrap_or_else(|| "-".into()));
+            text.row(&[&copy.segment, &state, &end, &bytes, &checksum]);
+        }
+        text.line("");
+        self.damage.iter().for_each(|fault| text.line(fault));
+        if self.damage.is_empty() {
+            let bytes = self.copies.iter().filter_map(|copy| copy.bytes).sum();
+            let segments = counted(self.copies.len() as u64, "segment");
+            text.line(format!("no damage: verified {} of {segments}", size(bytes)));
+        }
+    }
+}
+
+impl From<Inspected> for Copy {
+    fn from(copy: Inspected) -> Self {
+        let state = match copy {
+            Inspected { damage: Some(_), .. } => "damaged",
+            Inspected { settled: true, .. } => "settled",
+            Inspected { fenced: true, .. } => "fenced",
+            _ => "open",
+        };
+        let end = Some(copy.end).filter(|end| *end != End::EMPTY || copy.damage.is_none());
+        Self {
+            segment: copy.segment.0,
+            state,
+            uncertain: copy.uncertain,
+            end_offset: end.filter(|end| end.bytes > 0).map(|end| end.offset.0),
+            bytes: end.map(|end| end.bytes),
+            checksum: end.map(|end| hex(end.checksum)),
+            damage: copy.damage,
+        }
+    }
+}
+
+impl Identity {
+    fn read(disk: &dyn Disk) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+        let Some(bytes) = disk.read_durable("identity")? else {
+            match disk.list("segments") {
+                Ok(names) if !names.is_empty() => bail!("it holds segments, but its identity file is missing"),
+                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
+                _ => bail!("it is not a node's data directory: it has no identity file"),
+            }
+        };
+        let corrupt = || anyhow!("its identity file is corrupt");
+        let mut lines = str::from_utf8(&bytes).map_err(|_| corrupt())?.lines();
+        let is_sound = |json: &str, crc: &str| crc == format!("{:08x}", crc32fast::hash(json.as_bytes()));
+        let (json, _) = lines.next().zip(lines.next()).filter(|(json, crc)| is_sound(json, crc)).ok_or_else(corrupt)?;
+        let Versioned { format } = serde_json::from_str(json).map_err(|_| corrupt())?;
+        ensure!(format == FORMAT, "it has format {format}, and this release reads format {FORMAT}");
+        serde_json::from_str(json).map_err(|_| corrupt())
+    }
+}
+
+fn check_raft_log(disk: &dyn Disk) -> Result<()> {
+    ensure!(disk.open("raft/log", Open::Read)?.size()? > 0, "it is empty");
+    Ok(())
+}
+
+fn check_raft_snapshot(disk: &dyn Disk) -> Result<()> {
+    let image = disk.read_durable("raft/snapshot")?.context("it is missing")?;
+    let is_sound = image.split_last_chunk().is_some_and(|(body, crc)| crc32fast::hash(body).to_le_bytes() == *crc);
+    ensure!(is_sound, "it fails its checksum");
+    Ok(())
+}
+
+fn hex(number: u64) -> String {
+    format!("{number:016x}")
+}

@@ -1,0 +1,139 @@
+//! `waxwing inspect`, on the directories that real nodes leave behind.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::SystemTime;
+
+use serde_json::{Value, json};
+use waxwing::Segment;
+
+use crate::fixture::{Cluster, PROGRAM};
+
+/// A killed node with two records in a settled segment, and one in the open segment after it.
+async fn stopped_node() -> (Cluster, [Segment; 2]) {
+    let mut cluster = Cluster::start(1).await;
+    cluster.create("t", json!({})).await;
+    cluster.command("produce t").feed(b"first\nsecond\n").await.ok();
+    cluster.client().seal("t", 0).await.unwrap();
+    cluster.healthy().await;
+    cluster.command("produce t").feed(b"third\n").await.ok();
+    let segments = cluster.segments("t").await.try_into().unwrap();
+    cluster.kill(0);
+    (cluster, segments)
+}
+
+/// Everything under `dir`, with when it last changed, and the bytes of each file.
+fn contents(dir: &Path) -> BTreeMap<PathBuf, (SystemTime, Vec<u8>)> {
+    let mut found = BTreeMap::new();
+    for path in fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()) {
+        let bytes = if path.is_dir() { Vec::new() } else { fs::read(&path).unwrap() };
+        if path.is_dir() {
+            found.extend(contents(&path));
+        }
+        found.insert(path.clone(), (path.metadata().unwrap().modified().unwrap(), bytes));
+    }
+    found
+}
+
+/// The JSON report, having checked that the exit status agrees with it and that nothing changed.
+fn report(cluster: &Cluster) -> Value {
+    let (dir, before) = (cluster.data_dir(0), contents(&cluster.data_dir(0)));
+    let output = Command::new(PROGRAM).args(["inspect", "--json"]).arg(&dir).output().unwrap();
+    assert!(contents(&dir) == before, "the directory has changed");
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(output.status.success(), report["damage"] == json!([]), "{report}");
+    report
+}
+
+fn states(report: &Value) -> Vec<&str> {
+    report["copies"].as_array().unwrap().iter().map(|copy| copy["state"].as_str().unwrap()).collect()
+}
+
+/// Flips a bit where the file holds `text`.
+fn rot(path: &Path, text: &str) {
+    let mut bytes = fs::read(path).unwrap();
+    let position = bytes.windows(text.len()).position(|window| window == text.as_bytes()).unwrap();
+    bytes[position] ^= 4;
+    fs::write(path, bytes).unwrap();
+}
+
+#[tokio::test]
+async fn a_sound_directory_is_described_and_left_as_it_was() {
+    let (mut cluster, [sealed, active]) = stopped_node().await;
+    let report = report(&cluster);
+    assert_eq!([&report["name"], &report["journal"], &report["damage"]], [&json!("n0"), &json!("whole"), &json!([])]);
+    assert_eq!(states(&report), ["settled", "open"]);
+    for (index, (segment, end)) in [(&sealed, 2), (&active, 3)].into_iter().enumerate() {
+        assert_eq!(report["copies"][index]["segment"], segment.id);
+        assert_eq!(report["copies"][index]["end_offset"], end);
+    }
+    assert_eq!(report["copies"][0]["bytes"], sealed.bytes);
+
+    let ran = cluster.command("inspect n0").run().await;
+    let checksum = report["copies"][0]["checksum"].as_str().unwrap();
+    assert!(ran.ok().lines().any(|line| line.contains("settled") && line.contains(checksum)), "{ran:?}");
+    assert!(ran.ok().contains("no damage"), "{ran:?}");
+
+    cluster.boot(0);
+    assert_eq!(report["cluster"], cluster.healthy().await.id);
+    assert_eq!(cluster.read_all(0, "t").await.len(), 3);
+}
+
+#[tokio::test]
+async fn a_flipped_bit_or_a_missing_file_is_named_and_left_as_it_was() {
+    let (cluster, [sealed, _]) = stopped_node().await;
+    let copy = cluster.data_dir(0).join(format!("segments/{:020}.log", sealed.id));
+    rot(&copy, "second");
+    let found = report(&cluster);
+    assert_eq!(states(&found), ["damaged", "open"]);
+    assert!(found["copies"][0]["damage"].as_str().unwrap().contains("fails its checksum"), "{found}");
+    cluster.command("inspect n0").run().await.fails(&format!("segment {}: at byte", sealed.id));
+
+    fs::remove_file(copy).unwrap();
+    assert_eq!(report(&cluster)["damage"], json!([format!("segment {}: its file is missing", sealed.id)]));
+}
+
+#[tokio::test]
+async fn damage_to_the_journal_or_to_rafts_files_is_found() {
+    let (cluster, _) = stopped_node().await;
+    let path = |name: &str| cluster.data_dir(0).join(name);
+    rot(&path("journal/log"), "third");
+    let found = report(&cluster);
+    assert_eq!([&found["journal"], &found["copies"][1]["uncertain"]], [&json!("bad_tail"), &json!(true)]);
+    cluster.command("inspect n0").run().await.fails("torn or has rotted");
+
+    fs::remove_file(path("journal/checkpoint")).unwrap();
+    fs::write(path("raft/log"), "").unwrap();
+    rot(&path("raft/snapshot"), "\x01");
+    let found = report(&cluster);
+    assert_eq!(states(&found), ["settled", "damaged"]);
+    assert_eq!(
+        found["damage"].as_array().unwrap()[..3],
+        ["the journal is missing or corrupt", "raft/log: it is empty", "raft/snapshot: it fails its checksum"]
+    );
+}
+
+#[tokio::test]
+async fn what_is_not_a_stopped_nodes_directory_is_refused_in_one_line() {
+    let mut cluster = Cluster::start(1).await;
+    cluster.command("inspect n0").run().await.fails("another process is using it");
+    cluster.healthy().await;
+    cluster.kill(0);
+
+    let empty = cluster.dir.path().join("empty");
+    fs::create_dir(&empty).unwrap();
+    cluster.command("inspect empty").run().await.fails("not a node's data directory");
+    assert!(contents(&empty).is_empty());
+    cluster.command("inspect n0/identity").run().await.fails("not a data directory");
+    cluster.command("inspect absent").run().await.fails("cannot inspect absent");
+    assert!(!cluster.dir.path().join("absent").exists());
+
+    let identity = cluster.data_dir(0).join("identity");
+    rot(&identity, "n0");
+    cluster.command("inspect n0").run().await.fails("identity file is corrupt");
+    let newer = r#"{"format":2}"#;
+    fs::write(identity, format!("{newer}\n{:08x}\n", crc32fast::hash(newer.as_bytes()))).unwrap();
+    cluster.command("inspect n0").run().await.fails("it has format 2");
+}
