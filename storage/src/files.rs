@@ -39,7 +39,7 @@ impl Part {
     }
 
     pub fn parse(name: &str) -> Option<(SegmentId, Self)> {
-        let (id, extension) = name.split_once('.').filter(|(id, _)| id.len() == 20)?;
+        let (id, extension) = name.split_once('.').filter(|(id, _)| id.len() == 20 && !id.starts_with('+'))?;
         Some((SegmentId(id.parse().ok()?), Self::ALL.into_iter().find(|part| part.extension() == extension)?))
     }
 }

@@ -6,7 +6,7 @@
 use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 
-use crate::{Batch, Corrupt, Interval, Millis, Offset, RangeId};
+use crate::{Batch, Corrupt, Interval, Millis, Offset, ProducerTable, RangeId};
 
 /// The size of a header without a stamp.
 pub const HEADER_BYTES: usize = 40;
@@ -54,7 +54,7 @@ impl Stamp {
             epoch: input.try_get_u32_le()?,
             sequence: input.try_get_u64_le()?,
             digest: input.try_get_u64_le()?,
-            keys: Interval { start: input.try_get_u64_le()?, depth: input.try_get_u8()? },
+            keys: Interval { start: input.try_get_u64_le()?, depth: Interval::checked_depth(input.try_get_u8()?)? },
         })
     }
 }
@@ -148,6 +148,9 @@ impl Header {
         let body = bytes.get(header.size()..header.frame_bytes()).ok_or(Corrupt::SHORT)?;
         if crc32fast::hash(body) != header.body_crc {
             return Err(Corrupt("a frame's body fails its checksum"));
+        }
+        if header.kind == Kind::Producers && !ProducerTable::is_well_formed(body) {
+            return Err(Corrupt("a frame's producer table is malformed"));
         }
         Ok(header)
     }

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::Corrupt;
+
 /// Declares an integer newtype that prints as its number.
 #[macro_export]
 macro_rules! number {
@@ -55,11 +57,21 @@ impl Millis {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Interval {
     pub start: u64,
+    #[serde(deserialize_with = "depth")]
     pub depth: u8,
+}
+
+fn depth<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<u8, D::Error> {
+    Interval::checked_depth(u8::deserialize(deserializer)?).map_err(serde::de::Error::custom)
 }
 
 impl Interval {
     pub const ALL: Self = Self { start: 0, depth: 0 };
+
+    /// Anything deeper than a single point would not even cover itself.
+    pub(crate) fn checked_depth(depth: u8) -> Result<u8, Corrupt> {
+        if u32::from(depth) <= u64::BITS { Ok(depth) } else { Err(Corrupt("an interval is narrower than one key")) }
+    }
 
     pub fn contains(self, point: u64) -> bool {
         (self.start ^ point).leading_zeros() >= self.depth.into()

@@ -72,8 +72,7 @@ impl Index {
     pub fn note(&mut self, position: u64, header: &Header, body: &[u8]) {
         let label = header.label;
         if header.kind == Kind::Producers {
-            self.producers =
-                ProducerTable::decode(body).expect("a table that passes its checksum was written by a primary");
+            self.producers = ProducerTable::decode(body).expect("a table is checked with its frame");
             return;
         }
         if self.points.last().is_none_or(|last| position >= last.position + SPACING) {
@@ -98,7 +97,7 @@ impl Index {
             Seek::Time(_) => self.points.get(after).map_or(self.end.offset, |point| point.offset),
         };
         let (enough_records, enough_bytes) =
-            (first.plus(budget.records), start.position + SPACING + budget.bytes as u64);
+            (first.plus(budget.records), start.position.saturating_add(SPACING).saturating_add(budget.bytes as u64));
         let beyond =
             |point: &&Point| point.offset > first && (point.offset >= enough_records || point.position >= enough_bytes);
         let end = self.points[after..].iter().find(beyond).map_or(limit, |point| point.position.min(limit));
@@ -129,6 +128,9 @@ impl Index {
                 offset: Offset(input.try_get_u64_le()?),
                 time: Millis(input.try_get_i64_le()?),
             });
+        }
+        if !points.iter().map(|point| point.position).chain([end.bytes]).is_sorted() {
+            return Err(Corrupt("an index's points are out of order"));
         }
         Ok(Self { end, points, producers: ProducerTable::decode(input)? })
     }

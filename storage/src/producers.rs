@@ -12,6 +12,7 @@ use crate::{Corrupt, Interval, Millis, Offset, RangeId, Stamp};
 
 /// The most entries in one table. Past it, the entry written longest ago is forgotten.
 pub const MAX_PRODUCER_ENTRIES: usize = 10_000;
+const ENTRY_BYTES: usize = Stamp::BYTES + 24;
 
 /// One part of one request, and where it went.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -103,6 +104,11 @@ impl ProducerTable {
             out.put_u32_le(written.count);
             out.put_i64_le(written.time.0);
         }
+    }
+
+    /// Whether [`decode`](Self::decode) will succeed, without the cost of building the table.
+    pub(crate) fn is_well_formed(bytes: &[u8]) -> bool {
+        bytes.chunks(ENTRY_BYTES).all(|mut entry| entry.len() == ENTRY_BYTES && Stamp::decode(&mut entry).is_ok())
     }
 
     pub fn decode(mut bytes: &[u8]) -> Result<Self, Corrupt> {

@@ -9,6 +9,8 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::{Batch, Corrupt, Header, Kind, Label, Millis, Offset, ProducerTable};
 
+const MAX_FILE_BYTES: u64 = i64::MAX as u64;
+
 /// Where a prefix of a segment ends. Longer prefixes sort later.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct End {
@@ -76,6 +78,7 @@ impl Run {
         let (mut to, mut rest, mut fault) = (from, &bytes[..], None);
         while !rest.is_empty() && fault.is_none() {
             match Header::verify(rest) {
+                Ok(_) if to.bytes > MAX_FILE_BYTES => fault = Some(Corrupt("a frame starts past the end of any file")),
                 Ok(header) => (to, rest) = (to.after(&header, rest), &rest[header.frame_bytes()..]),
                 Err(corrupt) => fault = Some(corrupt),
             }
