@@ -53,6 +53,10 @@ pub(crate) fn duration_text(duration: Duration) -> String {
     let units = [(86_400 * SECOND, "d"), (3_600 * SECOND, "h"), (60 * SECOND, "m"), (SECOND, "s"), (1_000_000, "ms")];
     let nanos = duration.as_nanos();
     let (size, name) = units.into_iter().find(|(size, _)| nanos.is_multiple_of(*size)).unwrap_or((1, "ns"));
+    if u64::try_from(nanos / size).is_err() {
+        // No number that large can be read back.
+        return format!("{}s {}ns", duration.as_secs(), duration.subsec_nanos());
+    }
     format!("{}{name}", nanos / size)
 }
 
@@ -121,6 +125,13 @@ mod tests {
     fn durations_are_written_as_they_were_given() {
         for text in ["500ms", "90s", "1h", "90d", "1500ns"] {
             assert_eq!(duration_text(Duration::parse(text).unwrap()), text);
+        }
+    }
+
+    #[test]
+    fn a_duration_too_long_to_count_in_nanoseconds_can_be_read_back() {
+        for duration in [Duration::parse("900y 1ns").unwrap(), Duration::MAX] {
+            assert_eq!(Duration::parse(&duration_text(duration)), Ok(duration));
         }
     }
 
