@@ -27,3 +27,11 @@ pub use node::{Node, StartError};
 /// For the `waxwing` binary, whose `produce` must read lines as a node does. It is no part of the public API.
 #[doc(hidden)]
 pub use api::lines;
+
+/// The bodies of the targets in `fuzz/`.
+#[cfg(fuzzing)]
+pub mod fuzz {
+    pub use crate::broker::fuzz as cursors;
+    pub use crate::http::fuzz as bodies;
+    pub use crate::peer::fuzz as peer;
+}

@@ -6,5 +6,7 @@ pub mod codec;
 mod consensus;
 mod metadata;
 
+#[cfg(fuzzing)]
+pub use consensus::fuzz;
 pub use consensus::{Applied, Consensus, Error, OpenError, Options, Status, Transport};
 pub use metadata::*;

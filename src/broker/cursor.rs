@@ -34,7 +34,7 @@ pub(super) struct Cursor {
 }
 
 /// Topic ids repeat from one cluster to the next, so the checksum covers the cluster's too.
-fn checksum(cluster: ClusterId, bytes: &[u8]) -> [u8; 4] {
+pub(super) fn checksum(cluster: ClusterId, bytes: &[u8]) -> [u8; 4] {
     (xxhash_rust::xxh3::xxh3_64_with_seed(bytes, cluster.0) as u32).to_le_bytes()
 }
 

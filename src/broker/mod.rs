@@ -5,6 +5,8 @@
 
 mod cluster;
 mod cursor;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod groups;
 mod produce;
 mod ranges;

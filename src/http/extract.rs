@@ -62,7 +62,7 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Json<T> {
     }
 }
 
-fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
+pub(super) fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
     let text = lines::without_bom(body).map_err(Error::invalid)?;
     let mut parser = serde_json::Deserializer::from_slice(if text.trim_ascii().is_empty() { b"{}" } else { text });
     // Types that answers share cannot deny unknown fields themselves: an old client must read a new node's answer.

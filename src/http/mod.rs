@@ -6,6 +6,8 @@ mod cluster;
 mod events;
 mod extract;
 mod formats;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod groups;
 mod produce;
 mod read;

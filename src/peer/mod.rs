@@ -9,6 +9,8 @@
 
 mod connection;
 mod dial;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod liveness;
 mod serve;
 mod wire;
@@ -56,6 +58,10 @@ macro_rules! request {
             const METHOD: $crate::peer::Method = $crate::peer::Method::$name;
             const LANE: $crate::peer::Lane = $crate::peer::Lane::$lane;
             type Reply = $reply;
+        }
+        #[cfg(any(test, fuzzing))]
+        impl $crate::peer::fuzz::Declared for $crate::peer::fuzz::Tag<{ $crate::peer::Method::$name as u8 }> {
+            const READERS: $crate::peer::fuzz::Readers = $crate::peer::fuzz::readers::<$name, $reply>();
         }
     };
 }

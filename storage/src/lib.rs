@@ -8,10 +8,14 @@ pub mod disk;
 mod executor;
 mod files;
 mod frame;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod ids;
 mod index;
 mod journal;
 mod producers;
+#[cfg(any(test, feature = "property"))]
+pub mod property;
 mod record;
 mod recovery;
 mod run;

@@ -7,6 +7,8 @@
 //! and it may lag at any time. What must be current waits for a proposal's index or a read index.
 
 mod error;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod inbound;
 mod machine;
 mod membership;

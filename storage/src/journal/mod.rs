@@ -12,6 +12,8 @@
 //!   behind it was not torn: it rotted.
 
 pub(crate) mod entry;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 
 use std::io;
 use std::sync::Arc;

@@ -1,0 +1,5 @@
+#![no_main]
+
+use waxwing::fuzz::bodies;
+
+waxwing_fuzz::target!(bodies);

@@ -1,0 +1,5 @@
+#![no_main]
+
+use waxwing::fuzz::cursors;
+
+waxwing_fuzz::target!(cursors);
