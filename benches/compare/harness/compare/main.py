@@ -72,7 +72,7 @@ def _round(number: int, deployments: list[Deployment], plan: Plan, results: Resu
 def _deployments(args: argparse.Namespace) -> list[Deployment]:
     deployments: list[Deployment] = [Waxwing(args.binary)] if "waxwing" in args.systems else []
     if kafkas := [system for system in args.systems if system.startswith("kafka")]:
-        deployments.append(Kafka(kafkas, args.jvm_warmup))
+        deployments.append(Kafka(kafkas, args.jvm_warmup, args.kafka_producers))
     return deployments + [Nats(system) for system in args.systems if system.startswith("nats")]
 
 
@@ -83,6 +83,7 @@ def _arguments() -> argparse.Namespace:
     flags.add_argument("--rounds", type=int, choices=range(1, 100), metavar="N", default=3, help="fresh starts of each")
     flags.add_argument("--seconds", type=cli.between(0.2, 30), default=2, help="how long each load is measured")
     flags.add_argument("--jvm-warmup", type=cli.between(2, 300), default=25, help="seconds of load on a new Kafka")
+    flags.add_argument("--kafka-producers", type=int, choices=range(1, 65), metavar="N", help="to share each load")
     flags.add_argument("--minutes", type=cli.between(1, 1440), default=10, help="start no round that would end later")
     flags.add_argument("--install-only", action="store_true", help="install the peers, and measure nothing")
     return flags.parse_args()

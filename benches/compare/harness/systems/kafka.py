@@ -19,9 +19,9 @@ _BROKER_CLASSES = ["-cp", f"{install.KAFKA_LIBS}/*"]
 
 
 class Kafka(Deployment):
-    def __init__(self, systems: Sequence[str], warmup_seconds: float) -> None:
+    def __init__(self, systems: Sequence[str], warmup_seconds: float, producers: int | None) -> None:
         super().__init__(systems)
-        self._warmup_seconds = warmup_seconds
+        self._warmup_seconds, self._producers = warmup_seconds, producers
         self._driver: Driver | None = None
         self._killed: Process | None = None
 
@@ -38,6 +38,7 @@ class Kafka(Deployment):
             "version": next(install.KAFKA_LIBS.glob("kafka_*.jar")).stem,
             "java": run([_JAVA, "--version"]).splitlines()[0],
             "warmup_seconds": self._warmup_seconds,
+            "producers_override": self._producers,
             **{name.lower(): value for name, value in vars(tuned).items() if name.isupper() and name != "MIB"},
         }
 
@@ -85,11 +86,11 @@ class Kafka(Deployment):
         self.read("kafka-shipped", round(self._warmup_seconds * 5_000))
 
     def append(self, system: str, shape: Shape, warmup: float, seconds: float) -> Figures:
-        return self.driver.append(shape, _tuning(system, shape), warmup, seconds)
+        return self.driver.append(shape, self._tuning(system, shape), warmup, seconds)
 
     def read(self, system: str, records: int) -> Figures:
         # One producer, so that the records are stored in the order that the reader expects.
-        tuning = {**_tuning(system, _FILL), **_section("consumer", tuned.CONSUMER), "producers": 1}
+        tuning = {**self._tuning(system, _FILL), **_section("consumer", tuned.CONSUMER), "producers": 1}
         return self.driver.read(_FILL, tuning, records)
 
     def failover(self, system: str) -> Figures:
@@ -97,17 +98,17 @@ class Kafka(Deployment):
             self._killed.start()
             self._killed = None
             self.driver.ask("ready")
-        figures, self._killed = self.driver.failover(_tuning(system, Shape(1)), self.nodes)
+        figures, self._killed = self.driver.failover(self._tuning(system, Shape(1)), self.nodes)
         return figures
 
-
-def _tuning(system: str, shape: Shape) -> Settings:
-    kind = "batches" if shape.batch > 1 else "many_partitions" if shape.partitions > 1 else "one_partition"
-    return {
-        "producers": min(tuned.PRODUCERS[kind], shape.in_flight),
-        **_section("producer", tuned.BATCH_PRODUCER if shape.batch > 1 else tuned.PRODUCER),
-        **_section("topic", tuned.TOPIC[system]),
-    }
+    def _tuning(self, system: str, shape: Shape) -> Settings:
+        batched = shape.batch > 1
+        producers = self._producers or (tuned.BATCH_PRODUCERS if batched else 1)
+        return {
+            "producers": min(producers, shape.in_flight),
+            **_section("producer", tuned.BATCH_PRODUCER if batched else tuned.PRODUCER),
+            **_section("topic", tuned.TOPIC[system]),
+        }
 
 
 def _section(prefix: str, settings: Settings) -> Settings:

@@ -53,5 +53,5 @@ CONSUMER: Settings = {
     "fetch.max.wait.ms": 50,
 }
 
-# How many producers share the lanes.
-PRODUCERS = {"one_partition": 1, "batches": 1, "many_partitions": 1}
+# How many producers share the lanes of a batched load. Other loads have one.
+BATCH_PRODUCERS = 4
