@@ -48,6 +48,11 @@ pub(super) fn count(name: &str, more: u64) {
     with(|trace| *trace.counts.entry(name.to_owned()).or_default() += more);
 }
 
+/// How many times a step has been taken in this run.
+pub(super) fn times(step: &str) -> u64 {
+    with(|trace| trace.counts.get(step).copied().unwrap_or(0))
+}
+
 struct Listener;
 
 #[derive(Default)]

@@ -29,7 +29,7 @@ impl Cluster {
         }
     }
 
-    fn reported_flaw(&mut self) -> Option<String> {
+    pub fn reported_flaw(&mut self) -> Option<String> {
         let (up, through) = (self.machines.up().len(), self.dice.pick(self.machines.up()).unwrap_or(0));
         let status = self.call(through, async |broker| broker.cluster().await);
         let is_whole = status.as_ref().and_then(|status| status.as_ref().ok()).is_some_and(|status| {

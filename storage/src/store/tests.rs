@@ -225,6 +225,31 @@ async fn recovery_known_damaged_outlasts_a_settled_marker_until_the_copy_is_rebu
 }
 
 #[tokio::test]
+async fn a_fence_outlives_its_copy_wherever_the_replacement_is_interrupted() {
+    for steps in 0.. {
+        let (node, source) = (Node::new(steps), Node::new(0));
+        let end = node.write(&[LARGE, 10]).await;
+        source.write(&[LARGE, 10]).await;
+        node.store.fence(ONE).await.unwrap();
+        node.disk.inject(Fault::Halt, steps);
+        let replace = async {
+            let mut rebuild = node.store.rebuild(ONE).await?;
+            rebuild.extend(source.store.read_run(ONE, End::EMPTY, end.bytes, end.bytes).await?).await?;
+            rebuild.finish(end).await
+        };
+        let is_done = replace.await.is_ok();
+        let node = node.after_power_cut();
+        for from in [End::EMPTY, end] {
+            let answer = node.append(ONE, run(from, &[10])).await;
+            assert!(matches!(answer, Err(Error::Fenced | Error::Damaged)), "{answer:?} after {steps} steps");
+        }
+        if is_done {
+            return assert!(steps > 3);
+        }
+    }
+}
+
+#[tokio::test]
 async fn the_scrub_finds_rot_in_a_log_or_a_marker_that_nobody_reads() {
     for part in [Part::Log, Part::Settled] {
         let node = Node::new(1);

@@ -1,0 +1,74 @@
+//! Nodes that come back as something other than what they were.
+
+use super::stage::{A_WHILE, Change, Stage, play};
+
+fn segment_files(stage: &Stage) -> Vec<Vec<String>> {
+    let of = |node| stage.disk(node).paths().into_iter().filter(|path| path.starts_with("segments/")).collect();
+    (0..stage.size()).map(of).collect()
+}
+
+#[test]
+fn a_node_whose_raft_files_are_corrupt_or_missing_does_not_vote_and_no_segment_is_deleted() {
+    for is_missing in [false, true] {
+        play(3, |stage| {
+            stage.write(0);
+            stage.change(0, 0, Change::Roll);
+            stage.heal();
+            let (before, disk) = (segment_files(stage), (stage.kill(2), stage.disk(2)).1);
+            for path in disk.paths().into_iter().filter(|path| path.starts_with("raft/")) {
+                match disk.contents(&path).unwrap().len() {
+                    _ if is_missing => disk.lose_file(&path),
+                    size => (0..size.min(1 << 20)).step_by(97).for_each(|position| disk.flip_bit(&path, position)),
+                }
+            }
+            stage.kill(1);
+            stage.start(2);
+            stage.run_for(A_WHILE);
+            assert!(stage.machine(2).exit.as_ref().unwrap().contains("it will not vote again"));
+            assert_eq!(stage.leader(), None);
+            stage.start(1);
+            stage.write_named(0);
+            for (before, after) in before.iter().zip(segment_files(stage)) {
+                assert!(before.iter().all(|path| after.contains(path)));
+            }
+            stage.wipe(2);
+            stage.remove(2);
+        });
+    }
+}
+
+#[test]
+fn a_wiped_founder_waits_while_its_peers_are_down_and_is_refused_once_they_are_up() {
+    play(3, |stage| {
+        stage.write(0);
+        stage.change(0, 0, Change::Roll);
+        stage.heal();
+        (0..3).for_each(|node| stage.kill(node));
+        stage.wipe(2);
+        stage.start(2);
+        stage.run_for(A_WHILE);
+        assert_eq!(stage.call(2, async |broker| broker.is_ready()), Some(false));
+        assert_eq!(stage.insides(2).unwrap().control.peers.cluster(), None);
+
+        (0..2).for_each(|node| stage.start(node));
+        stage.until("it gives up", |cluster| !cluster.machine(2).is_up);
+        assert!(stage.machine(2).exit.as_ref().unwrap().contains("already has a node named n2"));
+        stage.remove(2);
+    });
+}
+
+#[test]
+fn append_times_never_go_back_when_clocks_jump_and_primaries_change() {
+    play(3, |stage| {
+        for skew in [3_600_000, -3_600_000, 0, -700] {
+            let primary = stage.primary_of(0);
+            stage.write(primary);
+            stage.machine(primary).skew.store(skew, std::sync::atomic::Ordering::Relaxed);
+            stage.write(primary);
+            stage.fail_over(0);
+        }
+        let frames = stage.read(0, Default::default()).unwrap().frames;
+        assert_eq!(frames.len(), 8);
+        assert!(frames.is_sorted_by_key(|frame| frame.label.append_time));
+    });
+}

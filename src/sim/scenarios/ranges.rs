@@ -1,0 +1,136 @@
+//! Rolls, splits and merges that race each other, the coordinator, and crashes.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use waxwing_raft::{Metadata, State};
+use waxwing_storage::SegmentId;
+
+use super::stage::{A_MOMENT, Change, Stage, play, play_with};
+use crate::api::TopicSettings;
+use crate::sim::host::STALLED;
+use crate::sim::trace;
+use crate::sim::workload::TOPIC;
+
+fn two_ranges() -> TopicSettings {
+    TopicSettings { ranges: Some(2), ..TopicSettings::default() }
+}
+
+/// Each key has one open range, and each range is a chain with no gap that only its last segment leaves open.
+fn assert_well_formed(metadata: &Metadata) {
+    let topic = metadata.topic_named(TOPIC).unwrap();
+    for point in (0..=u8::MAX).map(|top| u64::from(top) << 56) {
+        assert_eq!(topic.open_ranges().filter(|range| range.keys.contains(point)).count(), 1);
+    }
+    for range in &topic.ranges {
+        let chain: Vec<_> = metadata.chain(range).collect();
+        assert!(chain.windows(2).all(|pair| pair[0].end_offset() == Some(pair[1].base)), "{chain:?}");
+        assert!(range.is_open() || chain.iter().all(|segment| segment.seal().is_some()));
+    }
+}
+
+/// Cuts the leader's power after each number of ticks in turn, until `begin`'s work is over before that.
+/// `begin` returns the segment that it ends.
+fn crash_the_leader_at_every_step(stage: &mut Stage, begin: impl Fn(&mut Stage) -> SegmentId) {
+    for ticks in (0..).step_by(2) {
+        stage.write_named(0);
+        let segment = begin(stage);
+        let leader = stage.leader().unwrap();
+        (0..ticks).for_each(|_| stage.step());
+        let is_over = stage.seal_of(segment).is_some();
+        stage.power_cut(leader);
+        let survivor = stage.machines.up()[0];
+        stage.write_named(survivor);
+        stage.heal();
+        stage.metadata(assert_well_formed);
+        if is_over {
+            return;
+        }
+    }
+}
+
+#[test]
+fn a_range_takes_writes_again_whenever_the_leader_dies_in_a_failover() {
+    play(5, |stage| {
+        crash_the_leader_at_every_step(stage, |stage| {
+            let (segment, [primary, ..]) = stage.cast();
+            stage.kill(primary);
+            segment
+        });
+    });
+}
+
+#[test]
+fn a_range_takes_writes_again_whenever_the_leader_dies_in_a_roll_a_split_or_a_merge() {
+    for change in [Change::Roll, Change::Split, Change::Merge] {
+        play(3, |stage| {
+            crash_the_leader_at_every_step(stage, |stage| {
+                if let (Change::Merge, &[only]) = (change, &stage.open_ranges()[..]) {
+                    stage.change(0, only, Change::Split);
+                }
+                let range = stage.open_ranges()[0];
+                stage.begin_change(stage.leader().unwrap(), range, change);
+                stage.head(range as usize).id
+            });
+        });
+    }
+}
+
+#[test]
+fn constant_rolls_and_splits_under_many_producers_leave_no_gap_and_give_no_error() {
+    let (segment_bytes, segment_age) = (Some(4 << 10), Some(Duration::from_millis(100)));
+    play_with(3, TopicSettings { segment_bytes, segment_age, ..TopicSettings::default() }, |stage| {
+        for round in 0..30 {
+            let range = stage.dice.pick(stage.open_ranges()).unwrap();
+            let split = (round % 6 == 5).then(|| stage.begin_change(round % 3, range, Change::Split));
+            let writes: Vec<_> = (0..8).map(|_| stage.anonymous(1500)).collect();
+            let sent: Vec<_> = (0..).zip(&writes).map(|(turn, write)| stage.send(turn % 3, write)).collect();
+            for sent in sent {
+                stage.outcome(sent).unwrap().unwrap();
+                stage.metadata(assert_well_formed);
+            }
+            split.into_iter().for_each(|split| stage.wait(split).unwrap().unwrap());
+        }
+        assert!(stage.metadata(|metadata| metadata.next_segment().0) > 40);
+    });
+}
+
+#[test]
+fn a_merge_starts_again_when_one_parent_is_sealed_as_an_orphan_while_it_waits_for_the_other() {
+    play_with(3, two_ranges(), |stage| {
+        let (prompt, slow) = (stage.head(0).id, stage.primary_of(1));
+        let leader = stage.primary_of(0);
+        stage.make_leader(leader);
+        stage.write_named(leader);
+        stage.machine(slow).disk_delay.store(STALLED, Relaxed);
+        let merged = stage.begin_change(leader, 0, Change::Merge);
+        stage.await_seal(prompt);
+        assert!(merged.is_empty());
+        assert_eq!((stage.open_ranges(), stage.head(0).state), (vec![0, 1], State::Active));
+
+        stage.resume(slow);
+        stage.wait(merged).unwrap().unwrap();
+        assert_eq!(stage.open_ranges(), [2]);
+        assert!(trace::times("orphaned fence") > 0 && trace::times("superseded merge") > 0);
+        stage.metadata(assert_well_formed);
+    });
+}
+
+#[test]
+fn both_parts_of_a_request_are_stored_when_both_are_rerouted_to_the_range_that_their_targets_merged_into() {
+    play_with(3, two_ranges(), |stage| {
+        let leader = stage.leader().unwrap();
+        // Just after a pass, so that the next does not take the two fences for orphans.
+        stage.call(leader, async |broker| broker.heal().await).unwrap().unwrap();
+        for segment in [stage.head(0).id, stage.head(1).id] {
+            stage.call(leader, async move |broker| broker.replication.halt(segment).await).unwrap().unwrap();
+        }
+        let write = stage.named();
+        let sent = stage.send(leader, &write);
+        stage.run_for(A_MOMENT / 5);
+        stage.change(leader, 0, Change::Merge);
+        let produced = stage.outcome(sent).unwrap().unwrap();
+        assert_eq!(produced.appended.iter().map(|part| part.range).collect::<Vec<_>>(), [2, 2]);
+        assert_eq!(stage.count_records(leader), 12);
+    });
+}

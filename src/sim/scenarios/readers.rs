@@ -1,0 +1,84 @@
+//! What readers are told while the cluster changes under them.
+
+use std::time::Duration;
+
+use super::stage::{A_MOMENT, A_WHILE, Change, play};
+use crate::api::{ReadOptions, Start};
+use crate::sim::model::Progress;
+use crate::sim::workload::TOPIC;
+
+#[test]
+fn a_cut_off_old_primary_that_is_asked_for_the_tail_gives_an_error_and_no_empty_page() {
+    play(3, |stage| {
+        let (_, [p, f1, _]) = stage.cast();
+        stage.write(p);
+        let tail = ReadOptions::from(Start::Cursor(stage.read(p, ReadOptions::default()).unwrap().cursor));
+        stage.isolate(p);
+        stage.write_named(f1);
+        assert!(stage.read(p, tail.clone()).is_err_and(|error| error.code.is_transient()));
+        stage.mend();
+        stage.run_for(A_WHILE);
+        assert_eq!(stage.read(p, tail).unwrap().frames[0].batch.count(), 12);
+    });
+}
+
+#[test]
+fn one_acknowledged_record_is_readable_after_every_node_restarts_with_nothing_more_written() {
+    play(3, |stage| {
+        stage.write(0);
+        (0..3).for_each(|node| stage.power_cut(node));
+        (0..3).for_each(|node| stage.start(node));
+        stage.run_for(A_MOMENT);
+        assert_eq!([0, 1, 2].map(|node| stage.count_records(node)), [1; 3]);
+    });
+}
+
+#[test]
+fn paging_with_any_limits_has_no_gap_and_no_stall_across_restarts() {
+    play(3, |stage| {
+        for change in [Change::Roll, Change::Split, Change::Roll, Change::Merge] {
+            stage.write_named(0);
+            let range = stage.open_ranges()[0];
+            stage.change(0, range, change);
+        }
+        stage.write_named(0);
+        let (mut progress, mut start) = (Progress::default(), Start::Earliest);
+        for turn in 0.. {
+            if turn % 8 == 7 {
+                stage.power_cut(turn % 3);
+                stage.heal();
+            }
+            let (limit, max_bytes) = (stage.dice.among([1, 2, 5]), stage.dice.among([1, 70, 4000]));
+            let page = stage.read(turn % 3, ReadOptions { limit, max_bytes, ..start.into() }).unwrap();
+            progress.follow(&mut stage.model, &page.frames, |_| 0);
+            if page.frames.is_empty() {
+                return assert_eq!(stage.model.stored.len(), 60);
+            }
+            start = Start::Cursor(page.cursor);
+        }
+    });
+}
+
+#[test]
+fn a_long_poll_that_is_parked_while_empty_segments_split_merge_and_fail_over_wakes_for_the_next_record() {
+    play(5, |stage| {
+        let wait = ReadOptions { wait: Duration::from_secs(60), ..ReadOptions::default() };
+        let park = |node| {
+            let options = wait.clone();
+            stage.machines.call(node, async move |broker| broker.read(TOPIC, &options).await)
+        };
+        let mut polls: Vec<_> = (0..5).map(park).collect();
+        stage.run_for(A_MOMENT);
+        stage.change(0, 0, Change::Split);
+        stage.change(1, 1, Change::Merge);
+        polls.remove(stage.primary_of(3));
+        stage.fail_over(3);
+        assert!(polls.iter().all(|poll| poll.is_empty()));
+
+        stage.write(2);
+        stage.run_for(A_MOMENT);
+        for mut poll in polls {
+            assert_eq!(stage.model.observe(&poll.try_recv().unwrap().unwrap().frames).len(), 1);
+        }
+    });
+}
