@@ -44,7 +44,7 @@ impl Benchmark for Append {
         load.restart_measuring();
         load.during(sleep(self.duration)).await?;
         let Outcome { throughput, latency, ledger } = load.finish().await?;
-        let (verified, _) = ledger.verify(&site.client, &topic).await?;
+        let verified = ledger.verify(&site.client, &topic).await?;
 
         let report = json!({"load": shape, "throughput": throughput, "latency": latency, "verified": verified});
         output.show(&report, |_, text| {

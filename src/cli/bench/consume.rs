@@ -12,6 +12,7 @@ use waxwing::{ReadOptions, Start};
 use super::latency::{Samples, Throughput};
 use super::ledger::{Ledger, Payloads};
 use super::load::{Load, Shape};
+use super::pages::{Format, Pages};
 use super::{Benchmark, ONE, Output, Site, Workload};
 
 const FILL_CONNECTIONS: NonZeroU32 = NonZeroU32::new(4).unwrap();
@@ -27,6 +28,9 @@ pub struct Consume {
     /// Records in each request that writes them
     #[arg(long, default_value = "256")]
     batch: NonZeroU32,
+    /// The form in which to read them
+    #[arg(long, default_value = "binary", ignore_case = true, conflicts_with = "tail")]
+    format: Format,
     /// Send one record at a time to a parked reader, and time it from the send to the delivery
     #[arg(long, conflicts_with = "batch")]
     tail: bool,
@@ -39,19 +43,20 @@ impl Benchmark for Consume {
             return tail(site, &topic, workload.shape(), self.records.unwrap_or(1_000), output).await;
         }
         let shape = Shape { batch: self.batch, connections: FILL_CONNECTIONS, ..workload.shape() };
-        from_start(site, &topic, shape, self.records.unwrap_or(250_000), output).await
+        from_start(site, &topic, shape, self.records.unwrap_or(250_000), self.format, output).await
     }
 }
 
 /// One reader, whose time includes comparing every byte.
-async fn from_start(site: &Site, topic: &str, shape: Shape, records: u64, output: Output) -> Result<()> {
+async fn from_start(site: &Site, topic: &str, shape: Shape, records: u64, format: Format, output: Output) -> Result<()> {
     let mut load = Load::start(&site.client, topic, shape)?;
     load.wait_for_records(records).await?;
     let ledger = load.finish().await?.ledger;
     site.client.seal(topic, 0).await?;
 
+    let pages = Pages::open(format, &site.client).await?;
     let began = Instant::now();
-    let (verified, pages) = ledger.verify(&site.client, topic).await?;
+    let (verified, pages) = ledger.verify_in(pages, topic).await?;
     let (throughput, latency) = (Throughput::new(verified, shape.record_size, began.elapsed()), pages.latency());
     output.show(
         &json!({"load": shape, "throughput": throughput, "latency": latency, "verified": verified}),
@@ -85,7 +90,7 @@ async fn tail(site: &Site, topic: &str, shape: Shape, records: u64, output: Outp
         deliveries.record(received - sent);
         options.start = Start::Cursor(page.cursor);
     }
-    let (verified, _) = ledger.verify(&site.client, topic).await?;
+    let verified = ledger.verify(&site.client, topic).await?;
 
     let (delivery, latency) = (deliveries.latency(), appends.latency());
     output.show(&json!({"load": shape, "delivery": delivery, "latency": latency, "verified": verified}), |_, text| {

@@ -107,7 +107,7 @@ async fn round(site: &mut Site, shape: Shape, mode: Mode) -> Result<(Duration, u
     let ledger = load.finish().await?.ledger;
 
     site.wait_until_healthy().await?;
-    let (verified, _) = ledger.verify(&site.client, &topic).await?;
+    let verified = ledger.verify(&site.client, &topic).await?;
     site.delete_topics().await?;
     Ok((gap, verified))
 }

@@ -6,15 +6,15 @@ use std::ops::Range;
 use anyhow::{Result, bail, ensure};
 use bytes::Bytes;
 use rand::Rng;
-use waxwing::{Client, Produced, ReadOptions, Record, Start};
+use waxwing::{Client, Produced, Record};
 
 use super::latency::Samples;
+use super::pages::Pages;
 use crate::cli::output::size;
 
 /// Values are windows onto one pool of random bytes, so that making them costs nothing and a ledger stays small.
 const POOL_BYTES: usize = 8 << 20;
 const MAX_BATCH_BYTES: u64 = 1 << 30;
-const PAGE_RECORDS: u32 = 10_000;
 
 /// Makes batches of one shape, each of which follows from a seed.
 #[derive(Clone)]
@@ -62,37 +62,39 @@ impl Ledger {
     }
 
     /// Reads every range from its start, and finds each record at its acknowledged offset and nothing else.
-    /// Returns how many there were, and how long the pages took.
-    pub async fn verify(mut self, client: &Client, topic: &str) -> Result<(u64, Samples)> {
-        let (mut verified, mut pages) = (0, Samples::default());
+    /// Returns how many there were.
+    pub async fn verify(self, client: &Client, topic: &str) -> Result<u64> {
+        Ok(self.verify_in(Pages::Binary(client.clone()), topic).await?.0)
+    }
+
+    /// The same, and returns how long the pages took as well.
+    pub async fn verify_in(mut self, mut pages: Pages, topic: &str) -> Result<(u64, Samples)> {
+        let (mut verified, mut times) = (0, Samples::default());
         let payloads = &self.payloads;
         for (&range, batches) in &mut self.batches {
             batches.sort_unstable();
             let mut expected = batches.iter().flat_map(|&(first, seed)| {
                 (0..payloads.batch).map(move |index| (first + u64::from(index), payloads.window(seed, index)))
             });
-            let mut options = ReadOptions::from(Start::Offset { range, offset: 0 });
-            options.limit = PAGE_RECORDS;
+            let mut next = 0;
             loop {
-                let asked = std::time::Instant::now();
-                let page = client.read(topic, &options).await?;
-                if page.records.is_empty() {
+                let (asked, before) = (std::time::Instant::now(), next);
+                let check = |offset: u64, value: &[u8]| {
+                    let sound = expected.next().is_some_and(|(at, window)| offset == at && *value == payloads.pool[window]);
+                    ensure!(sound, "range {range}, offset {offset}: this is not what was acknowledged");
+                    (verified, next) = (verified + 1, offset + 1);
+                    Ok(())
+                };
+                pages.read(topic, range, before, check).await?;
+                if next == before {
                     break;
                 }
-                pages.record(asked.elapsed());
-                for record in &page.records {
-                    let sound = expected.next().is_some_and(|(offset, window)| {
-                        record.offset == offset && record.value.as_deref() == Some(&payloads.pool[window])
-                    });
-                    ensure!(sound, "range {range}, offset {}: this is not what was acknowledged", record.offset);
-                }
-                verified += page.records.len() as u64;
-                options.start = Start::Cursor(page.cursor);
+                times.record(asked.elapsed());
             }
             if let Some((offset, _)) = expected.next() {
                 bail!("range {range}, offset {offset}: this record was acknowledged, and is missing");
             }
         }
-        Ok((verified, pages))
+        Ok((verified, times))
     }
 }

@@ -6,6 +6,7 @@ mod failover;
 mod latency;
 mod ledger;
 mod load;
+mod pages;
 mod seal;
 mod site;
 

@@ -41,7 +41,7 @@ impl Benchmark for Seal {
             pauses.record(load.gap().await?);
         }
         let Outcome { throughput, latency, ledger } = load.finish().await?;
-        let (verified, _) = ledger.verify(&site.client, &topic).await?;
+        let verified = ledger.verify(&site.client, &topic).await?;
 
         let (seal, pause) = (seals.latency(), pauses.latency());
         let report = json!({

@@ -1,0 +1,86 @@
+//! Reading a range a page at a time, in either of the forms that a node sends.
+
+use std::borrow::Cow;
+
+use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use clap::ValueEnum;
+use http_body_util::{BodyExt, Empty};
+use hyper::Request;
+use hyper::client::conn::http1::{self, SendRequest};
+use hyper_util::rt::TokioIo;
+use serde::Deserialize;
+use tokio::net::TcpStream;
+use waxwing::{Client, ReadOptions, Start};
+
+const PAGE_RECORDS: u32 = 10_000;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Format {
+    Binary,
+    Json,
+}
+
+pub enum Pages {
+    Binary(Client),
+    /// The library's client reads only the binary form, so this is a connection of its own, to this address.
+    Json(SendRequest<Empty<Bytes>>, String),
+}
+
+#[derive(Deserialize)]
+struct JsonPage<'a> {
+    #[serde(borrow)]
+    records: Vec<JsonRecord<'a>>,
+}
+
+#[derive(Deserialize)]
+struct JsonRecord<'a> {
+    offset: u64,
+    #[serde(borrow)]
+    value_base64: Cow<'a, str>,
+}
+
+impl Pages {
+    pub async fn open(format: Format, client: &Client) -> Result<Self> {
+        let Format::Json = format else { return Ok(Self::Binary(client.clone())) };
+        let address = client.cluster().await?.nodes.into_iter().find(|node| node.alive).context("no node is up")?.http;
+        let stream = TcpStream::connect(&address).await.with_context(|| format!("cannot reach {address}"))?;
+        stream.set_nodelay(true)?;
+        let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
+        tokio::spawn(connection);
+        Ok(Self::Json(sender, address))
+    }
+
+    /// Shows `visit` the offset and the value of each record in the page that starts at `offset`.
+    pub async fn read(
+        &mut self,
+        topic: &str,
+        range: u32,
+        offset: u64,
+        mut visit: impl FnMut(u64, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        match self {
+            Self::Binary(client) => {
+                let mut options = ReadOptions::from(Start::Offset { range, offset });
+                options.limit = PAGE_RECORDS;
+                let records = client.read(topic, &options).await?.records;
+                records.iter().try_for_each(|record| visit(record.offset, record.value.as_deref().unwrap_or_default()))
+            }
+            Self::Json(sender, address) => {
+                let query = format!("range={range}&offset={offset}&limit={PAGE_RECORDS}&values=base64");
+                let request = Request::get(format!("/v1/topics/{topic}/records?{query}")).header("host", &*address);
+                sender.ready().await?;
+                let (head, body) = sender.send_request(request.body(Empty::new())?).await?.into_parts();
+                let body = body.collect().await?.to_bytes();
+                ensure!(head.status.is_success(), "a read failed: {}", String::from_utf8_lossy(&body).trim());
+                let mut value = Vec::new();
+                serde_json::from_slice::<JsonPage<'_>>(&body)?.records.iter().try_for_each(|record| {
+                    value.clear();
+                    BASE64_STANDARD.decode_vec(&*record.value_base64, &mut value)?;
+                    visit(record.offset, &value)
+                })
+            }
+        }
+    }
+}
