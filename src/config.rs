@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::BoolishValueParser;
 use clap::{Args, FromArgMatches};
 
 use crate::api::units::Unit;
@@ -42,13 +43,41 @@ pub struct Config {
     #[arg(long, env = "WAXWING_SPREAD_LABEL", value_name = "KEY", default_value = "zone")]
     pub spread_label: String,
 
+    /// A file with the token that may do anything. With it, every request needs a token
+    #[arg(long, env = "WAXWING_ADMIN_TOKEN_FILE", value_name = "FILE", help_heading = "Access")]
+    pub admin_token_file: Option<PathBuf>,
+    /// A file with the secret that nodes prove to each other, the same on each
+    #[arg(long, env = "WAXWING_CLUSTER_SECRET_FILE", value_name = "FILE", help_heading = "Access")]
+    pub cluster_secret_file: Option<PathBuf>,
+    /// Listen beyond loopback without an admin token or a cluster secret
+    #[arg(long, env = "WAXWING_INSECURE", value_parser = BoolishValueParser::new(), help_heading = "Access")]
+    pub insecure: bool,
+    /// A PEM file with the node's certificate chain. With it, both ports use TLS
+    #[arg(long, env = "WAXWING_TLS_CERT", value_name = "FILE", help_heading = "Access")]
+    pub tls_cert: Option<PathBuf>,
+    /// A PEM file with the certificate's private key
+    #[arg(long, env = "WAXWING_TLS_KEY", value_name = "FILE", help_heading = "Access")]
+    pub tls_key: Option<PathBuf>,
+    /// A PEM file with the authorities that sign the other nodes' certificates [default: the system's]
+    #[arg(long, env = "WAXWING_TLS_CA", value_name = "FILE", help_heading = "Access")]
+    pub tls_ca: Option<PathBuf>,
+    /// An origin, such as https://app.example.com, whose pages may call this node; may be repeated
+    #[arg(long = "cors-origin", env = "WAXWING_CORS_ORIGIN", value_name = "ORIGIN", value_delimiter = ',', value_parser = origin, help_heading = "Access")]
+    pub cors_origins: Vec<String>,
+
     /// The largest record: its key, value and headers
     #[arg(long, env = "WAXWING_MAX_RECORD_BYTES", default_value = "8MiB", value_parser = u64::parse, help_heading = "Limits")]
     pub max_record_bytes: u64,
     /// The largest request body
     #[arg(long, env = "WAXWING_MAX_REQUEST_BYTES", default_value = "32MiB", value_parser = u64::parse, help_heading = "Limits")]
     pub max_request_bytes: u64,
-    /// How many bytes of produce requests the node holds at once; more wait
+    /// The most records in one request
+    #[arg(long, env = "WAXWING_MAX_REQUEST_RECORDS", default_value = "1000000", help_heading = "Limits")]
+    pub max_request_records: u32,
+    /// The most HTTP connections; more are answered 503 and closed
+    #[arg(long, env = "WAXWING_MAX_CONNECTIONS", default_value = "8192", help_heading = "Limits")]
+    pub max_connections: usize,
+    /// How many bytes of produce requests the node holds at once, and how many of pages; past that, producers wait and pages shrink
     #[arg(long, env = "WAXWING_MAX_INFLIGHT_BYTES", default_value = "64MiB", value_parser = u64::parse, help_heading = "Limits")]
     pub max_inflight_bytes: u64,
     /// How long a producer is remembered after its last write
@@ -105,6 +134,17 @@ fn label(text: &str) -> Result<(String, String), String> {
     Ok((key.trim().to_owned(), value.trim().to_owned()))
 }
 
+/// An origin as browsers write it.
+fn origin(text: &str) -> Result<String, String> {
+    let origin = text.trim().trim_end_matches('/').to_ascii_lowercase();
+    let is_whole = |uri: hyper::Uri| uri.scheme().is_some() && uri.path_and_query().is_none_or(|path| path == "/");
+    if origin.parse().is_ok_and(is_whole) {
+        Ok(origin)
+    } else {
+        Err("an origin reads like https://app.example.com".into())
+    }
+}
+
 impl Config {
     /// A single node with the default settings, on free loopback ports. The environment is not read.
     pub fn new(name: impl Into<String>, data_dir: impl Into<PathBuf>) -> Self {
@@ -121,6 +161,9 @@ impl Config {
         crate::broker::check_name("node", &self.name).map_err(|error| format!("--name: {error}"))?;
         if self.join.is_some() && !self.bootstrap.is_empty() {
             return Err("--join and --bootstrap exclude each other: a node either founds a cluster or joins one".into());
+        }
+        if self.tls_cert.is_some() != self.tls_key.is_some() || (self.tls_ca.is_some() && self.tls_cert.is_none()) {
+            return Err("TLS needs both --tls-cert and --tls-key".into());
         }
         for (flag, value, least) in [
             ("producer-expiry", self.producer_expiry, MILLISECOND),
@@ -141,7 +184,9 @@ impl Config {
         for (flag, value, allowed) in [
             ("max-record-bytes", self.max_record_bytes, 1..=256 << 20),
             ("max-request-bytes", self.max_request_bytes, 1..=256 << 20),
-            ("max-inflight-bytes", self.max_inflight_bytes, 1..=u32::MAX.into()),
+            ("max-inflight-bytes", self.max_inflight_bytes, 8..=u32::MAX.into()),
+            ("max-request-records", self.max_request_records.into(), 1..=u32::MAX.into()),
+            ("max-connections", self.max_connections as u64, 1..=1 << 24),
             ("journal-bytes", self.journal_bytes, 64 << 10..=1 << 30),
             ("snapshot-every", self.snapshot_every, 1..=1 << 30),
             ("heal-batch", self.heal_batch as u64, 1..=4096),
@@ -150,6 +195,29 @@ impl Config {
         ] {
             if !allowed.contains(&value) {
                 return Err(format!("--{flag} must be from {} to {}, not {value}", allowed.start(), allowed.end()));
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses to open a port beyond loopback that nothing guards, before anything is bound.
+    pub(crate) async fn check_exposure(&self) -> Result<(), String> {
+        for (flag, address, guard, is_guarded) in [
+            ("http", &self.http, "admin-token-file", self.admin_token_file.is_some()),
+            ("peer", &self.peer, "cluster-secret-file", self.cluster_secret_file.is_some()),
+        ] {
+            let found = tokio::net::lookup_host(address).await;
+            for ip in
+                found.map_err(|error| format!("cannot listen on --{flag} {address}: {error}"))?.map(|found| found.ip())
+            {
+                if !(ip.is_loopback() || is_guarded || self.insecure) {
+                    return Err(format!(
+                        "--{flag} {address} is beyond loopback, so it needs --{guard}, or else --insecure"
+                    ));
+                }
+                if ip.is_unspecified() && flag == "peer" && self.advertise_peer.is_none() {
+                    return Err(format!("other nodes cannot dial --peer {address}; give --advertise-peer as well"));
+                }
             }
         }
         Ok(())
@@ -168,5 +236,20 @@ mod tests {
         assert!(refusal(Config { cut_timeout: Duration::ZERO, ..good.clone() }).starts_with("--cut-timeout "));
         assert!(refusal(Config { heal_batch: 0, ..good.clone() }).starts_with("--heal-batch "));
         assert!(refusal(Config { name: "a b".into(), ..good }).starts_with("--name"));
+    }
+
+    #[tokio::test]
+    async fn a_port_beyond_loopback_needs_its_guard_or_insecure() {
+        let local = Config::new("n1", "data");
+        assert_eq!(local.check_exposure().await, Ok(()));
+        let http = Config { http: "0.0.0.0:7701".into(), ..local.clone() };
+        assert!(http.check_exposure().await.unwrap_err().contains("--admin-token-file"));
+        assert_eq!(Config { insecure: true, ..http.clone() }.check_exposure().await, Ok(()));
+
+        let both = Config { admin_token_file: Some("token".into()), peer: "[::]:7801".into(), ..http };
+        assert!(both.check_exposure().await.unwrap_err().contains("--cluster-secret-file"));
+        let guarded = Config { cluster_secret_file: Some("secret".into()), ..both };
+        assert!(guarded.check_exposure().await.unwrap_err().contains("--advertise-peer"));
+        assert_eq!(Config { advertise_peer: Some("a:1".into()), ..guarded }.check_exposure().await, Ok(()));
     }
 }

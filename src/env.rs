@@ -13,6 +13,9 @@ use tokio::net::{TcpListener, TcpStream};
 use waxwing_storage::disk::Disk;
 use waxwing_storage::{Executor, Millis};
 
+use crate::metrics::Metrics;
+use crate::secrets::Secrets;
+
 pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Stream for T {}
@@ -26,6 +29,11 @@ pub(crate) trait Listener: Send + 'static {
 pub(crate) trait Network: Send + Sync + 'static {
     fn listen<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Listener>>>;
     fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Stream>>>;
+
+    /// Readies an accepted stream. This may wait for the other end, so it runs on the connection's own task.
+    fn greet(&self, accepted: Box<dyn Stream>) -> BoxFuture<'_, io::Result<Box<dyn Stream>>> {
+        Box::pin(std::future::ready(Ok(accepted)))
+    }
 }
 
 #[derive(Clone)]
@@ -34,18 +42,23 @@ pub(crate) struct Env {
     pub executor: Executor,
     pub network: Arc<dyn Network>,
     pub clock: Arc<dyn Fn() -> Millis + Send + Sync>,
+    /// Outside the simulator, it is fit for secrets.
     pub randomness: Arc<dyn Fn() -> u64 + Send + Sync>,
+    pub secrets: Arc<Secrets>,
+    pub metrics: Arc<Metrics>,
 }
 
 impl Env {
     #[allow(clippy::disallowed_methods)]
-    pub fn real(disk: impl Disk) -> Self {
+    pub fn real(disk: impl Disk, metrics: Arc<Metrics>) -> Self {
         Self {
             disk: Arc::new(disk),
             executor: Executor::threads(),
             network: Arc::new(Tcp),
             clock: Arc::new(|| Millis(jiff::Timestamp::now().as_millisecond())),
             randomness: Arc::new(rand::random),
+            secrets: Arc::default(),
+            metrics,
         }
     }
 
@@ -57,12 +70,23 @@ impl Env {
     pub fn random(&self) -> u64 {
         (self.randomness)()
     }
+
+    pub fn nonce(&self) -> [u8; 32] {
+        let words: [_; 4] = std::array::from_fn(|_| self.random().to_le_bytes());
+        words.as_flattened().try_into().expect("four words have 32 bytes")
+    }
 }
 
 struct Tcp;
 
-fn without_delay(stream: TcpStream) -> io::Result<Box<dyn Stream>> {
+/// How long the other end may take nothing of what is sent to it. A stalled reader's page is then freed.
+#[cfg(target_os = "linux")]
+const MAX_UNSENT_MILLIS: u32 = 30_000;
+
+fn tuned(stream: TcpStream) -> io::Result<Box<dyn Stream>> {
     stream.set_nodelay(true)?;
+    #[cfg(target_os = "linux")]
+    rustix::net::sockopt::set_tcp_user_timeout(&stream, MAX_UNSENT_MILLIS)?;
     Ok(Box::new(stream))
 }
 
@@ -73,13 +97,13 @@ impl Network for Tcp {
     }
 
     fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Stream>>> {
-        Box::pin(async move { without_delay(TcpStream::connect(address).await?) })
+        Box::pin(async move { tuned(TcpStream::connect(address).await?) })
     }
 }
 
 impl Listener for TcpListener {
     fn accept(&mut self) -> BoxFuture<'_, io::Result<Box<dyn Stream>>> {
-        Box::pin(async move { without_delay(TcpListener::accept(self).await?.0) })
+        Box::pin(async move { tuned(TcpListener::accept(self).await?.0) })
     }
 
     fn address(&self) -> io::Result<SocketAddr> {

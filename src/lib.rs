@@ -8,17 +8,20 @@ mod control;
 mod env;
 mod heal;
 mod http;
+mod metrics;
 mod node;
 mod peer;
 mod replication;
+mod secrets;
 #[cfg(test)]
 mod sim;
 mod tasks;
+mod tls;
 
 pub use api::{
     Appended, Cluster, Code, Error, ForcedSeal, Group, GroupMember, HealAction, HealReport, NodeStatus, Outcome, Page,
-    Poll, Position, ProduceOptions, Produced, Range, RangeState, ReadOptions, Record, Segment, SegmentPage,
-    SegmentState, Start, StoredRecord, Topic, TopicSettings, Trouble,
+    Poll, Position, ProduceOptions, Produced, Range, RangeState, ReadOptions, Record, Role, Segment, SegmentPage,
+    SegmentState, Start, StoredRecord, Token, Topic, TopicSettings, Trouble,
 };
 pub use client::{Client, Producer};
 pub use config::Config;

@@ -17,10 +17,12 @@ use crate::api::{Error, Outcome, Page, ProduceOptions, Produced, ReadOptions, Re
 use crate::broker::Broker;
 use crate::control::{Control, Identity};
 use crate::env::{Env, Listener};
+use crate::metrics::Metrics;
 use crate::peer::Peers;
 use crate::replication::Replication;
+use crate::secrets::Secrets;
 use crate::tasks::Tasks;
-use crate::{Config, heal, http};
+use crate::{Config, heal, http, tls};
 
 /// How long a stopping node tries to hand its work over, and then to let go of its directory.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -63,10 +65,15 @@ impl Node {
     /// background; requests wait a few seconds for that, and [`ready`](Self::ready) as long as it takes.
     pub async fn start(config: Config) -> Result<Self, StartError> {
         config.validate().map_err(StartError)?;
-        let dir = config.data_dir.clone();
+        config.check_exposure().await.map_err(StartError)?;
+        let secrets = Arc::new(Secrets::load(&config).await.map_err(StartError)?);
+        let (dir, metrics) = (config.data_dir.clone(), Arc::<Metrics>::default());
         let disk =
             Executor::threads().run(move || LocalDisk::create(&dir)).await.map_err(|error| unusable(&config, error))?;
-        Self::start_in(config, Env::real(disk)).await
+        let fsync = metrics.fsync.clone();
+        let env = Env::real(disk.timed(move |time| fsync.observe(time.as_secs_f64())), metrics);
+        let network = tls::secure(env.network.clone(), &config).await.map_err(StartError)?;
+        Self::start_in(config, Env { network, secrets, ..env }).await
     }
 
     pub(crate) async fn start_in(config: Config, env: Env) -> Result<Self, StartError> {
@@ -77,7 +84,7 @@ impl Node {
         let profile = Profile { peer: peer.clone(), http, labels, version: env!("CARGO_PKG_VERSION").into() };
 
         let (tasks, disk) = (Tasks::default(), Arc::downgrade(&env.disk));
-        let peers = Peers::new(identity.disk, peer, env.network.clone(), tasks.clone());
+        let peers = Peers::new(identity.disk, peer, env.clone(), tasks.clone());
         let control =
             Control::start(config.clone(), env, tasks, peers).await.map_err(|error| no_raft_state(&config, error))?;
         control.tasks.spawn(control.peers.clone().serve(peer_listener));
@@ -135,13 +142,13 @@ impl Node {
     /// Appends records, and returns once a quorum has fsynced them.
     pub async fn produce(&self, topic: &str, records: &[Record], options: &ProduceOptions) -> Result<Produced, Error> {
         let batch = Record::batch(records);
-        let (size, limit) = (batch.bytes().len(), self.broker.max_request_bytes());
+        let (size, limit) = (batch.bytes().len(), self.broker.config().max_request_bytes as usize);
         let admitted = match size > limit {
             true => Err(Error::new(
                 crate::Code::RequestTooLarge,
                 format!("the records take {size} bytes, and the limit is {limit}"),
             )),
-            false => self.broker.admit(size, Some(options.timeout)).await,
+            false => self.broker.incoming.admit(size, size, options.timeout).await,
         };
         let _permit = admitted.map_err(|error| error.or_outcome(Outcome::None))?;
         Ok(self.broker.produce(topic, batch, options).await?.0)

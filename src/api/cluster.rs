@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 /// A cluster's members and health.
 ///
 /// With every node alive, both counts at 0 and nothing blocked, any one node may be stopped.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct Cluster {
     /// Chosen when the cluster formed.
@@ -27,7 +28,7 @@ pub struct Cluster {
 }
 
 /// One member of a cluster.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct NodeStatus {
     /// Unique in the cluster.
@@ -51,7 +52,7 @@ pub struct NodeStatus {
 }
 
 /// What is wrong with one segment.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct Trouble {
     /// The segment's topic.
@@ -65,7 +66,7 @@ pub struct Trouble {
 }
 
 /// What one pass of the heal coordinator did.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct HealReport {
     /// What it planned.
@@ -75,7 +76,7 @@ pub struct HealReport {
 }
 
 /// One step that the heal coordinator planned.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct HealAction {
     /// The kind of step, in one word.
@@ -89,7 +90,7 @@ pub struct HealAction {
 }
 
 /// A seal of a blocked segment on the operator's word.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct ForcedSeal {
     /// The segment's topic.

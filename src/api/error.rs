@@ -1,9 +1,10 @@
 //! The one error type, which is also the `application/problem+json` body.
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 /// Why a request failed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, thiserror::Error)]
 #[error("{detail}")]
 #[non_exhaustive]
 pub struct Error {
@@ -41,7 +42,7 @@ impl Error {
 }
 
 /// What a failed produce did.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Outcome {
@@ -52,7 +53,7 @@ pub enum Outcome {
 }
 
 /// The stable name of a kind of failure.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Code {
@@ -62,6 +63,14 @@ pub enum Code {
     InvalidCursor,
     /// A key belongs to a range other than the one named.
     WrongRange,
+    /// The token is missing, unknown or revoked.
+    Unauthorized,
+    /// The token does not cover the request, or a page of another origin sent it.
+    Forbidden,
+    /// No token has this name.
+    TokenNotFound,
+    /// A token has this name.
+    TokenExists,
     /// No route has this path.
     RouteNotFound,
     /// No topic has this name.
@@ -122,7 +131,7 @@ pub enum Code {
     RangeBlocked,
     /// A node that the request needs did not answer in time.
     Unavailable,
-    /// The node's budget for bytes in flight is spent.
+    /// The node's budget for bytes in flight, or for connections, is spent.
     Overloaded,
     /// A disk is full.
     DiskFull,
@@ -139,15 +148,23 @@ impl Code {
         self.status() == 503
     }
 
+    /// As it is written on the wire.
+    pub(crate) fn name(self) -> String {
+        serde_json::to_value(self).ok().and_then(|name| name.as_str().map(str::to_owned)).expect("a code is a string")
+    }
+
     pub(crate) fn status(self) -> u16 {
         use Code::*;
         match self {
             InvalidRequest | InvalidCursor | WrongRange => 400,
-            RouteNotFound | TopicNotFound | RangeNotFound | GroupNotFound | NodeNotFound | SegmentNotFound => 404,
+            Unauthorized => 401,
+            Forbidden => 403,
+            TokenNotFound | RouteNotFound | TopicNotFound | RangeNotFound | GroupNotFound | NodeNotFound
+            | SegmentNotFound => 404,
             MethodNotAllowed => 405,
             RequestTimeout => 408,
-            TopicExists | TopicDeleting | RangeClosed | CannotSplit | CannotMerge | StaleSequence | SequenceReused
-            | LeaseLost | NotBlocked | LastCopy | LimitReached | ConfirmationRequired => 409,
+            TokenExists | TopicExists | TopicDeleting | RangeClosed | CannotSplit | CannotMerge | StaleSequence
+            | SequenceReused | LeaseLost | NotBlocked | LastCopy | LimitReached | ConfirmationRequired => 409,
             CursorExpired | RecordsLost => 410,
             UnexpectedOffset => 412,
             RecordTooLarge | RequestTooLarge => 413,

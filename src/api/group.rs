@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::read::{DEFAULT_LIMIT, DEFAULT_MAX_BYTES};
 
@@ -42,7 +43,7 @@ impl Poll {
 }
 
 /// Readers that share a topic's ranges, and how far they have come.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct Group {
     /// Unique in the topic.
@@ -55,13 +56,13 @@ pub struct Group {
     pub lag: u64,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub(crate) struct GroupList {
     pub groups: Vec<Group>,
 }
 
 /// One reader in a group.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct GroupMember {
     /// Unique in the group.
@@ -71,7 +72,7 @@ pub struct GroupMember {
 }
 
 /// How far a group has come in one range.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct Position {
     /// The range.

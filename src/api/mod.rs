@@ -8,6 +8,7 @@ pub mod lines;
 mod produce;
 mod read;
 mod record;
+mod token;
 mod topic;
 pub(crate) mod units;
 
@@ -17,9 +18,10 @@ pub use group::{Group, GroupMember, Poll, Position};
 pub use produce::{Appended, ProduceOptions, Produced};
 pub use read::{ReadOptions, Start};
 pub use record::{Page, Record, StoredRecord};
+pub use token::{Role, Token};
 pub use topic::{Range, RangeState, Segment, SegmentPage, SegmentState, Topic, TopicSettings};
 
-pub(crate) use {group::GroupList, read::Place, topic::TopicList};
+pub(crate) use {group::GroupList, read::Place, token::IssuedToken, token::TokenList, topic::TopicList};
 
 /// The media type of the binary form: whole frames, one after another.
 pub(crate) const BATCH_MEDIA_TYPE: &str = "application/vnd.waxwing.batch";

@@ -60,7 +60,7 @@ impl FromStr for Start {
 }
 
 /// A [`Start`] as the fields of a query or a body.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
 pub(crate) struct Place {
     pub from: Option<String>,
     pub cursor: Option<String>,

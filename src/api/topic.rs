@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-use super::units::{clearable, optional};
+use super::units::{Size, clearable, optional};
 
 /// A topic's settings. In a request, a setting left at `None` keeps its default or its present value.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct TopicSettings {
@@ -19,20 +20,24 @@ pub struct TopicSettings {
     pub replicas: Option<u8>,
     /// The size at which a segment rolls.
     #[serde(with = "optional", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Size>)]
     pub segment_bytes: Option<u64>,
     /// The age at which a segment rolls.
     #[serde(with = "optional", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
     pub segment_age: Option<Duration>,
     /// The size past which old segments are dropped. `Some(None)` is no limit.
     #[serde(with = "clearable", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Size>)]
     pub retention_bytes: Option<Option<u64>>,
     /// The age past which segments are dropped. `Some(None)` is no limit.
     #[serde(with = "clearable", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
     pub retention_age: Option<Option<Duration>>,
 }
 
 /// A named log, made of ranges.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct Topic {
     /// Unique in the cluster.
@@ -43,13 +48,13 @@ pub struct Topic {
     pub ranges: Vec<Range>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub(crate) struct TopicList {
     pub topics: Vec<Topic>,
 }
 
 /// A part of a topic's key space, whose records have one order.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct Range {
     /// Unique in the topic.
@@ -65,7 +70,7 @@ pub struct Range {
 }
 
 /// Whether a range takes records.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum RangeState {
@@ -76,7 +81,7 @@ pub enum RangeState {
 }
 
 /// A stretch of a range: the unit of replication.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct Segment {
     /// Unique in the cluster.
@@ -98,7 +103,7 @@ pub struct Segment {
 }
 
 /// Where a segment is in its life.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum SegmentState {
@@ -111,7 +116,7 @@ pub enum SegmentState {
 }
 
 /// Some of a topic's segments, oldest first.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct SegmentPage {
     /// At most 1,000.

@@ -60,6 +60,15 @@ pub(crate) fn duration_text(duration: Duration) -> String {
     format!("{}{name}", nanos / size)
 }
 
+/// A number of bytes, or a text like 256MiB.
+#[derive(Serialize, utoipa::ToSchema)]
+#[serde(untagged)]
+#[allow(dead_code, reason = "only the OpenAPI document uses it")]
+pub(crate) enum Size {
+    Bytes(u64),
+    Text(String),
+}
+
 /// Gives a [`Unit`] its written form in serde.
 pub(crate) struct Written<T>(pub T);
 

@@ -110,10 +110,7 @@ impl Broker {
     async fn find_node(&self, name: &str) -> Result<DiskId, Error> {
         self.await_ready().await?;
         self.control.catch_up().await?;
-        self.control
-            .metadata()
-            .member_named(name)
-            .ok_or_else(|| Error::new(Code::NodeNotFound, format!("no node is named {name:?}")))
+        self.control.metadata().member_named(name).ok_or_else(|| no_node(name))
     }
 
     async fn change_member(&self, name: &str, command: Command) -> Result<(), Error> {
@@ -127,6 +124,10 @@ impl Broker {
             }),
         }
     }
+}
+
+pub(super) fn no_node(name: &str) -> Error {
+    Error::new(Code::NodeNotFound, format!("no node is named {name:?}"))
 }
 
 fn sole_copy(metadata: &Metadata, disk: DiskId) -> Option<SegmentId> {

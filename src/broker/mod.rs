@@ -7,25 +7,33 @@ mod cluster;
 mod cursor;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod gauges;
 mod groups;
 mod produce;
 mod ranges;
 mod read;
+mod room;
 mod start;
+mod tokens;
 mod topics;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::sync::watch;
 use tokio::time::timeout;
 use waxwing_raft::{Metadata, Range, Topic, TopicId};
 use waxwing_storage::{self as storage, RangeId};
 
 pub(crate) use self::read::Fetched;
+use self::room::{Incoming, Room};
+pub(crate) use self::room::{Permit, SMALL_BYTES};
+pub(crate) use self::tokens::Grant;
+use crate::Config;
 use crate::api::{Code, Error};
 use crate::control::{Control, NoLeader};
+use crate::env::Env;
 use crate::replication::{Refusal, Replication};
 
 /// How long a request waits for the node to be ready, or for a fault to pass.
@@ -34,9 +42,6 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 const MAX_NAME_BYTES: usize = 249;
 
-/// A share of the node's budget for bytes in flight.
-pub(crate) type Permit = OwnedSemaphorePermit;
-
 #[derive(Clone)]
 pub(crate) struct Broker(Arc<Shared>);
 
@@ -44,7 +49,9 @@ pub(crate) struct Shared {
     control: Arc<Control>,
     pub replication: Arc<Replication>,
     ready: watch::Receiver<bool>,
-    in_flight: Arc<Semaphore>,
+    pub incoming: Incoming,
+    /// The budget for pages that are not small.
+    outgoing: Room,
     /// Counts requests that could go several ways, so that they take turns.
     turns: AtomicU64,
 }
@@ -66,32 +73,23 @@ impl From<NoLeader> for Error {
 impl Broker {
     pub fn new(replication: Arc<Replication>, ready: watch::Receiver<bool>) -> Self {
         let control = replication.control.clone();
-        let in_flight = Arc::new(Semaphore::new(control.config.max_inflight_bytes as usize));
-        Self(Arc::new(Shared { turns: control.env.random().into(), control, replication, ready, in_flight }))
+        let budget = control.config.max_inflight_bytes;
+        let (incoming, outgoing, turns) = (Incoming::new(budget), Room::new(budget), control.env.random().into());
+        let broker = Self(Arc::new(Shared { control, replication, ready, incoming, outgoing, turns }));
+        broker.answer_scrapes();
+        broker
     }
 
     pub fn is_ready(&self) -> bool {
         *self.ready.borrow()
     }
 
-    pub fn max_request_bytes(&self) -> usize {
-        self.control.config.max_request_bytes as usize
+    pub fn config(&self) -> &Config {
+        &self.control.config
     }
 
-    pub fn executor(&self) -> &storage::Executor {
-        &self.control.env.executor
-    }
-
-    /// Waits for room for `bytes`. A request larger than the whole budget takes all of it.
-    pub async fn admit(&self, bytes: usize, patience: Option<Duration>) -> Result<Permit, Error> {
-        let share = (bytes as u64).min(self.control.config.max_inflight_bytes) as u32;
-        if let Ok(permit) = self.in_flight.clone().try_acquire_many_owned(share) {
-            return Ok(permit);
-        }
-        let permit = timeout(patience.unwrap_or(PATIENCE), self.in_flight.clone().acquire_many_owned(share)).await;
-        let overloaded =
-            "the node holds as many bytes as --max-inflight-bytes allows; send less at once, and try again";
-        permit.ok().and_then(Result::ok).ok_or_else(|| Error::new(Code::Overloaded, overloaded))
+    pub fn env(&self) -> &Env {
+        &self.control.env
     }
 
     async fn await_ready(&self) -> Result<(), Error> {

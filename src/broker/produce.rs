@@ -57,6 +57,26 @@ impl Broker {
         batch: Batch,
         options: &ProduceOptions,
     ) -> Result<(Produced, Option<Arc<str>>), Error> {
+        let (metrics, began, bytes) = (&self.control.env.metrics, Instant::now(), batch.bytes().len());
+        let outcome = self.append(name, batch, options).await;
+        match &outcome {
+            Ok((produced, _)) if produced.duplicate => {}
+            Ok((produced, _)) => {
+                metrics.append.observe(began.elapsed().as_secs_f64());
+                metrics.produced_records.inc_by(produced.count.into());
+                metrics.produced_bytes.inc_by(bytes as u64);
+            }
+            Err(error) => metrics.failed_produces.with_label_values(&[error.code.name()]).inc(),
+        }
+        outcome
+    }
+
+    async fn append(
+        &self,
+        name: &str,
+        batch: Batch,
+        options: &ProduceOptions,
+    ) -> Result<(Produced, Option<Arc<str>>), Error> {
         let (delivery, keys) =
             self.prepare(name, &batch, options).await.map_err(|error| error.or_outcome(Outcome::None))?;
         let count = batch.count();
@@ -109,7 +129,7 @@ impl Broker {
             None => (None, self.next_turn().wrapping_mul(GOLDEN_RATIO)),
             Some((producer, sequence)) => {
                 check_label("producer", producer)?;
-                let digest = u64::from(batch.crc()) << 32 | batch.bytes().len() as u64;
+                let digest = xxh3_64(batch.bytes());
                 let stamp = Stamp {
                     producer: xxh3_128(producer.as_bytes()),
                     epoch: 0,
@@ -138,6 +158,12 @@ impl Broker {
     }
 
     fn check_sizes(&self, batch: &Batch) -> Result<(), Error> {
+        let (count, most) = (batch.count(), self.control.config.max_request_records);
+        if count > most {
+            let detail =
+                format!("the request has {count} records, and --max-request-records is {most}; send fewer at a time");
+            return Err(Error::new(Code::RequestTooLarge, detail));
+        }
         let limit = self.control.config.max_record_bytes as usize;
         let mut sizes =
             batch.records().map(|record| record.size()).enumerate().take_while(|_| batch.bytes().len() > limit);

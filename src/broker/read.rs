@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 use waxwing_raft::{DiskId, Metadata, Segment};
 use waxwing_storage::{Budget, Frame, Offset, RangeId, Seek, SegmentId};
 
 use super::cursor::{Cursor, Scope};
+use super::room::{Permit, SMALL_BYTES, overloaded};
 use super::start::Trouble;
 use super::{Broker, PATIENCE, topic_in};
 use crate::api::{Code, Error, ReadOptions};
@@ -19,6 +20,8 @@ use crate::replication::{Refusal, Tail};
 const MAX_WAIT: Duration = Duration::from_secs(60);
 /// A page never holds more than this, whatever is asked for: these bound a reader's memory.
 const MAX_PAGE: Budget = Budget { records: 100_000, bytes: 32 << 20 };
+/// A read that has found nothing in this time gives its share of the budget for pages back.
+const IDLE_AFTER: Duration = Duration::from_millis(250);
 
 /// A page. Its frames hold exactly its records.
 pub(crate) struct Fetched {
@@ -26,6 +29,8 @@ pub(crate) struct Fetched {
     pub cursor: String,
     /// For a group's poll: the ranges leased to the member.
     pub ranges: Vec<u32>,
+    /// Its share of the budget for pages, to be held until it has been sent.
+    pub permit: Option<Permit>,
     cluster: ClusterId,
     /// The cursor as it stood before certain frames, by their index: at least before the first.
     waypoints: BTreeMap<usize, Cursor>,
@@ -114,16 +119,46 @@ impl Broker {
         let waypoints = [(0, cursor.clone())].into();
         let mut reading =
             Reading { broker: self, cursor, budget, frames: Vec::new(), waypoints, deadline, is_caught_up: false };
-        // What has been read is returned; the next request meets the error by itself.
-        reading.run().await.or_else(|error| if reading.frames.is_empty() { Err(error) } else { Ok(()) })?;
+        let permit = reading.run_within_budget().await?;
         let (Reading { cursor, frames, waypoints, .. }, cluster) = (reading, self.cluster_id());
         let ranges =
             cursor.positions.keys().filter(|_| matches!(cursor.scope, Scope::Group(_))).map(|range| range.0).collect();
-        Ok(Fetched { frames, cursor: cursor.encode(cluster), ranges, cluster, waypoints })
+        Ok(Fetched { frames, cursor: cursor.encode(cluster), ranges, permit, cluster, waypoints })
     }
 }
 
 impl Reading<'_> {
+    /// A page is small unless the node has room for it. So readers that are idle or stalled hold little.
+    async fn run_within_budget(&mut self) -> Result<Option<Permit>, Error> {
+        let (room, metrics) = (&self.broker.outgoing, &self.broker.control.env.metrics);
+        let mut permit = room.try_take(self.budget.bytes);
+        let outcome = match permit {
+            Some(_) if self.deadline > Instant::now() + IDLE_AFTER => timeout(IDLE_AFTER, self.run()).await.ok(),
+            Some(_) => Some(self.run().await),
+            None => None,
+        };
+        let outcome = match outcome {
+            Some(outcome) => outcome,
+            None if !self.frames.is_empty() => Ok(()),
+            None => {
+                (permit, self.budget.bytes) = (None, self.budget.bytes.min(SMALL_BYTES));
+                self.run().await
+            }
+        };
+        // What has been read is returned; the next request meets the error by itself.
+        outcome.or_else(|error| if self.frames.is_empty() { Err(error) } else { Ok(()) })?;
+
+        let bytes = self.frames.iter().map(|frame| frame.batch.bytes().len()).sum();
+        let mut permit = permit.and_then(|mut permit| permit.split(bytes));
+        if permit.is_none() && bytes > SMALL_BYTES {
+            // One record always fits a page, but not always the budget.
+            permit = Some(room.try_take(bytes).ok_or_else(overloaded)?);
+        }
+        metrics.read_records.inc_by(self.frames.iter().map(|frame| u64::from(frame.batch.count())).sum());
+        metrics.read_bytes.inc_by(bytes as u64);
+        Ok(permit)
+    }
+
     async fn run(&mut self) -> Result<(), Error> {
         let give_up = self.deadline.max(Instant::now() + PATIENCE);
         loop {

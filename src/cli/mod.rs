@@ -5,6 +5,7 @@
 
 mod bench;
 mod cluster;
+mod config_file;
 mod consume;
 mod dev;
 mod group;
@@ -13,15 +14,17 @@ mod local;
 mod output;
 mod produce;
 mod serve;
+mod token;
 mod topic;
 
-use std::io;
+use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::error::ErrorKind;
-use clap::{Args, Parser};
+use clap::{Args, CommandFactory, Parser};
 use tokio::runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use waxwing::Client;
@@ -46,11 +49,18 @@ enum Command {
     Group(group::Group),
     /// See and mend the cluster
     Cluster(cluster::Cluster),
+    /// Manage access tokens
+    Token(token::Token),
     /// Measure a cluster, and verify what it acknowledged
     #[command(subcommand)]
     Bench(bench::Bench),
     /// Verify and describe a stopped node's data, changing nothing
     Inspect(inspect::Inspect),
+    /// Print a script that completes these commands in a shell
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
 }
 
 /// The flags of every command that talks to a cluster.
@@ -64,17 +74,45 @@ struct Remote {
     #[arg(long, global = true, default_value = "30s", value_parser = humantime::parse_duration)]
     timeout: Duration,
     #[command(flatten)]
+    credentials: Credentials,
+    #[command(flatten)]
     output: Output,
+}
+
+#[derive(Args)]
+struct Credentials {
+    /// The token to send
+    #[arg(long, global = true, env = "WAXWING_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// A PEM file with the authorities that sign the certificates of https nodes [default: the system's]
+    #[arg(long, global = true, env = "WAXWING_TLS_CA", value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+}
+
+impl Credentials {
+    fn client(&self, urls: &str) -> Result<Client> {
+        let mut client = Client::new(urls)?;
+        if let Some(path) = &self.tls_ca {
+            client =
+                client.with_ca(&std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?)?;
+        }
+        Ok(self.token.iter().try_fold(client, |client, token| client.with_token(token))?)
+    }
 }
 
 impl Remote {
     fn client(&self) -> Result<Client> {
-        Ok(Client::new(&self.url)?.with_patience(self.timeout))
+        Ok(self.credentials.client(&self.url)?.with_patience(self.timeout))
     }
 }
 
 pub fn main() -> ExitCode {
-    let command = match Command::try_parse() {
+    let mut arguments: Vec<_> = std::env::args_os().collect();
+    match config_file::flags(Command::command(), &arguments) {
+        Ok(flags) => arguments.extend(flags),
+        Err(error) => return failure(&error),
+    }
+    let command = match Command::try_parse_from(arguments) {
         Ok(command) => command,
         Err(help) if !help.use_stderr() || help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
             help.exit()
@@ -90,11 +128,13 @@ pub fn main() -> ExitCode {
         Err(error) if error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe) => {
             ExitCode::SUCCESS
         }
-        Err(error) => {
-            eprintln!("error: {}", printable(&format!("{error:#}")));
-            ExitCode::FAILURE
-        }
+        Err(error) => failure(&error),
     }
+}
+
+fn failure(error: &anyhow::Error) -> ExitCode {
+    eprintln!("error: {}", printable(&format!("{error:#}")));
+    ExitCode::FAILURE
 }
 
 /// clap's message and its tips, without the usage that follows them.
@@ -120,8 +160,14 @@ fn run(command: Command) -> Result<()> {
             Command::Consume(consume) => consume.run().await,
             Command::Group(group) => group.run().await,
             Command::Cluster(cluster) => cluster.run().await,
+            Command::Token(token) => token.run().await,
             Command::Bench(bench) => bench.run().await,
             Command::Inspect(inspect) => inspect.run(),
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Command::command(), "waxwing", &mut script);
+                Ok(io::stdout().write_all(&script)?)
+            }
         }
     })
 }
@@ -140,5 +186,5 @@ fn interruption() -> Result<impl Future<Output = ()>> {
 
 #[test]
 fn the_flags_are_consistent() {
-    <Command as clap::CommandFactory>::command().debug_assert();
+    Command::command().debug_assert();
 }

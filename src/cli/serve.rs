@@ -2,10 +2,12 @@
 
 use std::io::{self, IsTerminal};
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::{process, thread};
 
 use anyhow::Result;
-use clap::Args;
+use clap::{Args, ValueEnum};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::level_filters::LevelFilter;
 use tracing::{info, warn};
 use tracing_subscriber::filter::Targets;
@@ -16,17 +18,29 @@ use super::interruption;
 
 #[derive(Args)]
 pub struct Serve {
-    #[command(flatten)]
-    config: Config,
+    /// A TOML file with any of these settings; flags and variables override it
+    #[arg(long, env = "WAXWING_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
     /// Threads that serve requests; disk work has its own [default: half the cores]
     #[arg(long, env = "WAXWING_THREADS")]
     threads: Option<NonZeroUsize>,
     /// What to log: a level, or a list like warn,waxwing::heal=debug
     #[arg(long, env = "WAXWING_LOG", default_value = "info,openraft=off")]
     log: Targets,
+    /// How to write the log
+    #[arg(long, env = "WAXWING_LOG_FORMAT", default_value = "text", ignore_case = true)]
+    log_format: LogFormat,
     /// Exit when standard input closes, which it does however the parent ends
     #[arg(long, hide = true)]
     exit_with_stdin: bool,
+    #[command(flatten)]
+    node: Config,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
 }
 
 impl Serve {
@@ -36,16 +50,32 @@ impl Serve {
     }
 
     pub async fn run(self) -> Result<()> {
-        let format = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(io::stderr().is_terminal());
+        let format = tracing_subscriber::fmt::layer().with_writer(io::stderr);
+        let format = match self.log_format {
+            LogFormat::Text => format.with_ansi(io::stderr().is_terminal()).boxed(),
+            LogFormat::Json => format.json().flatten_event(true).boxed(),
+        };
         let default = self.log.default_level().unwrap_or(LevelFilter::WARN);
         tracing_subscriber::registry().with(format).with(self.log.with_default(default)).init();
+        // A broken invariant stops the node, where tokio would end only the task.
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            report(panic);
+            process::abort();
+        }));
         if self.exit_with_stdin {
             thread::spawn(exit_with_stdin);
         }
 
-        let interrupted = interruption()?;
-        let node = Node::start(self.config).await?;
-        info!("listening on http://{}", node.http_addr());
+        // The usual soft limit of 1,024 files is less than the connections that a node takes.
+        let files = getrlimit(Resource::Nofile);
+        if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }) {
+            warn!(%error, "cannot raise the limit on open files");
+        }
+
+        let (interrupted, scheme) = (interruption()?, if self.node.tls_cert.is_some() { "https" } else { "http" });
+        let node = Node::start(self.node).await?;
+        info!("listening on {scheme}://{}", node.http_addr());
         tokio::select! {
             () = interrupted => info!("stopping"),
             cause = node.failed() => return Err(cause.into()),

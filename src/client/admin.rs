@@ -1,4 +1,4 @@
-//! Managing topics, groups and the cluster.
+//! Managing topics, groups, tokens and the cluster.
 
 use hyper::Method;
 use serde::de::DeserializeOwned;
@@ -7,8 +7,8 @@ use serde_json::json;
 use super::Client;
 use super::call::{Call, parse};
 use crate::api::{
-    Cluster, Error, ForcedSeal, Group, GroupList, HealReport, Place, SegmentPage, Start, Topic, TopicList,
-    TopicSettings,
+    Cluster, Error, ForcedSeal, Group, GroupList, HealReport, IssuedToken, Place, Role, SegmentPage, Start, Token,
+    TokenList, Topic, TopicList, TopicSettings,
 };
 
 impl Client {
@@ -107,6 +107,23 @@ impl Client {
     pub async fn force_seal(&self, segment: u64, confirm: bool) -> Result<ForcedSeal, Error> {
         let call = Call::new(Method::POST, &["cluster", "segments", &segment.to_string(), "force-seal"]);
         self.ask(call.json(&json!({"confirm": confirm}))).await
+    }
+
+    /// Creates a token for the topics whose names start with `prefix`, and returns its text, which is never shown
+    /// again. With an empty prefix it covers the cluster too.
+    pub async fn create_token(&self, name: &str, role: Role, prefix: &str) -> Result<String, Error> {
+        let rights = Token { name: name.to_owned(), role, prefix: prefix.to_owned() };
+        self.ask(Call::new(Method::POST, &["tokens"]).json(&rights)).await.map(|issued: IssuedToken| issued.token)
+    }
+
+    /// Every token's name and rights.
+    pub async fn tokens(&self) -> Result<Vec<Token>, Error> {
+        self.ask(Call::new(Method::GET, &["tokens"])).await.map(|list: TokenList| list.tokens)
+    }
+
+    /// Revokes the token of this name.
+    pub async fn revoke_token(&self, name: &str) -> Result<(), Error> {
+        self.tell(Call::new(Method::DELETE, &["tokens", name])).await
     }
 
     async fn ask<T: DeserializeOwned>(&self, call: Call) -> Result<T, Error> {

@@ -10,15 +10,19 @@ use hyper::{Request, Response, Uri};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::call::{Body, Reply};
 use crate::api::{Code, Error, Outcome};
+use crate::env::Stream;
+use crate::tls::Trust;
 
 const DEFAULT_PORT: u16 = 7701;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Past this many idle connections, one that falls idle is closed.
 const MAX_IDLE: usize = 1024;
+/// A connection is not used after this long, so that no request races the node's closing of it.
+const MAX_IDLE_TIME: Duration = Duration::from_secs(30);
 /// Far above any page, so that only something other than a node can reach it.
 const MAX_REPLY_BYTES: usize = 1 << 30;
 /// How long a request goes unanswered before the client asks whether the node is there at all.
@@ -30,16 +34,22 @@ pub(super) struct Endpoint {
     /// `host:port`.
     pub address: String,
     pub host: HeaderValue,
-    idle: Mutex<Vec<SendRequest<Body>>>,
+    /// For `https`.
+    trust: Option<Trust>,
+    idle: Mutex<Vec<(SendRequest<Body>, Instant)>>,
 }
 
 impl Endpoint {
-    pub fn parse(url: &str) -> Result<Self, Error> {
+    pub fn parse(url: &str, authorities: Option<&[u8]>) -> Result<Self, Error> {
         let bad = |cause: &str| Error::invalid(format!("{url:?} is not a URL like http://localhost:7701: {cause}"));
         let uri: Uri = url.trim_end_matches('/').parse().map_err(|error| bad(&format!("{error}")))?;
-        if uri.scheme_str().is_some_and(|scheme| !scheme.eq_ignore_ascii_case("http")) {
-            return Err(bad("its scheme is not http"));
-        }
+        let trust = match uri.scheme_str().map(str::to_ascii_lowercase).as_deref() {
+            None | Some("http") => None,
+            Some("https") => {
+                Some(Trust::new(authorities).map_err(|cause| Error::invalid(format!("the CA file: {cause}")))?)
+            }
+            Some(_) => return Err(bad("its scheme is not http or https")),
+        };
         let authority = uri.authority().ok_or_else(|| bad("it has no host"))?;
         if uri.path().len() > 1 || uri.query().is_some() || authority.as_str().contains('@') {
             return Err(bad("it has more than a host and a port"));
@@ -47,20 +57,26 @@ impl Endpoint {
         let port = match authority.port_u16() {
             Some(port) => port,
             None if authority.host() != authority.as_str() => return Err(bad("its port is not a number up to 65535")),
+            None if trust.is_some() => 443,
             None if uri.scheme().is_some() => 80,
             None => DEFAULT_PORT,
         };
         let address = format!("{}:{port}", authority.host());
-        Ok(Self { host: address.parse().map_err(|_| bad("its host is malformed"))?, address, idle: Mutex::default() })
+        Ok(Self {
+            host: address.parse().map_err(|_| bad("its host is malformed"))?,
+            address,
+            trust,
+            idle: Mutex::default(),
+        })
     }
 
     /// Sends a request once. An error's outcome says whether the node may have seen it.
     pub async fn exchange(&self, mut request: Request<Body>) -> Result<Reply, Error> {
         loop {
-            let pooled = self.idle.lock().pop();
+            let pooled = self.idle.lock().pop().filter(|(_, since)| since.elapsed() < MAX_IDLE_TIME);
             let reused = pooled.is_some();
             let mut connection = match pooled {
-                Some(connection) => connection,
+                Some((connection, _)) => connection,
                 None => self.connect().await?,
             };
             let sent = match connection.ready().await {
@@ -82,10 +98,17 @@ impl Endpoint {
 
     async fn connect(&self) -> Result<SendRequest<Body>, Error> {
         let failed = |cause: String| self.unreachable(Outcome::None, &cause);
-        let connected = timeout(CONNECT_TIMEOUT, TcpStream::connect(&self.address)).await;
+        let dial = async {
+            let stream = TcpStream::connect(&self.address).await?;
+            stream.set_nodelay(true)?;
+            match &self.trust {
+                Some(trust) => trust.connect(&self.address, stream).await,
+                None => Ok(Box::new(stream) as Box<dyn Stream>),
+            }
+        };
+        let connected = timeout(CONNECT_TIMEOUT, dial).await;
         let connected = connected.map_err(|_| failed(format!("no connection within {CONNECT_TIMEOUT:?}")))?;
-        let stream = connected.and_then(|stream| stream.set_nodelay(true).map(|()| stream));
-        let stream = stream.map_err(|error| failed(error.to_string()))?;
+        let stream = connected.map_err(|error| failed(error.to_string()))?;
         let (sender, connection) =
             http1::handshake(TokioIo::new(stream)).await.map_err(|error| failed(cause(&error)))?;
         // It ends when the sender is dropped, and its errors reach the request that they concern.
@@ -103,7 +126,7 @@ impl Endpoint {
         let body = body.map_err(|error| self.unreachable(Outcome::Unknown, &error.to_string()))?;
         let mut idle = self.idle.lock();
         if idle.len() < MAX_IDLE {
-            idle.push(connection);
+            idle.push((connection, Instant::now()));
         }
         drop(idle);
         Ok(Response::from_parts(head, body.to_bytes()))
@@ -130,5 +153,8 @@ impl Endpoint {
 
 /// hyper keeps the system's own words in the source.
 fn cause(error: &hyper::Error) -> String {
+    if error.is_parse() {
+        return "it does not answer in HTTP; if it uses TLS, begin its URL with https://".into();
+    }
     error.source().map_or_else(|| error.to_string(), ToString::to_string)
 }

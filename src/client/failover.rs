@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
+use hyper::header::{AUTHORIZATION, HeaderValue};
 use tokio::time::{Instant, sleep};
 
 use super::Client;
@@ -20,6 +21,7 @@ const ANSWER_MARGIN: Duration = Duration::from_secs(30);
 const LANES: usize = 1024;
 
 pub(super) struct Nodes {
+    pub urls: String,
     endpoints: Vec<Endpoint>,
     /// The endpoint to try first: in lane 0 the last that answered, in the others the primary of some range.
     lanes: [AtomicUsize; LANES],
@@ -28,13 +30,18 @@ pub(super) struct Nodes {
 }
 
 impl Nodes {
-    pub fn parse(urls: &str) -> Result<Self, Error> {
-        let urls = urls.split(',').map(str::trim).filter(|url| !url.is_empty());
-        let endpoints = urls.map(Endpoint::parse).collect::<Result<Vec<_>, _>>()?;
+    pub fn parse(urls: &str, authorities: Option<&[u8]>) -> Result<Self, Error> {
+        let each = urls.split(',').map(str::trim).filter(|url| !url.is_empty());
+        let endpoints = each.map(|url| Endpoint::parse(url, authorities)).collect::<Result<Vec<_>, _>>()?;
         if endpoints.is_empty() {
             return Err(Error::invalid("give at least one URL, like http://localhost:7701"));
         }
-        Ok(Self { endpoints, lanes: [const { AtomicUsize::new(0) }; LANES], answered: AtomicBool::new(false) })
+        Ok(Self {
+            urls: urls.to_owned(),
+            endpoints,
+            lanes: [const { AtomicUsize::new(0) }; LANES],
+            answered: AtomicBool::new(false),
+        })
     }
 
     fn lane(&self, call: &Call) -> &AtomicUsize {
@@ -47,8 +54,14 @@ impl Nodes {
         self.endpoints.iter().position(|endpoint| endpoint.host.as_bytes().eq_ignore_ascii_case(hint.as_bytes()))
     }
 
-    async fn attempt(&self, endpoint: &Endpoint, call: &Call) -> Result<Reply, Error> {
-        let request = call.request(&endpoint.host).map_err(|error| error.or_outcome(Outcome::None))?;
+    async fn attempt(
+        &self,
+        endpoint: &Endpoint,
+        call: &Call,
+        authorization: Option<&HeaderValue>,
+    ) -> Result<Reply, Error> {
+        let mut request = call.request(&endpoint.host).map_err(|error| error.or_outcome(Outcome::None))?;
+        request.headers_mut().extend(authorization.map(|token| (AUTHORIZATION, token.clone())));
         let limit = call.hold.saturating_add(ANSWER_MARGIN);
         let reply = tokio::select! {
             biased;
@@ -71,7 +84,7 @@ impl Client {
         let (mut attempts, mut backoff, mut outcome, mut explained) = (0, FIRST_BACKOFF, Outcome::None, None);
         loop {
             let index = (first + attempts) % count;
-            let error = match nodes.attempt(&nodes.endpoints[index], &call).await {
+            let error = match nodes.attempt(&nodes.endpoints[index], &call, self.authorization.as_ref()).await {
                 Ok(reply) => {
                     nodes.lane(&call).store(nodes.hinted(&reply).unwrap_or(index), Relaxed);
                     return Ok(reply);

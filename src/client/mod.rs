@@ -16,6 +16,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hyper::header::HeaderValue;
+
 use crate::api::Error;
 use failover::Nodes;
 
@@ -42,14 +44,29 @@ pub use producer::Producer;
 pub struct Client {
     nodes: Arc<Nodes>,
     patience: Duration,
+    authorization: Option<HeaderValue>,
 }
 
 impl Client {
-    /// A client of the nodes at `urls`: `http://host:port` or `host:port`, separated by commas.
+    /// A client of the nodes at `urls`: `https://host:port`, `http://host:port` or `host:port`, separated by commas.
     ///
     /// It connects when first used, and never to any other address.
     pub fn new(urls: &str) -> Result<Self, Error> {
-        Ok(Self { nodes: Arc::new(Nodes::parse(urls)?), patience: Duration::from_secs(30) })
+        Ok(Self { nodes: Arc::new(Nodes::parse(urls, None)?), patience: Duration::from_secs(30), authorization: None })
+    }
+
+    /// Sends a token with every request.
+    pub fn with_token(self, token: &str) -> Result<Self, Error> {
+        let authorization = HeaderValue::try_from(format!("Bearer {}", token.trim_start_matches('\u{feff}').trim()));
+        let mut authorization = authorization.map_err(|_| Error::invalid("a token is one line of ASCII"))?;
+        authorization.set_sensitive(true);
+        Ok(Self { authorization: Some(authorization), ..self })
+    }
+
+    /// Checks `https` nodes against the certificate authorities in `pem`, in place of the system's.
+    pub fn with_ca(self, pem: &[u8]) -> Result<Self, Error> {
+        let pem = crate::api::lines::without_bom(pem).map_err(Error::invalid)?;
+        Ok(Self { nodes: Arc::new(Nodes::parse(&self.nodes.urls, Some(pem))?), ..self })
     }
 
     /// Sets how long after a request began it may still be sent again. The default is 30 seconds.

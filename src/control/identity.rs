@@ -35,19 +35,20 @@ impl Identity {
         Self { format: FORMAT, name, disk, cluster: None, founders: Founders::new() }
     }
 
-    /// `None` for a directory that holds no node's data.
+    /// `None` for a directory that holds no node's data. One that has never been in a cluster has no copies.
     pub fn read(disk: &dyn Disk) -> io::Result<Option<Self>> {
-        if let Some(bytes) = disk.read_durable(PATH)? {
-            disk.sync_dir("")?;
-            return Self::parse(&bytes).map(Some).map_err(io::Error::other);
+        let identity = disk.read_durable(PATH)?.map(|bytes| Self::parse(&bytes)).transpose().map_err(io::Error::other)?;
+        disk.sync_dir("")?;
+        if identity.as_ref().is_some_and(|identity| identity.cluster.is_some()) {
+            return Ok(identity);
         }
         // A first start that was cut short leaves files too, but no copies.
         match disk.list("segments") {
             Ok(names) if !names.is_empty() => {
-                Err(io::Error::other("it holds segments, but its identity file is missing"))
+                Err(io::Error::other("it holds segments, but its identity file is missing or names no cluster"))
             }
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-            _ => Ok(None),
+            _ => Ok(identity),
         }
     }
 
@@ -94,5 +95,14 @@ mod tests {
         assert!(Identity::read(&disk).unwrap_err().to_string().contains("corrupt"));
         Identity { format: 2, ..identity }.write(&disk).unwrap();
         assert!(Identity::read(&disk).unwrap_err().to_string().contains("format 2"));
+    }
+
+    #[test]
+    fn a_directory_with_segments_is_never_taken_for_a_blank_one() {
+        let disk: &dyn Disk = &SimDisk::new(0);
+        disk.create_dir("segments").and_then(|()| disk.replace("segments/1.log", &[])).unwrap();
+        assert!(Identity::read(disk).is_err());
+        Identity::blank("n1".into(), DiskId(1)).write(disk).unwrap();
+        assert!(Identity::read(disk).is_err());
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{Mutex, Notify};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{Coordinator, Pass};
 use crate::control::Control;
@@ -103,9 +103,16 @@ impl Service {
             self.coordinator.memory.lock().blocked.clear();
             return None;
         }
-        Some(match kind {
+        let (began, metrics) = (Instant::now(), &self.control.env.metrics);
+        let pass = match kind {
             Kind::Sealing => self.coordinator.sealing_pass().await,
             Kind::Mending => self.coordinator.mending_pass().await,
-        })
+        };
+        let mut applied = pass.report.actions.iter().filter(|action| action.applied).map(|action| &action.action);
+        applied.clone().for_each(|action| metrics.heal_actions.with_label_values(&[action]).inc());
+        if applied.any(|action| action == "seal") {
+            metrics.failover.observe(began.elapsed().as_secs_f64());
+        }
+        Some(pass)
     }
 }

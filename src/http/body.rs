@@ -1,4 +1,7 @@
 //! Reading a request's body within a bound.
+//!
+//! A body takes no share of the node's budget until it has shown that it is really coming, and
+//! keeps its share only while it keeps up a pace. So stalled clients cannot starve the others.
 
 use std::time::Duration;
 
@@ -9,17 +12,18 @@ use http_body_util::BodyExt;
 use tokio::time::timeout;
 
 use crate::api::{Code, Error};
+use crate::broker::SMALL_BYTES;
 
-/// How long a body may pause. A stalled client must not keep its share of the budget for bytes in flight.
-const MAX_PAUSE: Duration = Duration::from_secs(30);
-/// A body of unknown length is reserved this much at a time, however small its chunks.
-const RESERVE_STEP: usize = 64 << 10;
+/// How long a body may pause, and how far it may fall behind [`MIN_BYTES_PER_SECOND`].
+const MAX_PAUSE: Duration = Duration::from_secs(10);
+const MIN_BYTES_PER_SECOND: f64 = 32.0 * 1024.0;
 
-/// Reads up to `limit` bytes, and has `reserve` grant room before it holds them. Returns the grants as well.
+/// Reads up to `limit` bytes. Returns them with the grants of `reserve`, which is told how many bytes
+/// more to make room for, and how many that makes.
 pub(super) async fn read<G, F>(
     mut body: Body,
     limit: usize,
-    reserve: impl Fn(usize) -> F,
+    reserve: impl Fn(usize, usize) -> F,
 ) -> Result<(Bytes, Vec<G>), Error>
 where
     F: Future<Output = Result<G, Error>>,
@@ -30,34 +34,73 @@ where
     };
     let declared =
         usize::try_from(body.size_hint().lower()).ok().filter(|&size| size <= limit).ok_or_else(too_large)?;
-    let (mut reserved, mut grants) = (declared, vec![reserve(declared).await?]);
-    let mut whole = BytesMut::new();
-    while let Some(chunk) = next_chunk(&mut body).await? {
+    let (mut whole, mut reserved, mut grants, mut patience) = (BytesMut::new(), 0, Vec::new(), MAX_PAUSE);
+    while let Some(chunk) = next_chunk(&mut body, &mut patience).await? {
         if chunk.len() == declared {
-            return Ok((chunk, grants));
+            return Ok((chunk, vec![reserve(declared, declared).await?]));
         }
         let size = whole.len() + chunk.len();
         if size > limit {
             return Err(too_large());
         }
-        if size > reserved {
-            let wanted = size.next_multiple_of(RESERVE_STEP).min(limit);
-            grants.push(reserve(wanted - reserved).await?);
+        if size > reserved.max(SMALL_BYTES) {
+            let wanted = if declared > 0 { declared } else { size.next_multiple_of(SMALL_BYTES).min(limit) };
+            grants.push(reserve(wanted - reserved, wanted).await?);
+            whole.reserve(wanted - whole.len());
             reserved = wanted;
         }
-        whole.reserve(reserved - whole.len());
         whole.extend_from_slice(&chunk);
+    }
+    if reserved == 0 {
+        grants.push(reserve(whole.len(), whole.len()).await?);
     }
     Ok((whole.freeze(), grants))
 }
 
-async fn next_chunk(body: &mut Body) -> Result<Option<Bytes>, Error> {
-    let stalled = |_| Error::new(Code::RequestTimeout, format!("the request's body paused for {MAX_PAUSE:?}"));
-    while let Some(frame) = timeout(MAX_PAUSE, body.frame()).await.map_err(stalled)? {
+/// Waiting uses `patience` up, and bytes earn it back.
+async fn next_chunk(body: &mut Body, patience: &mut Duration) -> Result<Option<Bytes>, Error> {
+    let stalled = |_| {
+        let detail = format!("the request's body paused for {MAX_PAUSE:?}, or came at less than 32 KiB a second");
+        Error::new(Code::RequestTimeout, detail)
+    };
+    loop {
+        let asked = tokio::time::Instant::now();
+        let Some(frame) = timeout(*patience, body.frame()).await.map_err(stalled)? else { return Ok(None) };
         let frame = frame.map_err(|error| Error::invalid(format!("the request's body broke off: {error}")))?;
-        if let Some(chunk) = frame.into_data().ok().filter(|chunk| !chunk.is_empty()) {
+        let chunk = frame.into_data().unwrap_or_default();
+        let earned = Duration::from_secs_f64(chunk.len() as f64 / MIN_BYTES_PER_SECOND);
+        *patience = (patience.saturating_sub(asked.elapsed()) + earned).min(MAX_PAUSE);
+        if !chunk.is_empty() {
             return Ok(Some(chunk));
         }
     }
-    Ok(None)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+    use std::convert::Infallible;
+
+    use futures_util::{StreamExt, stream};
+
+    use super::*;
+
+    /// Sends chunks of `size` bytes, a second apart. Returns the outcome, and how much was reserved.
+    async fn trickle(size: usize, chunks: usize) -> (Result<usize, Code>, usize) {
+        let chunk = move |_| async move {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            Ok::<_, Infallible>(vec![0; size])
+        };
+        let (body, reserved) = (Body::from_stream(stream::iter(0..chunks).then(chunk)), Cell::new(0));
+        let reserve = |_, total| std::future::ready(Ok(reserved.set(total)));
+        let outcome = read(body, 4 << 20, reserve).await;
+        (outcome.map(|(body, _)| body.len()).map_err(|error| error.code), reserved.get())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_body_that_trickles_holds_no_budget_and_is_cut_off_but_a_slow_one_is_read() {
+        assert_eq!(trickle(10, 60).await, (Err(Code::RequestTimeout), 0));
+        assert_eq!(trickle(SMALL_BYTES, 60).await, (Ok(60 * SMALL_BYTES), 60 * SMALL_BYTES));
+        assert_eq!(trickle(SMALL_BYTES, 65).await.0, Err(Code::RequestTooLarge));
+    }
 }

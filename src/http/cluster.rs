@@ -1,33 +1,58 @@
-//! The operator's routes, and the health probes.
+//! The operator's routes.
 
 use serde::Deserialize;
-use serde_json::json;
 
-use super::State;
+use super::access::{Admin, Reader};
 use super::answer::{Answer, json, no_content};
 use super::extract::{AnyCase, Json, Path, Query};
-use crate::api::{Code, Error};
+use super::openapi::Done;
+use crate::api::{Cluster, ForcedSeal, HealReport};
 
-pub(super) async fn status(api: State, _: Query) -> Answer {
+/// The cluster's members and health
+#[utoipa::path(
+    get, path = "/v1/cluster", operation_id = "show_cluster",
+    responses((status = 200, description = "The cluster", body = Cluster)),
+)]
+pub(super) async fn status(api: Reader, _: Query) -> Answer {
     Ok(json(&api.broker.cluster().await?))
 }
 
-pub(super) async fn heal(api: State, _: Query, _: Json) -> Answer {
+/// Run one heal pass now
+#[utoipa::path(
+    post, path = "/v1/cluster/heal",
+    responses((status = 200, description = "What it did", body = HealReport)),
+)]
+pub(super) async fn heal(api: Admin, _: Query, _: Json) -> Answer {
     Ok(json(&api.broker.heal().await?))
 }
 
-pub(super) async fn drain(api: State, Path(node): Path<String>, _: Query, _: Json) -> Answer {
+/// Start moving a node's copies off
+#[utoipa::path(
+    post, path = "/v1/cluster/nodes/{node}/drain",
+    params(("node" = String, Path)),
+    responses((status = 200, description = "Begun", body = Done)),
+)]
+pub(super) async fn drain(api: Admin, Path(node): Path<String>, _: Query, _: Json) -> Answer {
     api.broker.drain(&node, true).await?;
-    Ok(json(&json!({})))
+    Ok(json(&Done {}))
 }
 
-pub(super) async fn cancel_drain(api: State, Path(node): Path<String>, _: Query, _: Json) -> Answer {
+/// Stop moving a node's copies off
+#[utoipa::path(
+    delete, path = "/v1/cluster/nodes/{node}/drain",
+    params(("node" = String, Path)),
+    responses((status = 204, description = "Stopped")),
+)]
+pub(super) async fn cancel_drain(api: Admin, Path(node): Path<String>, _: Query, _: Json) -> Answer {
     api.broker.drain(&node, false).await.map(|()| no_content())
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, utoipa::IntoParams)]
 #[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
 pub(super) struct Removal {
+    /// Even if it holds the last copy of a segment.
+    #[param(value_type = Option<bool>)]
     force: Option<AnyCase<Switch>>,
 }
 
@@ -38,29 +63,32 @@ enum Switch {
     False,
 }
 
-pub(super) async fn remove(api: State, Path(node): Path<String>, Query(removal): Query<Removal>, _: Json) -> Answer {
+/// Retire a node's disk for good
+#[utoipa::path(
+    delete, path = "/v1/cluster/nodes/{node}", operation_id = "remove_node",
+    params(("node" = String, Path), Removal),
+    responses((status = 204, description = "Removed")),
+)]
+pub(super) async fn remove(api: Admin, Path(node): Path<String>, Query(removal): Query<Removal>, _: Json) -> Answer {
     let force = matches!(removal.force, Some(AnyCase(Switch::True)));
     api.broker.remove_node(&node, force).await.map(|()| no_content())
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, utoipa::ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Consent {
+    /// Without this, nothing is sealed.
     #[serde(default)]
     confirm: bool,
 }
 
-pub(super) async fn force_seal(api: State, Path(segment): Path<u64>, _: Query, Json(consent): Json<Consent>) -> Answer {
+/// Seal a blocked segment, which may lose acknowledged records
+#[utoipa::path(
+    post, path = "/v1/cluster/segments/{segment}/force-seal",
+    params(("segment" = u64, Path)),
+    request_body = Consent,
+    responses((status = 200, description = "What may be lost", body = ForcedSeal)),
+)]
+pub(super) async fn force_seal(api: Admin, Path(segment): Path<u64>, _: Query, Json(consent): Json<Consent>) -> Answer {
     Ok(json(&api.broker.force_seal(segment, consent.confirm).await?))
-}
-
-pub(super) async fn alive(_: Query) -> Answer {
-    Ok(json(&json!({"status": "alive"})))
-}
-
-pub(super) async fn ready(api: State, _: Query) -> Answer {
-    if !api.broker.is_ready() {
-        return Err(Error::new(Code::NotReady, "this node cannot serve yet: it waits to hear from its cluster"));
-    }
-    Ok(json(&json!({"status": "ready"})))
 }

@@ -7,16 +7,17 @@
 //! The next page is read only once the connection has taken the last, so a stalled reader holds about one page.
 
 use std::convert::Infallible;
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
 use axum::http::header::CACHE_CONTROL;
 use axum::http::{HeaderMap, HeaderValue};
+use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 
+use super::access::Caller;
 use super::answer::{self, Answer};
-use super::{Api, read};
+use super::read;
 use crate::api::json::{Encoding, RecordWriter};
 use crate::api::{Code, Error, ReadOptions, Start};
 use crate::broker::Fetched;
@@ -28,7 +29,7 @@ const HEARTBEAT: Duration = Duration::from_secs(15);
 const PREAMBLE: &[u8] = b"retry: 1000\n";
 
 pub(super) async fn tail(
-    api: Arc<Api>,
+    caller: Caller,
     topic: String,
     options: ReadOptions,
     encoding: Encoding,
@@ -37,11 +38,11 @@ pub(super) async fn tail(
     let resumed = headers.get("last-event-id").filter(|id| !id.is_empty());
     let start = resumed.map_or(options.start, |id| Start::Cursor(String::from_utf8_lossy(id.as_bytes()).into()));
     let mut opening = PREAMBLE.to_vec();
-    let tail = match api.broker.resolve(&topic, &start).await {
+    let tail = match caller.api.broker.resolve(&topic, &start).await {
         Ok(cursor) => {
             put_id(&mut opening, &cursor);
             let options = ReadOptions { start: Start::Cursor(cursor), wait: HEARTBEAT, ..options };
-            Some(Tail { api, topic, options, encoding })
+            Some(Tail { caller, topic, options, encoding })
         }
         Err(error) if resumed.is_none() && !error.code.is_transient() && error.code != Code::CursorExpired => {
             return Err(error);
@@ -57,28 +58,30 @@ pub(super) async fn tail(
         let mut tail = tail?;
         Some(match tail.next_page().await {
             Ok(events) => (events, Some(tail)),
-            Err(error) => (farewell(&error), None),
+            Err(error) => (farewell(&error).into(), None),
         })
     });
-    let body = Body::from_stream(stream::iter([opening]).chain(pages).map(Ok::<_, Infallible>));
+    let body = Body::from_stream(stream::iter([opening.into()]).chain(pages).map(Ok::<_, Infallible>));
     let mut response = answer::typed(MEDIA_TYPE, body);
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     Ok(response)
 }
 
 struct Tail {
-    api: Arc<Api>,
+    caller: Caller,
     topic: String,
     options: ReadOptions,
     encoding: Encoding,
 }
 
 impl Tail {
-    async fn next_page(&mut self) -> Result<Vec<u8>, Error> {
-        let page = self.api.parked(HEARTBEAT, self.api.broker.read(&self.topic, &self.options)).await?;
+    async fn next_page(&mut self) -> Result<Bytes, Error> {
+        let Caller { api, grant } = &self.caller;
+        let page = api.parked(HEARTBEAT, api.broker.read(&self.topic, &self.options)).await?;
+        api.broker.reaffirm(grant)?;
         let events = if page.frames.is_empty() { b": heartbeat\n\n".to_vec() } else { events(&page, self.encoding) };
         self.options.start = Start::Cursor(page.cursor);
-        Ok(events)
+        Ok(answer::holding(events, page.permit))
     }
 }
 

@@ -57,7 +57,7 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Json<T> {
     type Rejection = Error;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Error> {
-        let (body, _) = body::read(request.into_body(), MAX_JSON_BYTES, |_| ready(Ok(()))).await?;
+        let (body, _) = body::read(request.into_body(), MAX_JSON_BYTES, |_, _| ready(Ok(()))).await?;
         parse_json(&body).map(Self)
     }
 }

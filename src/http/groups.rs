@@ -5,49 +5,87 @@ use std::time::Duration;
 use axum::http::HeaderMap;
 use serde::Deserialize;
 
-use super::State;
+use super::access::{Admin, Reader};
 use super::answer::{Answer, json, no_content};
 use super::extract::{AnyCase, Json, Path, Query};
+use super::openapi::{Done, shapes};
 use super::read::{Form, binary_page, json_page};
 use crate::api::json::Encoding;
-use crate::api::units::Written;
-use crate::api::{Error, GroupList, Place, Poll};
+use crate::api::units::{Size, Written};
+use crate::api::{Error, Group, GroupList, Place, Poll};
 
 /// A topic and a group.
 type Names = Path<(String, String)>;
 
-pub(super) async fn list(api: State, Path(topic): Path<String>, _: Query) -> Answer {
+/// A topic's groups
+#[utoipa::path(
+    get, path = "/v1/topics/{topic}/groups", operation_id = "list_groups",
+    params(("topic" = String, Path)),
+    responses((status = 200, description = "By name", body = GroupList)),
+)]
+pub(super) async fn list(api: Reader, Path(topic): Path<String>, _: Query) -> Answer {
     Ok(json(&GroupList { groups: api.broker.groups(&topic).await? }))
 }
 
-pub(super) async fn show(api: State, Path((topic, group)): Names, _: Query) -> Answer {
+/// A group's members, positions and lag
+#[utoipa::path(
+    get, path = "/v1/topics/{topic}/groups/{group}", operation_id = "show_group",
+    params(("topic" = String, Path), ("group" = String, Path)),
+    responses((status = 200, description = "The group", body = Group)),
+)]
+pub(super) async fn show(api: Reader, Path((topic, group)): Names, _: Query) -> Answer {
     Ok(json(&api.broker.group(&topic, &group).await?))
 }
 
-pub(super) async fn delete(api: State, Path((topic, group)): Names, _: Query, _: Json) -> Answer {
+/// Forget a group and its positions
+#[utoipa::path(
+    delete, path = "/v1/topics/{topic}/groups/{group}", operation_id = "delete_group",
+    params(("topic" = String, Path), ("group" = String, Path)),
+    responses((status = 204, description = "Deleted")),
+)]
+pub(super) async fn delete(api: Admin, Path((topic, group)): Names, _: Query, _: Json) -> Answer {
     api.broker.delete_group(&topic, &group).await.map(|()| no_content())
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, utoipa::IntoParams)]
 #[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
 pub(super) struct PollParams {
+    /// `base64` encodes every key and value.
+    #[param(value_type = Option<String>)]
     values: Option<AnyCase<Encoding>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, utoipa::ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct PollBody {
     member: String,
     cursor: Option<String>,
+    /// Commit `cursor` first.
     commit: Option<bool>,
     limit: Option<u32>,
+    /// The most bytes in the page. One record always fits.
+    #[schema(value_type = Option<Size>)]
     max_bytes: Option<Written<usize>>,
+    /// How long to wait for a record, up to `60s`.
+    #[schema(value_type = Option<String>)]
     wait: Option<Written<Duration>>,
+    /// How long the member may stay silent; `15s` by default.
+    #[schema(value_type = Option<String>)]
     lease: Option<Written<Duration>>,
 }
 
+/// Read as a member, and renew its lease
+#[utoipa::path(
+    post, path = "/v1/topics/{topic}/groups/{group}/poll",
+    params(("topic" = String, Path), ("group" = String, Path), PollParams),
+    request_body = PollBody,
+    responses((status = 200, description = "A page", content(
+        (shapes::Page = "application/json"), ("application/vnd.waxwing.batch"),
+    ))),
+)]
 pub(super) async fn poll(
-    api: State,
+    api: Reader,
     Path((topic, group)): Names,
     Query(params): Query<PollParams>,
     headers: HeaderMap,
@@ -65,29 +103,49 @@ pub(super) async fn poll(
     };
     let page = api.parked(poll.wait, api.broker.poll(&topic, &group, &poll)).await?;
     Ok(match Form::accepted(&headers) {
-        Form::Binary => binary_page(page.frames, &page.cursor, Some(&page.ranges)),
-        _ => json_page(&page, Some(&page.ranges), params.values.map(|values| values.0).unwrap_or_default()),
+        Form::Binary => binary_page(page, true),
+        _ => json_page(page, true, params.values.map(|values| values.0).unwrap_or_default()),
     })
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, utoipa::ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Commit {
     member: String,
     cursor: String,
 }
 
-pub(super) async fn commit(api: State, Path((topic, group)): Names, _: Query, Json(commit): Json<Commit>) -> Answer {
+/// Commit a member's cursor
+#[utoipa::path(
+    post, path = "/v1/topics/{topic}/groups/{group}/commit",
+    params(("topic" = String, Path), ("group" = String, Path)),
+    request_body = Commit,
+    responses((status = 200, description = "Committed", body = Done)),
+)]
+pub(super) async fn commit(api: Reader, Path((topic, group)): Names, _: Query, Json(commit): Json<Commit>) -> Answer {
     api.broker.commit(&topic, &group, &commit.member, &commit.cursor).await?;
-    Ok(json(&serde_json::json!({})))
+    Ok(json(&Done {}))
 }
 
-pub(super) async fn reset(api: State, Path((topic, group)): Names, _: Query, Json(place): Json<Place>) -> Answer {
+/// Move a group's positions, and void its earlier cursors
+#[utoipa::path(
+    put, path = "/v1/topics/{topic}/groups/{group}/position", operation_id = "reset_group",
+    params(("topic" = String, Path), ("group" = String, Path)),
+    request_body = Place,
+    responses((status = 200, description = "The group", body = Group)),
+)]
+pub(super) async fn reset(api: Admin, Path((topic, group)): Names, _: Query, Json(place): Json<Place>) -> Answer {
     let start = place.start()?.ok_or_else(|| Error::invalid(r#"say where to reset to, like {"from": "earliest"}"#))?;
     Ok(json(&api.broker.reset_group(&topic, &group, &start).await?))
 }
 
-pub(super) async fn leave(api: State, names: Path<(String, String, String)>, _: Query, _: Json) -> Answer {
+/// Hand a member's ranges to the others
+#[utoipa::path(
+    delete, path = "/v1/topics/{topic}/groups/{group}/members/{member}", operation_id = "leave_group",
+    params(("topic" = String, Path), ("group" = String, Path), ("member" = String, Path)),
+    responses((status = 204, description = "It has left")),
+)]
+pub(super) async fn leave(api: Reader, names: Path<(String, String, String)>, _: Query, _: Json) -> Answer {
     let Path((topic, group, member)) = names;
     api.broker.leave_group(&topic, &group, &member).await.map(|()| no_content())
 }

@@ -1,17 +1,22 @@
 //! The HTTP API: routes that turn requests into calls on the broker. Nothing here decides anything about a log.
 
+mod access;
 mod answer;
 mod body;
 mod cluster;
+mod console;
 mod events;
 mod extract;
 mod formats;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod groups;
+mod node;
+mod openapi;
 mod produce;
 mod read;
 mod server;
+mod tokens;
 mod topics;
 
 use std::sync::Arc;
@@ -19,8 +24,11 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::http::{Method, Uri};
-use axum::routing::{delete, get, post, put};
+use bytes::Bytes;
 use tokio_util::sync::CancellationToken;
+use tower_http::cors::{AllowHeaders, AllowMethods, AllowOrigin, Any, CorsLayer};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
 use crate::api::{Code, Error};
 use crate::broker::{Broker, Fetched};
@@ -31,9 +39,8 @@ pub(crate) use server::serve;
 struct Api {
     broker: Broker,
     stop: CancellationToken,
+    openapi: Bytes,
 }
-
-type State = axum::extract::State<Arc<Api>>;
 
 impl Api {
     /// Awaits a read or a poll. One that may park for `wait` must not hold up the node's stop.
@@ -50,31 +57,43 @@ impl Api {
     }
 }
 
-fn router(api: Api) -> Router {
-    Router::new()
-        .route("/v1/topics", get(topics::list))
-        .route("/v1/topics/{topic}", put(topics::create).get(topics::show).patch(topics::set).delete(topics::delete))
-        .route("/v1/topics/{topic}/records", post(produce::produce).get(read::read))
-        .route("/v1/topics/{topic}/segments", get(topics::segments))
-        .route("/v1/topics/{topic}/ranges/{range}/seal", post(topics::seal))
-        .route("/v1/topics/{topic}/ranges/{range}/split", post(topics::split))
-        .route("/v1/topics/{topic}/ranges/{range}/merge", post(topics::merge))
-        .route("/v1/topics/{topic}/groups", get(groups::list))
-        .route("/v1/topics/{topic}/groups/{group}", get(groups::show).delete(groups::delete))
-        .route("/v1/topics/{topic}/groups/{group}/poll", post(groups::poll))
-        .route("/v1/topics/{topic}/groups/{group}/commit", post(groups::commit))
-        .route("/v1/topics/{topic}/groups/{group}/position", put(groups::reset))
-        .route("/v1/topics/{topic}/groups/{group}/members/{member}", delete(groups::leave))
-        .route("/v1/cluster", get(cluster::status))
-        .route("/v1/cluster/heal", post(cluster::heal))
-        .route("/v1/cluster/nodes/{node}", delete(cluster::remove))
-        .route("/v1/cluster/nodes/{node}/drain", post(cluster::drain).delete(cluster::cancel_drain))
-        .route("/v1/cluster/segments/{segment}/force-seal", post(cluster::force_seal))
-        .route("/healthz", get(cluster::alive))
-        .route("/readyz", get(cluster::ready))
-        .fallback(no_route)
-        .method_not_allowed_fallback(wrong_method)
-        .with_state(Arc::new(api))
+fn router(broker: Broker, stop: CancellationToken) -> Router {
+    let (router, document) = OpenApiRouter::with_openapi(openapi::outline())
+        .routes(routes!(topics::list))
+        .routes(routes!(topics::create, topics::show, topics::set, topics::delete))
+        .routes(routes!(produce::produce, read::read))
+        .routes(routes!(topics::segments))
+        .routes(routes!(topics::seal))
+        .routes(routes!(topics::split))
+        .routes(routes!(topics::merge))
+        .routes(routes!(groups::list))
+        .routes(routes!(groups::show, groups::delete))
+        .routes(routes!(groups::poll))
+        .routes(routes!(groups::commit))
+        .routes(routes!(groups::reset))
+        .routes(routes!(groups::leave))
+        .routes(routes!(cluster::status))
+        .routes(routes!(cluster::heal))
+        .routes(routes!(cluster::remove))
+        .routes(routes!(cluster::drain, cluster::cancel_drain))
+        .routes(routes!(cluster::force_seal))
+        .routes(routes!(tokens::list, tokens::create))
+        .routes(routes!(tokens::revoke))
+        .routes(routes!(node::alive))
+        .routes(routes!(node::ready))
+        .routes(routes!(node::metrics))
+        .routes(routes!(openapi::document))
+        .routes(routes!(console::page))
+        .split_for_parts();
+    let origins = broker.config().cors_origins.clone();
+    let api = Arc::new(Api { broker, stop, openapi: openapi::finish(document) });
+    let router = router.fallback(no_route).method_not_allowed_fallback(wrong_method).with_state(api);
+    if origins.is_empty() {
+        return router;
+    }
+    let listed = AllowOrigin::predicate(move |origin, _| origins.iter().any(|listed| origin == listed));
+    let cors = CorsLayer::new().allow_origin(listed).allow_methods(AllowMethods::mirror_request());
+    router.layer(cors.allow_headers(AllowHeaders::mirror_request()).expose_headers(Any))
 }
 
 async fn no_route(uri: Uri) -> Error {

@@ -8,37 +8,61 @@ use axum::http::header::CONTENT_TYPE;
 use serde::Deserialize;
 use waxwing_storage::Batch;
 
+use super::access::Writer;
 use super::answer::{self, Answer};
+use super::body;
 use super::extract::{AnyCase, Path, Query};
 use super::formats::{Format, Keys};
-use super::{State, body};
+use super::openapi::shapes;
 use crate::api::units::Written;
-use crate::api::{Error, Outcome, PRIMARY_HEADER, ProduceOptions};
+use crate::api::{Error, Outcome, PRIMARY_HEADER, ProduceOptions, Produced};
 use crate::broker::{Broker, Permit};
 
 /// A larger body is parsed off the async threads, where it would hold up other requests and the node's heartbeats.
 const MAX_INLINE_BYTES: usize = 2 << 20;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, utoipa::IntoParams)]
 #[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
 pub(super) struct Params {
+    /// `json`, `raw`, `lines`, `ndjson` or `batch`, in place of the Content-Type.
+    #[param(value_type = Option<String>)]
     format: Option<AnyCase<Format>>,
+    /// For `raw`: the key.
     key: Option<String>,
+    /// For `ndjson`: the field that holds the key.
     key_field: Option<String>,
+    /// With `seq`, makes the request safe to send again.
     producer: Option<String>,
+    /// Rises with each of the producer's requests.
     seq: Option<u64>,
+    /// The range that takes the records.
     range: Option<u32>,
+    /// Append only if `range` ends at this offset.
     expect: Option<u64>,
+    /// How long to wait through a roll or a failover; `10s` by default.
+    #[param(value_type = Option<String>)]
     timeout: Option<Written<Duration>>,
 }
 
+/// Append records, and answer once a quorum has fsynced them
+#[utoipa::path(
+    post, path = "/v1/topics/{topic}/records",
+    params(("topic" = String, Path), Params),
+    request_body(content(
+        (shapes::Records = "application/json"), (String = "application/x-ndjson"), ("application/octet-stream"),
+        ("application/vnd.waxwing.batch"),
+    )),
+    responses((status = 200, description = "Where they are", body = Produced)),
+)]
 pub(super) async fn produce(
-    api: State,
+    api: Result<Writer, Error>,
     topic: Result<Path<String>, Error>,
     params: Result<Query<Params>, Error>,
     request: Request,
 ) -> Answer {
     let refused = |error: Error| error.or_outcome(Outcome::None);
+    let api = api.map_err(refused)?;
     let (Path(topic), Query(params)) = (topic.map_err(refused)?, params.map_err(refused)?);
     let (batch, options, _permits) = receive(&api.broker, params, request).await.map_err(refused)?;
 
@@ -68,12 +92,12 @@ async fn receive(
     };
     let timeout = timeout.map_or(ProduceOptions::default().timeout, |timeout| timeout.0);
 
-    let admit = |bytes| broker.admit(bytes, Some(timeout));
-    let (body, permits) = body::read(request.into_body(), broker.max_request_bytes(), admit).await?;
+    let admit = |bytes, total| broker.incoming.admit(bytes, total, timeout);
+    let (body, permits) = body::read(request.into_body(), broker.config().max_request_bytes as usize, admit).await?;
     let batch = if body.len() <= MAX_INLINE_BYTES {
         format.parse(body, keys)?
     } else {
-        broker.executor().run(move || format.parse(body, keys)).await?
+        broker.env().executor.run(move || format.parse(body, keys)).await?
     };
     Ok((batch, ProduceOptions { producer, range, expect, timeout }, permits))
 }

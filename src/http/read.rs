@@ -13,9 +13,11 @@ use futures_util::stream;
 use serde::Deserialize;
 use waxwing_storage::Frame;
 
+use super::access::Reader;
 use super::answer::{self, Answer};
+use super::events;
 use super::extract::{AnyCase, Path, Query, is_media_type};
-use super::{State, events};
+use super::openapi::shapes;
 use crate::api::json::{self, Encoding, RecordWriter};
 use crate::api::units::Written;
 use crate::api::{BATCH_MEDIA_TYPE, CURSOR_HEADER, Place, RANGES_HEADER, ReadOptions};
@@ -26,21 +28,41 @@ const SHARE_FROM_BYTES: usize = 16 << 10;
 /// About what JSON adds to a record: the names of the fields, and two times.
 const JSON_BYTES_PER_RECORD: usize = 160;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, utoipa::IntoParams)]
 #[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
 pub(super) struct Params {
+    /// Where an earlier page ended.
     cursor: Option<String>,
+    /// `earliest`, `latest`, an RFC 3339 time, or a duration ago like `24h`.
     from: Option<String>,
+    /// Read only this range.
     range: Option<u32>,
+    /// The first offset to read in `range`.
     offset: Option<u64>,
+    /// The most records in the page; 1,000 by default.
     limit: Option<u32>,
+    /// The most bytes in the page; `4MiB` by default. One record always fits.
+    #[param(value_type = Option<String>)]
     max_bytes: Option<Written<usize>>,
+    /// How long to wait for a record, up to `60s`.
+    #[param(value_type = Option<String>)]
     wait: Option<Written<Duration>>,
+    /// `base64` encodes every key and value.
+    #[param(value_type = Option<String>)]
     values: Option<AnyCase<Encoding>>,
 }
 
+/// Read a page, or tail as server-sent events
+#[utoipa::path(
+    get, path = "/v1/topics/{topic}/records",
+    params(("topic" = String, Path), Params),
+    responses((status = 200, description = "A page; an empty one means caught up", content(
+        (shapes::Page = "application/json"), ("application/vnd.waxwing.batch"), (String = "text/event-stream"),
+    ))),
+)]
 pub(super) async fn read(
-    api: State,
+    api: Reader,
     Path(topic): Path<String>,
     Query(params): Query<Params>,
     headers: HeaderMap,
@@ -60,8 +82,8 @@ pub(super) async fn read(
     }
     let page = api.parked(options.wait, api.broker.read(&topic, &options)).await?;
     let mut response = match form {
-        Form::Binary => binary_page(page.frames, &page.cursor, None),
-        _ => json_page(&page, None, encoding),
+        Form::Binary => binary_page(page, false),
+        _ => json_page(page, false, encoding),
     };
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     Ok(response)
@@ -89,7 +111,7 @@ pub(super) fn json_size(frames: &[Frame]) -> usize {
     frames.iter().map(|frame| frame.batch.bytes().len() + frame.batch.count() as usize * JSON_BYTES_PER_RECORD).sum()
 }
 
-pub(super) fn json_page(page: &Fetched, ranges: Option<&[u32]>, encoding: Encoding) -> Response {
+pub(super) fn json_page(page: Fetched, is_for_group: bool, encoding: Encoding) -> Response {
     let mut out = Vec::with_capacity(json_size(&page.frames) + page.cursor.len() + JSON_BYTES_PER_RECORD);
     out.extend(b"{\"records\":[");
     for frame in &page.frames {
@@ -102,15 +124,15 @@ pub(super) fn json_page(page: &Fetched, ranges: Option<&[u32]>, encoding: Encodi
     out.pop_if(|last| *last == b',');
     out.extend(b"],\"cursor\":");
     json::put(&mut out, &page.cursor);
-    if let Some(ranges) = ranges {
+    if is_for_group {
         out.extend(b",\"ranges\":");
-        json::put(&mut out, &ranges);
+        json::put(&mut out, &page.ranges);
     }
     out.extend(b"}\n");
-    answer::typed("application/json", out)
+    answer::typed("application/json", answer::holding(out, page.permit))
 }
 
-pub(super) fn binary_page(frames: Vec<Frame>, cursor: &str, ranges: Option<&[u32]>) -> Response {
+pub(super) fn binary_page(Fetched { frames, cursor, ranges, permit, .. }: Fetched, is_for_group: bool) -> Response {
     let (mut chunks, mut copied) = (Vec::new(), Vec::new());
     for frame in frames {
         if frame.batch.bytes().len() < SHARE_FROM_BYTES {
@@ -120,7 +142,8 @@ pub(super) fn binary_page(frames: Vec<Frame>, cursor: &str, ranges: Option<&[u32
             chunks.extend([Bytes::from(mem::take(&mut copied)), frame.batch.bytes().clone()]);
         }
     }
-    chunks.push(copied.into());
+    let last = if copied.is_empty() { chunks.pop().unwrap_or_default() } else { copied.into() };
+    chunks.push(answer::holding(last, permit));
     let length: usize = chunks.iter().map(Bytes::len).sum();
     let body = Body::from_stream(stream::iter(chunks.into_iter().map(Ok::<_, Infallible>)));
 
@@ -128,7 +151,7 @@ pub(super) fn binary_page(frames: Vec<Frame>, cursor: &str, ranges: Option<&[u32
     let headers = response.headers_mut();
     headers.insert(CONTENT_LENGTH, length.into());
     headers.insert(CURSOR_HEADER, cursor.parse().expect("a cursor is URL-safe"));
-    if let Some(ranges) = ranges {
+    if is_for_group {
         let list = ranges.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
         headers.insert(RANGES_HEADER, list.parse().expect("digits and commas fit a header"));
     }

@@ -4,50 +4,112 @@ use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use serde::Deserialize;
 
-use super::State;
+use super::access::{Admin, Caller, Reader};
 use super::answer::{Answer, json, no_content};
 use super::extract::{Json, Path, Query};
-use crate::api::{TopicList, TopicSettings};
+use crate::api::{SegmentPage, Topic, TopicList, TopicSettings};
 
-pub(super) async fn list(api: State, _: Query) -> Answer {
-    Ok(json(&TopicList { topics: api.broker.topics().await? }))
+/// List the topics that the token covers
+#[utoipa::path(
+    get, path = "/v1/topics", operation_id = "list_topics",
+    responses((status = 200, description = "By name", body = TopicList)),
+)]
+pub(super) async fn list(Caller { api, grant }: Caller, _: Query) -> Answer {
+    let mut topics = api.broker.topics().await?;
+    topics.retain(|topic| grant.allows(waxwing_raft::Role::Read, Some(&topic.name)));
+    Ok(json(&TopicList { topics }))
 }
 
-pub(super) async fn create(api: State, Path(topic): Path<String>, _: Query, settings: Json<TopicSettings>) -> Answer {
+/// Create a topic
+#[utoipa::path(
+    put, path = "/v1/topics/{topic}", operation_id = "create_topic",
+    params(("topic" = String, Path)),
+    request_body = TopicSettings,
+    responses(
+        (status = 201, description = "Created", body = Topic),
+        (status = 200, description = "It exists, and agrees with the settings given", body = Topic),
+    ),
+)]
+pub(super) async fn create(api: Admin, Path(topic): Path<String>, _: Query, settings: Json<TopicSettings>) -> Answer {
     let (created, topic) = api.broker.create_topic(&topic, settings.0).await?;
     Ok((if created { StatusCode::CREATED } else { StatusCode::OK }, json(&topic)).into_response())
 }
 
-pub(super) async fn show(api: State, Path(topic): Path<String>, _: Query) -> Answer {
+/// A topic's settings and ranges
+#[utoipa::path(
+    get, path = "/v1/topics/{topic}", operation_id = "show_topic",
+    params(("topic" = String, Path)),
+    responses((status = 200, description = "The topic", body = Topic)),
+)]
+pub(super) async fn show(api: Reader, Path(topic): Path<String>, _: Query) -> Answer {
     Ok(json(&api.broker.topic(&topic).await?))
 }
 
-pub(super) async fn set(api: State, Path(topic): Path<String>, _: Query, settings: Json<TopicSettings>) -> Answer {
+/// Change the settings given
+#[utoipa::path(
+    patch, path = "/v1/topics/{topic}", operation_id = "set_topic",
+    params(("topic" = String, Path)),
+    request_body = TopicSettings,
+    responses((status = 200, description = "The topic", body = Topic)),
+)]
+pub(super) async fn set(api: Admin, Path(topic): Path<String>, _: Query, settings: Json<TopicSettings>) -> Answer {
     Ok(json(&api.broker.configure_topic(&topic, settings.0).await?))
 }
 
-pub(super) async fn delete(api: State, Path(topic): Path<String>, _: Query, _: Json) -> Answer {
+/// Delete a topic with its records and groups
+#[utoipa::path(
+    delete, path = "/v1/topics/{topic}", operation_id = "delete_topic",
+    params(("topic" = String, Path)),
+    responses((status = 204, description = "Deleted")),
+)]
+pub(super) async fn delete(api: Admin, Path(topic): Path<String>, _: Query, _: Json) -> Answer {
     api.broker.delete_topic(&topic).await.map(|()| no_content())
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, utoipa::IntoParams)]
 #[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
 pub(super) struct Paging {
+    /// The last page's `next`.
     after: Option<u64>,
 }
 
-pub(super) async fn segments(api: State, Path(topic): Path<String>, Query(paging): Query<Paging>) -> Answer {
+/// A topic's segments, oldest first
+#[utoipa::path(
+    get, path = "/v1/topics/{topic}/segments",
+    params(("topic" = String, Path), Paging),
+    responses((status = 200, description = "Up to 1,000", body = SegmentPage)),
+)]
+pub(super) async fn segments(api: Reader, Path(topic): Path<String>, Query(paging): Query<Paging>) -> Answer {
     Ok(json(&api.broker.segments(&topic, paging.after).await?))
 }
 
-pub(super) async fn seal(api: State, Path((topic, range)): Path<(String, u32)>, _: Query, _: Json) -> Answer {
+/// Seal a range's segment and open its successor
+#[utoipa::path(
+    post, path = "/v1/topics/{topic}/ranges/{range}/seal",
+    params(("topic" = String, Path), ("range" = u32, Path)),
+    responses((status = 200, description = "The topic, once it is done", body = Topic)),
+)]
+pub(super) async fn seal(api: Admin, Path((topic, range)): Path<(String, u32)>, _: Query, _: Json) -> Answer {
     Ok(json(&api.broker.seal(&topic, range).await?))
 }
 
-pub(super) async fn split(api: State, Path((topic, range)): Path<(String, u32)>, _: Query, _: Json) -> Answer {
+/// Split a range into its two halves
+#[utoipa::path(
+    post, path = "/v1/topics/{topic}/ranges/{range}/split",
+    params(("topic" = String, Path), ("range" = u32, Path)),
+    responses((status = 200, description = "The topic, once it is done", body = Topic)),
+)]
+pub(super) async fn split(api: Admin, Path((topic, range)): Path<(String, u32)>, _: Query, _: Json) -> Answer {
     Ok(json(&api.broker.split(&topic, range).await?))
 }
 
-pub(super) async fn merge(api: State, Path((topic, range)): Path<(String, u32)>, _: Query, _: Json) -> Answer {
+/// Merge a range with its buddy
+#[utoipa::path(
+    post, path = "/v1/topics/{topic}/ranges/{range}/merge",
+    params(("topic" = String, Path), ("range" = u32, Path)),
+    responses((status = 200, description = "The topic, once it is done", body = Topic)),
+)]
+pub(super) async fn merge(api: Admin, Path((topic, range)): Path<(String, u32)>, _: Query, _: Json) -> Answer {
     Ok(json(&api.broker.merge(&topic, range).await?))
 }

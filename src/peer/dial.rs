@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use waxwing_raft::{DiskId, codec};
 
 use super::connection::{Connection, HANDSHAKE_TIMEOUT, Outbox};
-use super::wire::{Hello, MAX_MESSAGE_BYTES, Message, PROTOCOL, Unwelcome, Welcome, tag};
+use super::wire::{MAX_MESSAGE_BYTES, Message, tag};
 use super::{Body, ClusterId, Error, Lane, Method, OnReply, Peers, Request, decode_reply};
 
 /// A link refuses more requests while those unanswered carry this much. It bounds what a slow node
@@ -145,15 +145,8 @@ impl Peers {
 
     async fn dial(&self, address: &str, expects: Option<(ClusterId, DiskId)>) -> io::Result<Connection> {
         let greet = async {
-            let mut connection = Connection::new(self.0.network.connect(address).await?);
-            connection
-                .say(&Hello { protocol: PROTOCOL, from: self.me(), address: self.0.address.clone(), expects })
-                .await?;
-            let welcome: Welcome = connection.hear().await?;
-            if welcome == Err(Unwelcome::Retired) {
-                self.0.expelled.cancel();
-            }
-            welcome.map(|_| connection).map_err(io::Error::other)
+            let mut connection = Connection::new(self.0.env.network.connect(address).await?);
+            self.knock(&mut connection, expects).await.map(|()| connection)
         };
         timeout(HANDSHAKE_TIMEOUT, greet).await?
     }

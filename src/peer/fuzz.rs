@@ -5,7 +5,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use waxwing_raft::{DiskId, codec};
 
-use super::wire::{Hello, MAX_HANDSHAKE_BYTES, Message, PROTOCOL, Welcome, tag};
+use super::handshake::{Hello, Nonce, PROTOCOL, Welcome};
+use super::wire::{MAX_HANDSHAKE_BYTES, Message, tag};
 use super::{Body, ClusterId, Method};
 
 /// For a request and for its reply: whether some bytes are one.
@@ -25,7 +26,8 @@ pub(crate) const fn readers<Q: Serialize + DeserializeOwned, R: Serialize + Dese
 macro_rules! heads {
     ($($method:ident)*) => {
         const HEADS: &[(u8, Readers)] = &[
-            (tag::HANDSHAKE, readers::<Hello, Welcome>()),
+            (tag::HANDSHAKE, readers::<Hello, Nonce>()),
+            (tag::HANDSHAKE, readers::<Vec<u8>, (Welcome, Vec<u8>)>()),
             $((Method::$method as u8, Tag::<{ Method::$method as u8 }>::READERS)),*
         ];
         // Fails to compile if the list lacks a method.
@@ -34,7 +36,7 @@ macro_rules! heads {
 }
 
 heads! {
-    Introduce Join Ping Raft RaftSnapshot Propose ReadIndex Nudge Survey HealNow ForceSeal
+    Introduce Join Ping Raft RaftSnapshot Propose ReadIndex Nudge Survey HealNow ForceSeal Scrape
     Append Produce Halt Ends Tail Read ReadRun Producers
     Inquire Probe Fence Fill Cut Confirm Rebuild
 }
@@ -54,7 +56,7 @@ fn encoded(message: &Message) -> Vec<u8> {
 
 pub fn samples() -> Vec<Vec<u8>> {
     let expects = Some((ClusterId(1), DiskId(2)));
-    let hello = Message::handshake(&Hello { protocol: PROTOCOL, from: DiskId(1), address: "a:1".into(), expects });
+    let hello = Message::handshake(&Hello { protocol: PROTOCOL, from: DiskId(1), address: "a:1".into(), expects, nonce: [7; 32] });
     let mut samples = vec![encoded(&hello).repeat(2)];
     for &(tag, readers) in HEADS {
         // Zeros leave every option and list empty, and ones give each a member.

@@ -4,13 +4,14 @@
 //! connection without waiting. Requests arrive in the order sent; replies come in any order. Nothing
 //! is retried here: when a connection ends, its unanswered requests fail, and the next one dials again.
 //!
-//! A node is its disk. Each connection proves the cluster's id and both disks' ids before it carries
-//! anything, so a wiped node is never taken for the one that had its address.
+//! A node is its disk. Each connection proves the cluster's secret, its id and both disks' ids before
+//! it carries anything, so a wiped node is never taken for the one that had its address.
 
 mod connection;
 mod dial;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod handshake;
 mod liveness;
 mod serve;
 mod wire;
@@ -31,7 +32,7 @@ pub(crate) use self::liveness::Vitals;
 pub(crate) use self::liveness::{Live, Liveness};
 pub(crate) use self::serve::Responder;
 pub(crate) use self::wire::{ClusterId, Method};
-use crate::env::Network;
+use crate::env::Env;
 use crate::tasks::Tasks;
 
 /// Traffic that must not queue behind the other kinds.
@@ -96,7 +97,7 @@ struct Shared {
     me: DiskId,
     address: String,
     cluster: OnceLock<ClusterId>,
-    network: Arc<dyn Network>,
+    env: Env,
     tasks: Tasks,
     handlers: RwLock<BTreeMap<u8, serve::Handler>>,
     book: Mutex<BTreeMap<DiskId, Addresses>>,
@@ -112,9 +113,9 @@ pub(crate) struct Peers(Arc<Shared>);
 
 impl Peers {
     /// `address` is where other nodes can dial this one.
-    pub fn new(me: DiskId, address: String, network: Arc<dyn Network>, tasks: Tasks) -> Self {
+    pub fn new(me: DiskId, address: String, env: Env, tasks: Tasks) -> Self {
         let (cluster, handlers, book, retired, links, churn, expelled) = Default::default();
-        Self(Arc::new(Shared { me, address, cluster, network, tasks, handlers, book, retired, links, churn, expelled }))
+        Self(Arc::new(Shared { me, address, cluster, env, tasks, handlers, book, retired, links, churn, expelled }))
     }
 
     pub fn me(&self) -> DiskId {

@@ -8,17 +8,19 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::timeout;
 use waxwing_raft::{DiskId, codec};
 
 use super::connection::{Connection, HANDSHAKE_TIMEOUT, Outbox};
-use super::wire::{Hello, MAX_HANDSHAKE_BYTES, MAX_MESSAGE_BYTES, Message, PROTOCOL, Unwelcome, Welcome, tag};
+use super::wire::{MAX_HANDSHAKE_BYTES, MAX_MESSAGE_BYTES, Message, tag};
 use super::{Body, Error, Method, OnReply, Peers, Request};
 use crate::env::{Listener, Stream};
 
 /// The pause after a failed accept, which usually means that descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// How many connections may be in their handshake. The next waits to be accepted.
+const MAX_HANDSHAKES: usize = 512;
 
 pub(super) type Handler = Arc<dyn Fn(DiskId, Body, Answer) + Send + Sync>;
 
@@ -124,12 +126,13 @@ impl Peers {
     }
 
     pub async fn serve(self, mut listener: Box<dyn Listener>) {
-        loop {
+        let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
+        while let Ok(turn) = handshakes.clone().acquire_owned().await {
             match listener.accept().await {
                 Ok(stream) => {
                     let peers = self.clone();
                     self.0.tasks.spawn(async move {
-                        let Err(cause) = peers.answer(stream).await;
+                        let Err(cause) = peers.answer(stream, turn).await;
                         tracing::debug!(%cause, "a peer's connection ended");
                     });
                 }
@@ -141,12 +144,17 @@ impl Peers {
         }
     }
 
-    async fn answer(&self, stream: Box<dyn Stream>) -> io::Result<std::convert::Infallible> {
-        let mut connection = Connection::new(stream);
-        let hello: Hello = timeout(HANDSHAKE_TIMEOUT, connection.hear()).await??;
-        let welcome = self.welcome(&hello);
-        connection.say(&welcome).await?;
-        welcome.map_err(io::Error::other)?;
+    async fn answer(
+        &self,
+        stream: Box<dyn Stream>,
+        turn: OwnedSemaphorePermit,
+    ) -> io::Result<std::convert::Infallible> {
+        let handshake = async {
+            let mut connection = Connection::new(self.0.env.network.greet(stream).await?);
+            self.admit(&mut connection).await.map(|hello| (connection, hello))
+        };
+        let (connection, hello) = timeout(HANDSHAKE_TIMEOUT, handshake).await??;
+        drop(turn);
         let is_member = hello.expects.is_some();
         if is_member {
             self.0.book.lock().entry(hello.from).or_default().heard = Some(hello.address);
@@ -171,17 +179,6 @@ impl Peers {
         let orphans = std::mem::take(&mut *caller.unanswered.lock());
         orphans.into_values().for_each(|withdraw| _ = withdraw.send(()));
         Err(cause)
-    }
-
-    fn welcome(&self, hello: &Hello) -> Welcome {
-        let version = *hello.protocol.end().min(PROTOCOL.end());
-        match hello.expects {
-            _ if !(hello.protocol.contains(&version) && PROTOCOL.contains(&version)) => Err(Unwelcome::Protocol),
-            Some((cluster, _)) if self.cluster() != Some(cluster) => Err(Unwelcome::OtherCluster),
-            _ if self.0.retired.lock().contains(&hello.from) => Err(Unwelcome::Retired),
-            Some((_, disk)) if disk != self.me() => Err(Unwelcome::OtherDisk),
-            _ => Ok(version),
-        }
     }
 }
 

@@ -1,19 +1,14 @@
 //! What travels on a peer connection.
 //!
 //! Every message is a 17-byte prefix (call id, tag, and the sizes of its head and its payload)
-//! followed by those two. The first message each way is the handshake.
+//! followed by those two. The first two messages each way are the handshake.
 
 use std::io;
-use std::ops::RangeInclusive;
 
 use bytes::{Buf, BufMut, BytesMut};
 use serde::{Deserialize, Serialize};
-use waxwing_raft::DiskId;
 
 use super::Body;
-
-/// The versions of the peer protocol that this release speaks. Two nodes use the highest that both do.
-pub(super) const PROTOCOL: RangeInclusive<u32> = 1..=1;
 
 pub(super) const MAX_HANDSHAKE_BYTES: usize = 64 << 10;
 /// Above the largest request that a node can be set to take, and any Raft snapshot.
@@ -47,6 +42,7 @@ pub(crate) enum Method {
     Survey = 24,
     HealNow = 25,
     ForceSeal = 26,
+    Scrape = 27,
 
     Append = 32,
     Produce = 33,
@@ -80,31 +76,6 @@ impl std::fmt::Display for ClusterId {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{:016x}", self.0)
     }
-}
-
-/// The dialler's first message. Its layout never changes, so that any two releases can read it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Hello {
-    pub protocol: RangeInclusive<u32>,
-    pub from: DiskId,
-    pub address: String,
-    /// The cluster, and the disk expected at this address. A stranger expects nothing.
-    pub expects: Option<(ClusterId, DiskId)>,
-}
-
-/// The answer to [`Hello`]: the protocol version to use.
-pub(super) type Welcome = Result<u32, Unwelcome>;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-pub(super) enum Unwelcome {
-    #[error("it speaks no protocol version in common with this release")]
-    Protocol,
-    #[error("the node at its address is not in this cluster")]
-    OtherCluster,
-    #[error("the node at its address has another disk")]
-    OtherDisk,
-    #[error("this node was removed from the cluster")]
-    Retired,
 }
 
 #[derive(Debug)]

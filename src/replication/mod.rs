@@ -90,6 +90,11 @@ impl Replication {
         Ok(())
     }
 
+    /// The most committed bytes that a follower of any segment led here lacks.
+    pub fn lag(&self) -> u64 {
+        self.primaries.lock().values().map(|primary| primary.progress.borrow().lag).max().unwrap_or(0)
+    }
+
     fn announce(&self) {
         self.control.liveness.announce(self.store.is_full(), self.stopping.load(Relaxed) || self.shunned.load(Relaxed));
     }

@@ -53,6 +53,8 @@ pub(super) struct Progress {
     pub opened: bool,
     /// It cannot commit, and should be failed over.
     pub stalled: bool,
+    /// How many committed bytes its slowest follower lacked at the last tick.
+    pub lag: u64,
 }
 
 #[derive(Clone)]
@@ -281,7 +283,7 @@ impl Primary {
         }
         let stalled = now - self.last_well >= STALL_AFTER || now - self.last_progress.0 >= STUCK_AFTER;
         let was_stalled = self.progress.borrow().stalled;
-        self.publish(|progress| Progress { stalled, ..progress });
+        self.publish(|progress| Progress { stalled, lag: self.quorum.lag(), ..progress });
         if stalled && !was_stalled {
             self.node.control.nudge();
         }

@@ -107,6 +107,15 @@ impl Quorum {
         self.recent.back().map_or(self.commit, Run::to)
     }
 
+    /// How many committed bytes the slowest follower lacks.
+    pub fn lag(&self) -> u64 {
+        self.followers
+            .iter()
+            .map(|follower| self.commit.bytes.saturating_sub(follower.durable.bytes))
+            .max()
+            .unwrap_or(0)
+    }
+
     /// The last round begun.
     pub fn round(&self) -> u64 {
         self.round

@@ -56,12 +56,15 @@ impl Replication {
 
     /// Seals a segment and opens its successor. It succeeds too if someone else sealed it first.
     pub async fn roll(&self, id: SegmentId) -> Result<(), Refusal> {
+        let began = tokio::time::Instant::now();
         let closing = self.halt(id).await?;
         let successor = {
             let metadata = self.control.metadata();
             metadata.segment(id).and_then(|segment| self.control.placer(&metadata).succeed(&metadata, segment))
         };
-        self.control.propose(Command::Seal { closing, successor }).await.map(drop).map_err(|_| Refusal::Unreachable)
+        _ = self.control.propose(Command::Seal { closing, successor }).await.map_err(|_| Refusal::Unreachable)?;
+        self.control.env.metrics.seal.observe(began.elapsed().as_secs_f64());
+        Ok(())
     }
 
     /// Takes no new copies from now on, and rolls each segment led here that can go elsewhere.

@@ -97,7 +97,15 @@ impl Machine {
         });
         let clock =
             Arc::new(move || Millis(EPOCH.0 + trace::with(|trace| trace.now).as_millis() as i64 + skew.load(Relaxed)));
-        Env { disk: Arc::new(self.disk.clone()), executor, network: Arc::new(Turmoil), clock, randomness }
+        Env {
+            disk: Arc::new(self.disk.clone()),
+            executor,
+            network: Arc::new(Turmoil),
+            clock,
+            randomness,
+            secrets: Arc::default(),
+            metrics: Arc::default(),
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 // Tests are outside the node, and use real time, files and sockets.
 #![allow(clippy::disallowed_methods)]
 
+mod access;
 mod chaos;
 mod commands;
 mod failover;
@@ -11,7 +12,9 @@ mod groups;
 mod guide;
 mod healing;
 mod inspect;
+mod limits;
 mod local;
+mod operating;
 mod pipeline;
 mod produce;
 mod read;

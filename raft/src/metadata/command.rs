@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use waxwing_storage::{End, Offset, RangeId, SegmentId};
 
-use super::{BootId, DiskId, Placement, Profile, Settings, TopicId};
+use super::{BootId, DiskId, Placement, Profile, Settings, Token, TopicId};
 
 /// A segment, and the end to seal it at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -109,6 +109,16 @@ pub enum Command {
         topic: TopicId,
         name: String,
         command: GroupCommand,
+    },
+    /// `revocations` keeps a late repeat from bringing a revoked token back.
+    CreateToken {
+        name: String,
+        token: Token,
+        revocations: u64,
+    },
+    RevokeToken {
+        name: String,
+        hash: [u8; 32],
     },
 }
 

@@ -1,4 +1,4 @@
-//! What the cluster agrees on: nodes, topics, ranges, segments and groups.
+//! What the cluster agrees on: nodes, topics, ranges, segments, groups and tokens.
 //!
 //! [`Metadata::apply`] is pure. Time and placement arrive with the command, and each command names
 //! the state that it expects, so one that is late or repeated changes nothing.
@@ -12,6 +12,7 @@ mod range;
 mod segment;
 #[cfg(test)]
 mod tests;
+mod token;
 mod topic;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -24,6 +25,7 @@ pub use group::{Group, Lease, MAX_GROUPS, MAX_MEMBERS};
 pub use member::{Member, Profile};
 pub use range::{MAX_OPEN_RANGES, Range};
 pub use segment::{Placement, Segment, State};
+pub use token::{MAX_TOKENS, Role, Token};
 pub use topic::{MAX_TOPICS, Settings, Topic};
 
 number! {
@@ -55,6 +57,8 @@ pub struct Metadata {
     serial: u64,
     /// Counts the commands that changed anything but groups.
     layout: u64,
+    tokens: BTreeMap<String, Token>,
+    revocations: u64,
 }
 
 impl Metadata {
@@ -83,6 +87,8 @@ impl Metadata {
                 self.reassign(segment, revision, replicas, incoming)
             }
             Command::DeclareLost { segment } => self.declare_lost(segment),
+            Command::CreateToken { name, token, revocations } => self.create_token(name, token, revocations),
+            Command::RevokeToken { name, hash } => self.revoke_token(&name, hash),
         }
         .inspect(|()| self.layout += 1)
     }

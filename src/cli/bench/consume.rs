@@ -28,7 +28,7 @@ pub struct Consume {
     /// Records in each request that writes them
     #[arg(long, default_value = "256")]
     batch: NonZeroU32,
-    /// The form in which to read them
+    /// The form in which to read them; json needs a cluster without tokens or TLS
     #[arg(long, default_value = "binary", ignore_case = true, conflicts_with = "tail")]
     format: Format,
     /// Send one record at a time to a parked reader, and time it from the send to the delivery

@@ -10,6 +10,7 @@ use tempfile::TempDir;
 use tokio::net::TcpSocket;
 use waxwing::{Client, TopicSettings};
 
+use crate::cli::Credentials;
 use crate::cli::local::{LocalCluster, LocalNode};
 
 #[derive(Args)]
@@ -23,6 +24,8 @@ pub struct SiteArgs {
     /// Where the temporary cluster keeps its data [default: the system's temporary directory]
     #[arg(long)]
     dir: Option<PathBuf>,
+    #[command(flatten)]
+    credentials: Credentials,
 }
 
 pub struct Site {
@@ -47,7 +50,7 @@ impl Site {
                 (temporary.cluster.urls(), Some(temporary))
             }
         };
-        Ok(Self { client: Client::new(&urls)?, replicas, topics: Vec::new(), temporary })
+        Ok(Self { client: args.credentials.client(&urls)?, replicas, topics: Vec::new(), temporary })
     }
 
     /// Waits until any one node of a temporary cluster may be stopped. A given cluster is measured as it is.

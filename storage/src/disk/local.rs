@@ -8,17 +8,21 @@ use std::fs;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::{BLOCK, Disk, File, Open};
 
 /// The most that one direct read or write carries.
 const STAGING_BYTES: usize = 1 << 20;
 
+type OnSync = Arc<dyn Fn(Duration) + Send + Sync>;
+
 /// A data directory, locked against other processes for as long as this value lives.
-#[derive(Debug)]
 pub struct LocalDisk {
     root: PathBuf,
     lock: fs::File,
+    on_sync: OnSync,
 }
 
 impl LocalDisk {
@@ -40,7 +44,12 @@ impl LocalDisk {
             fs::TryLockError::WouldBlock => io::Error::other("another process is using it"),
             fs::TryLockError::Error(error) => error,
         })?;
-        Ok(Self { root: root.to_owned(), lock })
+        Ok(Self { root: root.to_owned(), lock, on_sync: Arc::new(drop) })
+    }
+
+    /// Tells `observe` how long each sync of a file takes.
+    pub fn timed(self, observe: impl Fn(Duration) + Send + Sync + 'static) -> Self {
+        Self { on_sync: Arc::new(observe), ..self }
     }
 }
 
@@ -53,7 +62,7 @@ impl Disk for LocalDisk {
             .truncate(how == Open::Create)
             .open(self.root.join(path))?;
         let direct = how == Open::Direct && bypass_cache(&file);
-        Ok(Box::new(LocalFile { file, direct }))
+        Ok(Box::new(LocalFile { file, direct, on_sync: self.on_sync.clone() }))
     }
 
     fn create_dir(&self, dir: &str) -> io::Result<()> {
@@ -103,6 +112,7 @@ fn bypass_cache(_: &fs::File) -> bool {
 struct LocalFile {
     file: fs::File,
     direct: bool,
+    on_sync: OnSync,
 }
 
 /// Lends this thread's block-aligned buffer, which direct I/O needs.
@@ -165,7 +175,8 @@ impl File for LocalFile {
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.file.sync_data()
+        let began = Instant::now();
+        self.file.sync_data().inspect(|()| (self.on_sync)(began.elapsed()))
     }
 
     fn drop_cache(&self) -> io::Result<()> {

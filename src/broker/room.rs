@@ -1,0 +1,66 @@
+//! Budgets for the bytes that a node holds on behalf of its clients.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
+
+use crate::api::{Code, Error};
+
+/// Up to this size, a request or a page is **small**. Small ones never wait behind large ones.
+pub(crate) const SMALL_BYTES: usize = 64 << 10;
+
+/// A share of a budget, which is given back when this is dropped.
+pub(crate) type Permit = OwnedSemaphorePermit;
+
+/// A number of bytes. A share larger than all of them takes them all.
+pub(super) struct Room {
+    size: usize,
+    free: Arc<Semaphore>,
+}
+
+impl Room {
+    pub fn new(size: u64) -> Self {
+        Self { size: size as usize, free: Arc::new(Semaphore::new(size as usize)) }
+    }
+
+    pub fn try_take(&self, bytes: usize) -> Option<Permit> {
+        self.free.clone().try_acquire_many_owned(bytes.min(self.size) as u32).ok()
+    }
+
+    async fn take(&self, bytes: usize, patience: Duration) -> Option<Permit> {
+        match self.try_take(bytes) {
+            None => {
+                timeout(patience, self.free.clone().acquire_many_owned(bytes.min(self.size) as u32)).await.ok()?.ok()
+            }
+            permit => permit,
+        }
+    }
+}
+
+/// The budget for produce requests. An eighth of it is kept for small ones.
+pub(crate) struct Incoming {
+    small: Room,
+    large: Room,
+}
+
+impl Incoming {
+    pub(super) fn new(bytes: u64) -> Self {
+        Self { small: Room::new(bytes / 8), large: Room::new(bytes - bytes / 8) }
+    }
+
+    /// Waits for room for `bytes` more of a request that has `total` with them.
+    pub async fn admit(&self, bytes: usize, total: usize, patience: Duration) -> Result<Permit, Error> {
+        let room = if total <= SMALL_BYTES { &self.small } else { &self.large };
+        room.take(bytes, patience).await.ok_or_else(overloaded)
+    }
+
+    pub(super) fn used(&self) -> u64 {
+        [&self.small, &self.large].map(|room| (room.size - room.free.available_permits()) as u64).iter().sum()
+    }
+}
+
+pub(super) fn overloaded() -> Error {
+    Error::new(Code::Overloaded, "the node holds as many bytes as --max-inflight-bytes allows; try again")
+}

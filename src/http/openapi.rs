@@ -1,0 +1,112 @@
+//! The OpenAPI document. Each route describes itself where it is handled; this adds what they all share.
+
+use serde::Serialize;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
+use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
+use utoipa::{OpenApi as _, ToSchema};
+
+use super::access::Caller;
+use super::answer::{Answer, PROBLEM_MEDIA_TYPE, Problem, typed};
+use super::extract::Query;
+
+#[derive(utoipa::OpenApi)]
+#[openapi(info(title = "Waxwing"), components(schemas(Problem)))]
+struct Outline;
+
+pub(super) fn outline() -> OpenApi {
+    Outline::openapi()
+}
+
+/// Adds the errors and the tokens to every route.
+pub(super) fn finish(mut document: OpenApi) -> bytes::Bytes {
+    let problem = |description: &str| {
+        let content = Content::new(Some(Ref::from_schema_name("Problem")));
+        ResponseBuilder::new().description(description).content(PROBLEM_MEDIA_TYPE, content).build().into()
+    };
+    for path in document.paths.paths.values_mut() {
+        for operation in
+            [&mut path.get, &mut path.put, &mut path.post, &mut path.patch, &mut path.delete].into_iter().flatten()
+        {
+            let responses = &mut operation.responses.responses;
+            responses.insert("4XX".into(), problem("The request is refused, and would be again"));
+            responses.insert("503".into(), problem("Try again"));
+        }
+    }
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    document.components.get_or_insert_default().add_security_scheme("token", bearer);
+    // A cluster without an admin token needs none.
+    document.security = Some(vec![SecurityRequirement::new("token", [""; 0]), SecurityRequirement::default()]);
+    document.to_json().expect("the document is JSON").into()
+}
+
+/// This document
+#[utoipa::path(
+    get, path = "/openapi.json", operation_id = "openapi",
+    responses((status = 200, description = "OpenAPI", body = Object)),
+)]
+pub(super) async fn document(caller: Caller, _: Query) -> Answer {
+    Ok(typed("application/json", caller.api.openapi.clone()))
+}
+
+/// The answer of a route that has nothing to add.
+#[derive(Serialize, ToSchema)]
+pub(super) struct Done {}
+
+/// The shapes that are parsed and written by hand, for speed. Only the document uses these.
+#[allow(dead_code)]
+pub(super) mod shapes {
+    use serde_json::Value;
+    use utoipa::ToSchema;
+
+    /// Records to produce.
+    #[derive(ToSchema)]
+    #[schema(example = json!({"records": [{"key": "a", "value": "hello"}]}))]
+    pub struct Records {
+        records: Vec<NewRecord>,
+    }
+
+    /// A string is stored as its UTF-8 bytes, null as nothing, and other JSON as its exact text.
+    #[derive(ToSchema)]
+    pub struct NewRecord {
+        key: Option<Value>,
+        key_base64: Option<String>,
+        value: Option<Value>,
+        value_base64: Option<String>,
+        headers: Option<Vec<Header>>,
+        #[schema(format = DateTime)]
+        timestamp: Option<String>,
+    }
+
+    #[derive(ToSchema)]
+    pub struct Header {
+        name: String,
+        value: Option<Value>,
+        value_base64: Option<String>,
+    }
+
+    /// Bytes that are not UTF-8 come in the base64 fields.
+    #[derive(ToSchema)]
+    pub struct StoredRecord {
+        range: u32,
+        offset: u64,
+        #[schema(format = DateTime)]
+        timestamp: String,
+        #[schema(format = DateTime)]
+        append_time: String,
+        key: Option<String>,
+        key_base64: Option<String>,
+        value: Option<String>,
+        value_base64: Option<String>,
+        headers: Vec<Header>,
+    }
+
+    #[derive(ToSchema)]
+    pub struct Page {
+        /// None means that a read has caught up.
+        records: Vec<StoredRecord>,
+        /// Where to go on from.
+        cursor: String,
+        /// For a poll: the ranges leased to the member.
+        ranges: Option<Vec<u32>>,
+    }
+}

@@ -1,0 +1,38 @@
+//! The routes that manage tokens.
+
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
+
+use super::access::Admin;
+use super::answer::{Answer, json, no_content};
+use super::extract::{Json, Path, Query};
+use crate::api::{IssuedToken, Token, TokenList};
+
+/// List the tokens
+#[utoipa::path(
+    get, path = "/v1/tokens", operation_id = "list_tokens",
+    responses((status = 200, description = "Their names and rights", body = TokenList)),
+)]
+pub(super) async fn list(api: Admin, _: Query) -> Answer {
+    Ok(json(&TokenList { tokens: api.broker.tokens().await? }))
+}
+
+/// Create a token
+#[utoipa::path(
+    post, path = "/v1/tokens", operation_id = "create_token",
+    request_body = Token,
+    responses((status = 201, description = "The token, whose text is never shown again", body = IssuedToken)),
+)]
+pub(super) async fn create(api: Admin, _: Query, Json(rights): Json<Token>) -> Answer {
+    Ok((StatusCode::CREATED, json(&api.broker.create_token(rights).await?)).into_response())
+}
+
+/// Revoke a token
+#[utoipa::path(
+    delete, path = "/v1/tokens/{name}", operation_id = "revoke_token",
+    params(("name" = String, Path)),
+    responses((status = 204, description = "Revoked")),
+)]
+pub(super) async fn revoke(api: Admin, Path(name): Path<String>, _: Query, _: Json) -> Answer {
+    api.broker.revoke_token(&name).await.map(|()| no_content())
+}
