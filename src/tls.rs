@@ -46,6 +46,7 @@ impl Trust {
 }
 
 /// Named outright, since a program that embeds a node may have linked a second one.
+#[allow(deprecated, reason = "it lacks post-quantum key exchange, but builds with no more than a C compiler")]
 fn provider() -> Arc<tokio_rustls::rustls::crypto::CryptoProvider> {
     Arc::new(tokio_rustls::rustls::crypto::ring::default_provider())
 }

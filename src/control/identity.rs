@@ -37,7 +37,8 @@ impl Identity {
 
     /// `None` for a directory that holds no node's data. One that has never been in a cluster has no copies.
     pub fn read(disk: &dyn Disk) -> io::Result<Option<Self>> {
-        let identity = disk.read_durable(PATH)?.map(|bytes| Self::parse(&bytes)).transpose().map_err(io::Error::other)?;
+        let identity =
+            disk.read_durable(PATH)?.map(|bytes| Self::parse(&bytes)).transpose().map_err(io::Error::other)?;
         disk.sync_dir("")?;
         if identity.as_ref().is_some_and(|identity| identity.cluster.is_some()) {
             return Ok(identity);

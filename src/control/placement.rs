@@ -1,7 +1,7 @@
 //! Choosing nodes for copies. Pure: any node can do it, from its own view.
 //!
-//! In order of weight, a placement uses as many nodes as are wanted, avoids draining ones, spreads
-//! over the values of one label, and evens out primaries and bytes.
+//! In order of weight, a placement uses as many nodes as are wanted, avoids draining ones, has a
+//! primary that many nodes reach, spreads over the values of one label, and evens out primaries and bytes.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -73,7 +73,9 @@ impl Placer {
             |primary: &Candidate| primary.reaches.iter().filter(|disk| self.candidates.contains_key(disk)).count();
         let (&primary, leading) = self.candidates.iter().min_by_key(|&(disk, candidate)| {
             let width = wanted.min(1 + reachable(candidate));
-            (Reverse(width), candidate.draining, candidate.primaries, Some(*disk) != incumbent, candidate.bytes)
+            // Any node may have a request to pass to the primary.
+            let links = (Reverse(width), candidate.draining, Reverse(candidate.reaches.len()));
+            (links, candidate.primaries, Some(*disk) != incumbent, candidate.bytes)
         })?;
         let mut replicas = vec![primary];
         while replicas.len() < wanted

@@ -74,7 +74,15 @@ impl Seams for Arc<Replication> {
     }
 
     fn report(&self, disk: DiskId, applied: u64) -> impl Call<Report> {
-        async move { call(self, disk, Inquire { applied }).await? }
+        // A node that has frozen would otherwise hold up its own failover for the whole timeout.
+        let mut live = self.control.liveness.subscribe();
+        async move {
+            tokio::select! {
+                biased;
+                report = call(self, disk, Inquire { applied }) => report?,
+                _ = async { live.wait_for(|live| !live.contains_key(&disk)).await.map(drop) } => None,
+            }
+        }
     }
 
     fn probe(&self, disk: DiskId, segments: Vec<SegmentId>) -> impl Call<Reply<Probe>> {

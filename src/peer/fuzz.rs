@@ -56,7 +56,13 @@ fn encoded(message: &Message) -> Vec<u8> {
 
 pub fn samples() -> Vec<Vec<u8>> {
     let expects = Some((ClusterId(1), DiskId(2)));
-    let hello = Message::handshake(&Hello { protocol: PROTOCOL, from: DiskId(1), address: "a:1".into(), expects, nonce: [7; 32] });
+    let hello = Message::handshake(&Hello {
+        protocol: PROTOCOL,
+        from: DiskId(1),
+        address: "a:1".into(),
+        expects,
+        nonce: [7; 32],
+    });
     let mut samples = vec![encoded(&hello).repeat(2)];
     for &(tag, readers) in HEADS {
         // Zeros leave every option and list empty, and ones give each a member.

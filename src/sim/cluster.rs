@@ -10,7 +10,7 @@ use waxwing_raft::{DiskId, Metadata};
 use waxwing_storage::disk::SimDisk;
 
 use super::host::{Machine, Machines, STALLED, name};
-use super::{Dice, trace};
+use super::{Dice, network, trace};
 use crate::Config;
 use crate::broker::Broker;
 use crate::replication::Replication;
@@ -49,7 +49,10 @@ impl Cluster {
             tune(&mut config);
             machines.0.borrow_mut().push(Machine::new(config, dice.seed()));
             let machines = machines.clone();
-            sim.host(name(node), move || machines.clone().run(node));
+            sim.host(name(node), move || {
+                network::close_orphans();
+                machines.clone().run(node)
+            });
         }
         let mut cluster = Self { sim, machines, dice };
         (0..founders).for_each(|node| cluster.start(node));
@@ -156,6 +159,8 @@ impl Cluster {
     pub fn kill(&mut self, node: usize) {
         tracing::debug!("{} is killed", name(node));
         let disk = self.disk(node).restart();
+        // A bounce drops the tasks, and then calls back on the host.
+        network::collect_orphans();
         self.sim.bounce(name(node));
         self.sim.crash(name(node));
         let mut machine = self.machine(node);

@@ -1,25 +1,23 @@
 //! One simulated machine, and the node that runs on it.
 
 use std::cell::RefCell;
-use std::io;
-use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use futures_util::future::{BoxFuture, LocalBoxFuture};
+use futures_util::future::LocalBoxFuture;
 use parking_lot::Mutex;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use tokio::sync::{mpsc, oneshot};
-use turmoil::net::{TcpListener, TcpStream};
 use waxwing_storage::disk::SimDisk;
 use waxwing_storage::{Executor, Millis};
 
+use super::network::Turmoil;
 use super::trace;
 use crate::broker::Broker;
-use crate::env::{Env, Listener, Network, Stream};
+use crate::env::Env;
 use crate::replication::Replication;
 use crate::{Config, Node};
 
@@ -172,27 +170,5 @@ impl Machines {
             .iter()
             .filter_map(|machine| machine.insides.clone())
             .max_by_key(|node| *node.control.applied().borrow())
-    }
-}
-
-struct Turmoil;
-
-impl Network for Turmoil {
-    fn listen<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Listener>>> {
-        Box::pin(async move { Ok(Box::new(TcpListener::bind(address).await?) as Box<dyn Listener>) })
-    }
-
-    fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Stream>>> {
-        Box::pin(async move { Ok(Box::new(TcpStream::connect(address).await?) as Box<dyn Stream>) })
-    }
-}
-
-impl Listener for TcpListener {
-    fn accept(&mut self) -> BoxFuture<'_, io::Result<Box<dyn Stream>>> {
-        Box::pin(async move { Ok(Box::new(TcpListener::accept(self).await?.0) as Box<dyn Stream>) })
-    }
-
-    fn address(&self) -> io::Result<SocketAddr> {
-        self.local_addr()
     }
 }

@@ -3,7 +3,7 @@
 //! Nodes run under turmoil, over the simulated disk. Clients call a node's broker directly, so a
 //! fault between nodes never cuts a client off: a deposed primary still gets requests.
 //!
-//! - `cluster` and `host` run the nodes, and `trace` listens to them.
+//! - `cluster`, `host` and `network` run the nodes, and `trace` listens to them.
 //! - `seeds` runs a random `workload` under a random `nemesis`, and `model` judges what clients see.
 //! - `scenarios` stage particular faults, one a test.
 //!
@@ -14,6 +14,7 @@ mod damage;
 mod host;
 mod model;
 mod nemesis;
+mod network;
 mod scenarios;
 mod seeds;
 mod trace;

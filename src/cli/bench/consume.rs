@@ -48,7 +48,14 @@ impl Benchmark for Consume {
 }
 
 /// One reader, whose time includes comparing every byte.
-async fn from_start(site: &Site, topic: &str, shape: Shape, records: u64, format: Format, output: Output) -> Result<()> {
+async fn from_start(
+    site: &Site,
+    topic: &str,
+    shape: Shape,
+    records: u64,
+    format: Format,
+    output: Output,
+) -> Result<()> {
     let mut load = Load::start(&site.client, topic, shape)?;
     load.wait_for_records(records).await?;
     let ledger = load.finish().await?.ledger;

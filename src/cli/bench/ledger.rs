@@ -80,7 +80,8 @@ impl Ledger {
             loop {
                 let (asked, before) = (std::time::Instant::now(), next);
                 let check = |offset: u64, value: &[u8]| {
-                    let sound = expected.next().is_some_and(|(at, window)| offset == at && *value == payloads.pool[window]);
+                    let sound =
+                        expected.next().is_some_and(|(at, window)| offset == at && *value == payloads.pool[window]);
                     ensure!(sound, "range {range}, offset {offset}: this is not what was acknowledged");
                     (verified, next) = (verified + 1, offset + 1);
                     Ok(())

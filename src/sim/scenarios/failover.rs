@@ -6,7 +6,7 @@ use std::time::Duration;
 use waxwing_raft::{Closing, Command, State};
 use waxwing_storage::{End, Run};
 
-use super::stage::{A_MOMENT, A_WHILE, play, play_with};
+use super::stage::{A_MOMENT, play, play_with};
 use crate::api::{Code, TopicSettings};
 use crate::sim::damage::path;
 use crate::sim::model::Model;
@@ -50,8 +50,7 @@ fn below_the_seal_quorum_nothing_is_fenced_and_the_range_unblocks_when_a_node_re
         stage.write(p);
         stage.kill(p);
         stage.kill(f1);
-        stage.run_for(A_WHILE);
-        assert!(trace::times("blocked range") > 3);
+        stage.until("several passes have found it blocked", |_| trace::times("blocked range") > 3);
         assert_eq!((stage.head(0).state, stage.copy_on(f2, segment).fenced), (State::Active, false));
         let blocked = stage.call(f2, async |broker| broker.cluster().await).unwrap().unwrap().blocked;
         assert_eq!(blocked.iter().map(|trouble| trouble.segment).collect::<Vec<_>>(), [segment.0]);
@@ -201,8 +200,10 @@ fn bytes_that_an_old_leader_filled_in_do_not_count_toward_an_ack_when_a_new_one_
 
         let (low, high) = (stage.copy_on(f1, segment).end, stage.copy_on(p, segment).end);
         stage.call(f2, async move |broker| broker.replication.store.fence(segment).await).unwrap().unwrap();
-        let run = stage.call(p, async move |broker| broker.replication.store.read_run(segment, low, high.bytes, 1).await);
-        let fill = async move |broker: crate::broker::Broker| broker.replication.store.fill(segment, run?.ok()?).await.ok();
+        let run =
+            stage.call(p, async move |broker| broker.replication.store.read_run(segment, low, high.bytes, 1).await);
+        let fill =
+            async move |broker: crate::broker::Broker| broker.replication.store.fill(segment, run?.ok()?).await.ok();
         assert_eq!(stage.call(f1, fill), Some(Some(high)));
         stage.mend();
         stage.run_for(2 * A_MOMENT);

@@ -120,8 +120,9 @@ fn a_merge_starts_again_when_one_parent_is_sealed_as_an_orphan_while_it_waits_fo
 fn both_parts_of_a_request_are_stored_when_both_are_rerouted_to_the_range_that_their_targets_merged_into() {
     play_with(3, two_ranges(), |stage| {
         let leader = stage.leader().unwrap();
-        // Just after a pass, so that the next does not take the two fences for orphans.
+        // Just after a pass and the one that it wakes, so that the next does not take the two fences for orphans.
         stage.call(leader, async |broker| broker.heal().await).unwrap().unwrap();
+        stage.run_for(A_MOMENT);
         for segment in [stage.head(0).id, stage.head(1).id] {
             stage.call(leader, async move |broker| broker.replication.halt(segment).await).unwrap().unwrap();
         }

@@ -539,8 +539,14 @@ proptest! {
             let used = node.disk.contents(&path).unwrap().iter().rposition(|byte| *byte != 0).unwrap_or(0);
             node.disk.flip_bit(&path, position.index(used + 1));
             let node = node.after_power_cut();
-            if let Ok(offsets) = node.read(ONE, end, Seek::Offset(Offset(0)), ALL).await {
-                assert_eq!(offsets.len(), sizes.len());
+            // A copy that was cut gives what it has, and then an error: never the empty page that means the end.
+            let mut next = 0;
+            while let Ok(page) = node.read(ONE, end, Seek::Offset(Offset(next)), ALL).await {
+                assert_eq!(page.first().copied(), (next < end.offset.0).then_some(next));
+                if page.is_empty() {
+                    break;
+                }
+                next += page.len() as u64;
             }
             if let Ok(status) = node.store.fence(ONE).await {
                 assert!(status.end == end || status.health == Health::Uncertain);
