@@ -274,7 +274,7 @@ impl Delivery<'_> {
         // A frozen primary never answers. Once its segment is sealed without it, there is no point in waiting.
         let is_sealed = || control.metadata().segment(segment).is_none_or(|segment| segment.seal().is_some());
         let deposed = async {
-            while primary == control.me || control.liveness.is_live(primary) || !is_sealed() {
+            while control.liveness.is_live(primary) || !is_sealed() {
                 sleep(RETRY_PAUSE).await;
             }
         };
@@ -282,7 +282,7 @@ impl Delivery<'_> {
             tokio::select! {
                 biased;
                 answer = replication.produce(primary, segment, part) => answer,
-                () = deposed => None,
+                () = deposed, if primary != control.me => None,
             }
         };
         timeout_at(self.deadline.max(Instant::now() + MIN_ANSWER_TIME), answered).await.ok().flatten()

@@ -3,7 +3,9 @@
 use std::error::Error as _;
 use std::time::Duration;
 
+use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
+use hyper::body::{Body as _, Incoming};
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper::header::{HOST, HeaderValue};
 use hyper::{Request, Response, Uri};
@@ -116,20 +118,15 @@ impl Endpoint {
         Ok(sender)
     }
 
-    async fn receive(
-        &self,
-        response: Response<hyper::body::Incoming>,
-        connection: SendRequest<Body>,
-    ) -> Result<Reply, Error> {
+    async fn receive(&self, response: Response<Incoming>, connection: SendRequest<Body>) -> Result<Reply, Error> {
         let (head, body) = response.into_parts();
-        let body = Limited::new(body, MAX_REPLY_BYTES).collect().await;
-        let body = body.map_err(|error| self.unreachable(Outcome::Unknown, &error.to_string()))?;
+        let body = gather(body).await.map_err(|error| self.unreachable(Outcome::Unknown, &error.to_string()))?;
         let mut idle = self.idle.lock();
         if idle.len() < MAX_IDLE {
             idle.push((connection, Instant::now()));
         }
         drop(idle);
-        Ok(Response::from_parts(head, body.to_bytes()))
+        Ok(Response::from_parts(head, body))
     }
 
     /// Resolves once the node fails a health probe. A frozen node keeps its sockets open, so nothing else tells it
@@ -149,6 +146,20 @@ impl Endpoint {
     pub fn unreachable(&self, outcome: Outcome, cause: &str) -> Error {
         Error::new(Code::Unreachable, format!("cannot reach {}: {cause}", self.address)).or_outcome(outcome)
     }
+}
+
+/// Copies each piece as it comes, while the node is still sending the rest, and not all of them at the end.
+async fn gather(body: Incoming) -> Result<Bytes, Box<dyn std::error::Error + Send + Sync>> {
+    let (mut body, mut whole) = (Limited::new(body, MAX_REPLY_BYTES), Vec::new());
+    while let Some(frame) = body.frame().await {
+        let piece = frame?.into_data().unwrap_or_default();
+        if whole.is_empty() && body.is_end_stream() {
+            return Ok(piece);
+        }
+        whole.reserve(piece.len() + body.size_hint().lower() as usize);
+        whole.extend_from_slice(&piece);
+    }
+    Ok(whole.into())
 }
 
 /// hyper keeps the system's own words in the source.

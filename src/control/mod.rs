@@ -6,6 +6,7 @@ mod enter;
 mod identity;
 pub(crate) mod operator;
 mod placement;
+mod succession;
 mod transport;
 mod voters;
 
@@ -87,6 +88,7 @@ impl Control {
         control.tasks.spawn(control.clone().follow_metadata());
         control.tasks.spawn(control.clone().share_writes(queued));
         control.tasks.spawn(control.clone().keep_voters());
+        control.tasks.spawn(control.clone().replace_dead_leaders());
         Ok(control)
     }
 

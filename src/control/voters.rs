@@ -84,24 +84,6 @@ impl Control {
             .map(|(disk, member)| (*disk, (member.profile.peer.clone(), member.draining)))
             .collect()
     }
-
-    /// If this node leads, gives that to another voter, and waits until it has taken over.
-    pub async fn hand_over(&self) {
-        let voters = self.status.borrow().voters.clone();
-        let fit = |disk: &DiskId| *disk != self.me && voters.contains(disk) && self.liveness.is_live(*disk);
-        let heir = self.consensus.caught_up().into_iter().find(fit).filter(|_| self.leader() == Some(self.me));
-        if let Some(heir) = heir {
-            self.hand_over_to(heir).await;
-        }
-    }
-
-    pub async fn hand_over_to(&self, heir: DiskId) {
-        if self.consensus.transfer_leadership(heir).await.is_ok() {
-            let mut status = self.status();
-            let replaced = status.wait_for(|status| status.leader.is_some_and(|leader| leader != self.me));
-            _ = timeout(CHANGE_TIMEOUT, replaced).await;
-        }
-    }
 }
 
 #[cfg(test)]

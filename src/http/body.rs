@@ -92,7 +92,7 @@ mod tests {
             Ok::<_, Infallible>(vec![0; size])
         };
         let (body, reserved) = (Body::from_stream(stream::iter(0..chunks).then(chunk)), Cell::new(0));
-        let reserve = |_, total| std::future::ready(Ok(reserved.set(total)));
+        let reserve = |_, total| std::future::ready(Ok(reserved.replace(total)));
         let outcome = read(body, 4 << 20, reserve).await;
         (outcome.map(|(body, _)| body.len()).map_err(|error| error.code), reserved.get())
     }

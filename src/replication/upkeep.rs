@@ -24,6 +24,8 @@ const SHUN_REPEAT_WITHIN: Duration = Duration::from_secs(5);
 const DELETE_BATCH: usize = 256;
 /// How many copies are settled or deleted at once.
 const CONCURRENCY: usize = 4;
+/// How long after a seal its copies are settled. Until then the disk is left to the successor's first writes.
+const SETTLE_DELAY: Duration = Duration::from_millis(10);
 /// What opening a copy costs the scrub, so that it is paced on tiny segments too.
 const SCRUB_OPEN_BYTES: u64 = 64 << 10;
 
@@ -81,6 +83,7 @@ impl Replication {
             };
             futures_util::stream::iter(matching.collect::<Vec<_>>()).for_each_concurrent(CONCURRENCY, settle).await;
             _ = timeout(self.control.config.heal_interval, layout.changed()).await;
+            sleep(SETTLE_DELAY).await;
         }
     }
 

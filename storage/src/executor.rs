@@ -1,6 +1,7 @@
 //! Where blocking work runs.
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::{io, thread};
 
 use tokio::sync::oneshot;
 
@@ -9,18 +10,22 @@ pub type Job = Box<dyn FnOnce() + Send>;
 
 /// Runs blocking work off the async threads. The simulator runs it on its one thread instead.
 #[derive(Clone)]
-pub struct Executor(Arc<dyn Fn(Job) + Send + Sync>);
+pub struct Executor {
+    spawn: Arc<dyn Fn(Job) + Send + Sync>,
+    has_threads: bool,
+}
 
 impl Executor {
+    /// `spawn` decides where and when each job runs.
     pub fn new(spawn: impl Fn(Job) + Send + Sync + 'static) -> Self {
-        Self(Arc::new(spawn))
+        Self { spawn: Arc::new(spawn), has_threads: false }
     }
 
     /// The blocking pool of the current tokio runtime.
     #[allow(clippy::disallowed_methods)]
     pub fn threads() -> Self {
         let runtime = tokio::runtime::Handle::current();
-        Self::new(move |job| drop(runtime.spawn_blocking(job)))
+        Self { has_threads: true, ..Self::new(move |job| drop(runtime.spawn_blocking(job))) }
     }
 
     /// Tasks of the current tokio runtime, which keeps a test on one thread.
@@ -29,8 +34,21 @@ impl Executor {
         Self::new(move |job| drop(runtime.spawn(async { job() })))
     }
 
+    /// For a busy stream of jobs, one at a time: a thread of their own, if this executor has threads.
+    ///
+    /// A pool hands each job to the thread that has been idle longest, whose caches are cold, and so
+    /// would also keep every thread and its memory alive.
+    pub(crate) fn dedicated(&self, name: &str) -> io::Result<Self> {
+        if !self.has_threads {
+            return Ok(self.clone());
+        }
+        let (jobs, queue) = mpsc::channel::<Job>();
+        thread::Builder::new().name(name.into()).spawn(move || queue.into_iter().for_each(|job| job()))?;
+        Ok(Self::new(move |job| jobs.send(job).expect("the thread runs for as long as it can be sent a job")))
+    }
+
     pub fn spawn(&self, job: impl FnOnce() + Send + 'static) {
-        (self.0)(Box::new(job));
+        (self.spawn)(Box::new(job));
     }
 
     /// Starts `work` now, and resolves to its result. The work finishes even if nobody waits.

@@ -64,6 +64,20 @@ impl ProducerTable {
     /// Notes a part. Entries for other keys stay, whatever their sequence; the order of calls does not matter.
     pub fn record(&mut self, new: Written) {
         let supersedes = |a: &Stamp, b: &Stamp| a.keys.covers(b.keys) && a.sequence >= b.sequence;
+        let key = (new.stamp.producer, new.stamp.keys);
+        // The usual case, in one lookup: the producer's only entry moves on.
+        let mut own = self.entries.range_mut((key.0, Interval::ALL)..).take_while(|(other, _)| other.0 == key.0);
+        if let (Some((_, old)), None) = (own.next(), own.next())
+            && old.stamp.keys == new.stamp.keys
+            && old.stamp.sequence < new.stamp.sequence
+        {
+            if old.time != new.time {
+                self.by_age.remove(&(old.time, key));
+                self.by_age.insert((new.time, key));
+            }
+            *old = new;
+            return;
+        }
         if self.of(new.stamp.producer).any(|old| supersedes(&old.stamp, &new.stamp)) {
             return;
         }
@@ -72,7 +86,6 @@ impl ProducerTable {
             let Some(&old) = superseded else { break };
             self.forget(old.time, (old.stamp.producer, old.stamp.keys));
         }
-        let key = (new.stamp.producer, new.stamp.keys);
         self.entries.insert(key, new);
         self.by_age.insert((new.time, key));
         if self.entries.len() > MAX_PRODUCER_ENTRIES

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::{InitializeError, RaftError};
+use openraft::raft::TransferLeaderRequest;
 use openraft::{ChangeMembers, Instant};
 
 use super::{Consensus, Error, await_commit};
@@ -54,6 +55,24 @@ impl Consensus {
             self.raft.trigger().transfer_leader(to).await?;
         }
         Ok(())
+    }
+
+    /// Stops standing by a leader that seems dead, so that this node would vote for another at once.
+    ///
+    /// Being wrong is safe: reads do not rest on leases, and an election still needs a majority that agrees.
+    pub async fn give_up_on(&self, leader: DiskId) -> Result<(), Error> {
+        let vote = self.raft.server_metrics().borrow_watched().vote;
+        if vote.leader_id.node_id == leader && leader != *self.raft.node_id() {
+            // A transfer ends the lease on every follower, and this one names no follower as the heir.
+            let ended = self.raft.handle_transfer_leader(TransferLeaderRequest::new(vote, leader, None)).await?;
+            ended.map_err(Error::refused)?;
+        }
+        Ok(())
+    }
+
+    /// Stands for election now, if a majority would vote for this node. Otherwise nothing changes.
+    pub async fn campaign(&self) -> Result<(), Error> {
+        Ok(self.raft.trigger().elect(true).await?)
     }
 
     /// On the leader, the members whose log is near its own, itself included. They need not be alive.

@@ -53,6 +53,28 @@ async fn a_dead_leader_is_replaced_within_two_election_timeouts() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_leader_is_replaced_at_once_when_a_majority_gives_up_on_it_and_not_when_one_node_does() {
+    let mut cluster = Cluster::found(3, 0).await;
+    let index = cluster.commit(1).await;
+    cluster.agree(index).await;
+    let (old, doubter) = (cluster.leader().await, cluster.follower().await);
+    let before = cluster.nodes[&old].status().borrow().clone();
+    cluster.nodes[&doubter].give_up_on(old).await.unwrap();
+    cluster.nodes[&doubter].campaign().await.unwrap();
+    sleep(Duration::from_secs(2)).await;
+    assert!(cluster.nodes.values().all(|node| *node.status().borrow() == before));
+
+    cluster.cut_power(old).await;
+    let died = Instant::now();
+    for node in cluster.nodes.values() {
+        node.give_up_on(old).await.unwrap();
+    }
+    cluster.nodes[&doubter].campaign().await.unwrap();
+    cluster.commit(1).await;
+    assert!(died.elapsed() < Duration::from_millis(50), "by the paused clock");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_cut_off_leader_confirms_nothing() {
     let mut cluster = Cluster::found(3, 0).await;
     cluster.commit(1).await;

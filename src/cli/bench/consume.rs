@@ -60,6 +60,8 @@ async fn from_start(
     load.wait_for_records(records).await?;
     let ledger = load.finish().await?.ledger;
     site.client.seal(topic, 0).await?;
+    // Every replica now reads its copy back, which is part of writing it.
+    site.wait_until_settled().await?;
 
     let pages = Pages::open(format, &site.client).await?;
     let began = Instant::now();

@@ -3,15 +3,19 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::Args;
 use tempfile::TempDir;
 use tokio::net::TcpSocket;
+use tokio::time::sleep;
 use waxwing::{Client, TopicSettings};
 
 use crate::cli::Credentials;
 use crate::cli::local::{LocalCluster, LocalNode};
+
+const SETTLE_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 pub struct SiteArgs {
@@ -57,6 +61,15 @@ impl Site {
     pub async fn wait_until_healthy(&mut self) -> Result<()> {
         let Some(Temporary { cluster, .. }) = &mut self.temporary else { return Ok(()) };
         cluster.wait_until(|view| view.under_replicated + view.unsettled == 0 && view.blocked.is_empty()).await
+    }
+
+    /// Waits a while for the copies of sealed segments to be verified.
+    pub async fn wait_until_settled(&self) -> Result<()> {
+        let deadline = Instant::now() + SETTLE_PATIENCE;
+        while self.client.cluster().await?.unsettled > 0 && Instant::now() < deadline {
+            sleep(SETTLE_PATIENCE / 500).await;
+        }
+        Ok(())
     }
 
     /// The processes, if they are this benchmark's own.

@@ -23,7 +23,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use self::entry::Witnesses;
 use crate::Corrupt;
-use crate::disk::{BLOCK, Disk, File, Open};
+use crate::disk::{BLOCK, Disk, File, Open, read_window};
 use crate::files::{disclose, enclose};
 
 pub(crate) const DIR: &str = "journal";
@@ -93,8 +93,11 @@ pub(crate) struct Replay {
 
 impl Replay {
     pub fn read(disk: &dyn Disk, salt: u64) -> io::Result<Self> {
-        let [checkpoint, log] = [CHECKPOINT, LOG].map(|path| disk.read_durable(path).map(Option::unwrap_or_default));
-        Ok(Self::of(&checkpoint?, &log?, salt))
+        let log = match disk.open_uncached(LOG) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            log => read_latest(&*log?, salt)?,
+        };
+        Ok(Self::of(&disk.read_durable(CHECKPOINT)?.unwrap_or_default(), &log, salt))
     }
 
     pub fn of(checkpoint: &[u8], log: &[u8], salt: u64) -> Self {
@@ -144,6 +147,21 @@ impl Replay {
             Condition::Lost
         })
     }
+}
+
+/// A log, up to the block after the last group of its latest generation. The rest can say nothing.
+fn read_latest(log: &dyn File, salt: u64) -> io::Result<Vec<u8>> {
+    const STEP_BYTES: u64 = 256 << 10;
+    let (size, mut latest) = (log.size()?, (0, 0));
+    for start in (0..size).step_by(STEP_BYTES as usize) {
+        let step = read_window(log, start..size.min(start + STEP_BYTES))?;
+        for (position, block) in (start..).step_by(BLOCK as usize).zip(step.chunks(BLOCK as usize)) {
+            let end =
+                Head::decode(block, salt).map(|head| (head.generation, position + span(head.size as usize) as u64));
+            latest = latest.max(end.unwrap_or_default());
+        }
+    }
+    read_window(log, 0..size.min(latest.1 + BLOCK))
 }
 
 /// The writing end.

@@ -61,7 +61,7 @@ impl Store {
             if copy.witness.end.bytes < seal.bytes {
                 return Err(Error::EndsAt(copy.witness.end));
             }
-            let index = store.blocking(move |disk| verify(disk, segment, seal.bytes, &[], seal)).await;
+            let index = store.blocking_long(move |disk| verify(disk, segment, seal.bytes, &[], seal)).await;
             let index = store.judge(segment, index).await?;
             if copy.witness.end != seal {
                 tracing::debug!(step = "overrun cut", %segment, "a copy is cut back to its seal");
@@ -84,7 +84,7 @@ impl Store {
                 Part::ALL.into_iter().try_for_each(|part| disk.remove(&part.path(segment)))?;
                 disk.sync_dir(files::DIR)
             };
-            store.blocking(unlink).await?;
+            store.blocking_long(unlink).await?;
             store.0.indexes.forget(segment);
             store
                 .record(segment, None, move |copies| {
@@ -115,10 +115,10 @@ impl Store {
     pub(super) fn investigate(&self, segment: SegmentId) -> impl Future<Output = Result<(), Error>> + use<> {
         self.in_turn(segment, move |store| async move {
             let checked = match (store.status(segment), store.snapshot(segment)) {
-                (None, _) => store.blocking(move |disk| verify_settled(disk, segment)).await,
+                (None, _) => store.blocking_long(move |disk| verify_settled(disk, segment)).await,
                 (_, Some(copy)) if copy.witness.damaged => return Err(Error::Damaged),
                 (_, Some(Snapshot { witness, tail, stored: true, .. })) => {
-                    store.blocking(move |disk| verify(disk, segment, witness.filed, &tail, witness.end)).await
+                    store.blocking_long(move |disk| verify(disk, segment, witness.filed, &tail, witness.end)).await
                 }
                 _ => return Ok(()),
             };

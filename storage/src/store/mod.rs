@@ -29,7 +29,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 
 pub use self::rebuild::Rebuild;
 use self::space::Reserve;
@@ -39,6 +39,11 @@ use crate::index::Index;
 use crate::journal::entry::{self, Witness};
 use crate::journal::{self, Condition, Journal};
 use crate::{End, Executor, Run, SegmentId, files, recovery};
+
+/// How many reads, fences and other short jobs are on the disk at once. Each takes a thread.
+const MAX_JOBS: usize = 12;
+/// The same for jobs that go through a whole copy. No short job waits behind these.
+const MAX_LONG_JOBS: usize = 6;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
@@ -181,6 +186,10 @@ impl Copies {
 struct Shared {
     disk: Arc<dyn Disk>,
     executor: Executor,
+    /// Where the writer runs.
+    writing: Executor,
+    /// Shares of [`MAX_JOBS`] and [`MAX_LONG_JOBS`].
+    slots: [Arc<Semaphore>; 2],
     copies: Mutex<Copies>,
     queue: Mutex<Queue>,
     turns: turns::Turns,
@@ -225,8 +234,10 @@ impl Store {
             Journal::start(disk.clone(), journal_bytes, salt, generation, copies.amnesia, &copies.checkpoint())?;
         copies.full = !reserve.adjust(&*disk)?;
         let queue = Mutex::new(Queue::new(Writer::new(journal, reserve, options)));
-        let (turns, indexes, faults) = Default::default();
-        Ok(Self(Arc::new(Shared { disk, executor, copies: Mutex::new(copies), queue, turns, indexes, faults })))
+        let ((turns, indexes, faults), copies) = (Default::default(), Mutex::new(copies));
+        let (writing, slots) =
+            (executor.dedicated("journal")?, [MAX_JOBS, MAX_LONG_JOBS].map(Semaphore::new).map(Arc::new));
+        Ok(Self(Arc::new(Shared { disk, executor, writing, slots, copies, queue, turns, indexes, faults })))
     }
 
     /// Appends a run that starts at the copy's end, beginning the copy if need be.
@@ -274,8 +285,21 @@ impl Store {
 
     /// Runs blocking work on the disk.
     async fn blocking<T: Send + 'static>(&self, work: impl FnOnce(&dyn Disk) -> T + Send + 'static) -> T {
-        let disk = self.0.disk.clone();
-        self.0.executor.run(move || work(&*disk)).await
+        self.in_slot(&self.0.slots[0], work).await
+    }
+
+    /// The same, for work whose time grows with the size of a copy.
+    async fn blocking_long<T: Send + 'static>(&self, work: impl FnOnce(&dyn Disk) -> T + Send + 'static) -> T {
+        self.in_slot(&self.0.slots[1], work).await
+    }
+
+    async fn in_slot<T: Send + 'static>(
+        &self,
+        slots: &Arc<Semaphore>,
+        work: impl FnOnce(&dyn Disk) -> T + Send + 'static,
+    ) -> T {
+        let (disk, slot) = (self.0.disk.clone(), slots.clone().acquire_owned().await);
+        self.0.executor.run(move || (work(&*disk), slot).0).await
     }
 }
 

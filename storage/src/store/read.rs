@@ -198,7 +198,8 @@ impl Store {
             if let Some(status) = store.status(segment) {
                 return Err(Error::EndsAt(status.end));
             }
-            let index = store.judge(segment, store.blocking(move |disk| verify_settled(disk, segment)).await).await?;
+            let index =
+                store.judge(segment, store.blocking_long(move |disk| verify_settled(disk, segment)).await).await?;
             let bytes = index.encode();
             if let Err(error) = store.blocking(move |disk| disk.open(&path, Open::Create)?.write_at(0, &[&bytes])).await
             {

@@ -28,7 +28,7 @@ impl Store {
                 disk.open(&path, Open::Write)?.set_size(scan.end().bytes)?;
                 Ok(scan.end())
             };
-            let end = store.blocking(resume).await?;
+            let end = store.blocking_long(resume).await?;
             Ok(Rebuild { store, segment, end })
         })
     }
@@ -112,7 +112,8 @@ impl Rebuild {
                 }
             }
         };
-        let finish = move |store: Store| async move { store.mark_settled(segment, store.blocking(adopt).await?).await };
+        let finish =
+            move |store: Store| async move { store.mark_settled(segment, store.blocking_long(adopt).await?).await };
         self.store.in_turn(segment, finish).await
     }
 }

@@ -63,7 +63,7 @@ impl Store {
         let Some(mut writer) = queue.idle.take() else { return };
         drop(queue);
         let shared = self.0.clone();
-        self.0.executor.spawn(move || {
+        self.0.writing.spawn(move || {
             loop {
                 let mut queue = shared.queue.lock();
                 let ops = std::mem::take(&mut queue.ops);
