@@ -1,0 +1,43 @@
+# Example Prometheus rules, for one cluster whose nodes are scraped as the job "waxwing".
+groups:
+  - name: waxwing
+    rules:
+      - alert: WaxwingRangeBlocked
+        expr: max(waxwing_blocked_ranges) > 0
+        for: 30s
+        labels: {severity: critical}
+        annotations: {summary: "A range is blocked. `waxwing cluster status` says why."}
+      - alert: WaxwingNoLeader
+        expr: max(waxwing_leader) == 0
+        for: 30s
+        labels: {severity: critical}
+        annotations: {summary: "The control plane has no leader, so nothing rolls or fails over."}
+      - alert: WaxwingDiskFull
+        expr: waxwing_disk_full == 1
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} refuses records for lack of space."}
+      - alert: WaxwingDiskFilling
+        expr: predict_linear(waxwing_disk_free_bytes[1h], 6 * 3600) < 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "At this rate {{ $labels.instance }} is full within six hours."}
+      - alert: WaxwingNodeDown
+        expr: up{job="waxwing"} == 0 or waxwing_ready == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} is not serving."}
+      - alert: WaxwingUnderReplicated
+        expr: max(waxwing_under_replicated_segments) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $value }} segments have too few copies."}
+      - alert: WaxwingSlowFsync
+        expr: histogram_quantile(0.99, rate(waxwing_fsync_seconds_bucket[5m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "The disk of {{ $labels.instance }} is slow, and so is every ack that needs it."}
+      - alert: WaxwingGroupFallingBehind
+        expr: max by (topic, group) (deriv(waxwing_group_lag_records[15m])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations: {summary: "Group {{ $labels.group }} is falling behind on {{ $labels.topic }}."}
