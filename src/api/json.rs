@@ -1,12 +1,16 @@
 //! A stored record as JSON, written by hand into the caller's buffer: it is the whole cost of a JSON read.
 
 use std::io::Write;
+use std::sync::LazyLock;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
+use base64::Engine;
+use base64::engine::{Simd, general_purpose};
 use serde::{Deserialize, Serialize};
 use waxwing_storage::{Label, Millis, Record};
 
 use super::units::timestamp;
+
+pub(crate) static BASE64: LazyLock<Simd> = LazyLock::new(|| Simd::standard(general_purpose::PAD));
 
 /// How keys, values and the values of headers are written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -71,7 +75,7 @@ impl RecordWriter {
         out.extend(b"_base64\":\"");
         let start = out.len();
         out.resize(start + bytes.len().div_ceil(3) * 4, 0);
-        BASE64_STANDARD.encode_slice(bytes, &mut out[start..]).expect("the room was just made");
+        BASE64.encode_slice(bytes, &mut out[start..]).expect("the room was just made");
         out.push(b'"');
     }
 }
@@ -97,6 +101,7 @@ fn put_text(out: &mut Vec<u8>, text: &str) {
 
 #[cfg(test)]
 mod tests {
+    use base64::prelude::BASE64_STANDARD;
     use proptest::prelude::*;
     use serde_json::{Value, json};
 

@@ -67,7 +67,11 @@ impl Serve {
             thread::spawn(exit_with_stdin);
         }
 
-        fit_process();
+        // The usual soft limit of 1,024 files is less than the connections that a node takes.
+        let files = getrlimit(Resource::Nofile);
+        if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }) {
+            warn!(%error, "cannot raise the limit on open files");
+        }
 
         let (interrupted, scheme) = (interruption()?, if self.node.tls_cert.is_some() { "https" } else { "http" });
         let node = Node::start(self.node).await?;
@@ -78,19 +82,6 @@ impl Serve {
         }
         node.stop().await;
         Ok(())
-    }
-}
-
-fn fit_process() {
-    // The usual soft limit of 1,024 files is less than the connections that a node takes.
-    let files = getrlimit(Resource::Nofile);
-    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }) {
-        warn!(%error, "cannot raise the limit on open files");
-    }
-    // With huge pages, each thread's heap would become resident 2 MiB at a time.
-    #[cfg(target_os = "linux")]
-    if let Err(error) = rustix::thread::disable_transparent_huge_pages(true) {
-        warn!(%error, "cannot turn huge pages off");
     }
 }
 

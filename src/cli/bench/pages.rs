@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 
 use anyhow::{Context, Result, ensure};
-use base64::prelude::{BASE64_STANDARD, Engine};
+use base64::Engine;
+use base64::engine::{Simd, general_purpose};
 use bytes::Bytes;
 use clap::ValueEnum;
 use http_body_util::{BodyExt, Empty};
@@ -74,10 +75,10 @@ impl Pages {
                 let (head, body) = sender.send_request(request.body(Empty::new())?).await?.into_parts();
                 let body = body.collect().await?.to_bytes();
                 ensure!(head.status.is_success(), "a read failed: {}", String::from_utf8_lossy(&body).trim());
-                let mut value = Vec::new();
+                let (base64, mut value) = (Simd::standard(general_purpose::PAD), Vec::new());
                 serde_json::from_slice::<JsonPage<'_>>(&body)?.records.iter().try_for_each(|record| {
                     value.clear();
-                    BASE64_STANDARD.decode_vec(&*record.value_base64, &mut value)?;
+                    base64.decode_vec(&*record.value_base64, &mut value)?;
                     visit(record.offset, &value)
                 })
             }

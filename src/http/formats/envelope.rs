@@ -6,13 +6,14 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
+use base64::Engine;
 use jiff::Timestamp;
 use serde::de::{DeserializeSeed, Error as _, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use waxwing_storage::{Batch, BatchBuilder, Millis, Record};
 
+use crate::api::json::BASE64;
 use crate::api::lines;
 use crate::http::extract::Object;
 
@@ -132,7 +133,7 @@ fn bytes<'a>(name: &str, json: Option<&'a RawValue>, base64: Option<String>) -> 
     match (json, base64) {
         (None, None) => Ok(None),
         (Some(json), None) => lines::stored_form(json).map(Some).map_err(|cause| format!("{name}: {cause}")),
-        (None, Some(text)) => match BASE64_STANDARD.decode(text) {
+        (None, Some(text)) => match BASE64.decode(text) {
             Ok(bytes) => Ok(Some(bytes.into())),
             Err(cause) => Err(format!("{name}_base64 is not padded, standard base64 ({cause})")),
         },

@@ -3,7 +3,6 @@
 // This file is the seam that the ban on ambient file access points to.
 #![allow(clippy::disallowed_methods)]
 
-use std::cell::RefCell;
 use std::fs;
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -11,10 +10,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::staging::Staging;
 use super::{BLOCK, Disk, File, Open};
-
-/// The most that one direct read or write carries.
-const STAGING_BYTES: usize = 1 << 20;
 
 type OnSync = Arc<dyn Fn(Duration) + Send + Sync>;
 
@@ -22,6 +19,7 @@ type OnSync = Arc<dyn Fn(Duration) + Send + Sync>;
 pub struct LocalDisk {
     root: PathBuf,
     lock: fs::File,
+    staging: Arc<Staging>,
     on_sync: OnSync,
 }
 
@@ -44,7 +42,7 @@ impl LocalDisk {
             fs::TryLockError::WouldBlock => io::Error::other("another process is using it"),
             fs::TryLockError::Error(error) => error,
         })?;
-        Ok(Self { root: root.to_owned(), lock, on_sync: Arc::new(drop) })
+        Ok(Self { root: root.to_owned(), lock, staging: Arc::default(), on_sync: Arc::new(drop) })
     }
 
     /// Tells `observe` how long each sync of a file takes.
@@ -62,7 +60,7 @@ impl Disk for LocalDisk {
             .truncate(how == Open::Create)
             .open(self.root.join(path))?;
         let direct = how == Open::Direct && bypass_cache(&file);
-        Ok(Box::new(LocalFile { file, direct, on_sync: self.on_sync.clone() }))
+        Ok(Box::new(LocalFile { file, direct, staging: self.staging.clone(), on_sync: self.on_sync.clone() }))
     }
 
     fn create_dir(&self, dir: &str) -> io::Result<()> {
@@ -112,16 +110,8 @@ fn bypass_cache(_: &fs::File) -> bool {
 struct LocalFile {
     file: fs::File,
     direct: bool,
+    staging: Arc<Staging>,
     on_sync: OnSync,
-}
-
-/// Lends this thread's block-aligned buffer, which direct I/O needs.
-fn with_staging<T>(work: impl FnOnce(&mut [u8]) -> T) -> T {
-    thread_local!(static STAGING: RefCell<Vec<u8>> = RefCell::new(vec![0; STAGING_BYTES + BLOCK as usize]));
-    STAGING.with_borrow_mut(|buffer| {
-        let start = buffer.as_ptr().align_offset(BLOCK as usize);
-        work(&mut buffer[start..start + STAGING_BYTES])
-    })
 }
 
 impl File for LocalFile {
@@ -133,8 +123,8 @@ impl File for LocalFile {
         if !self.direct {
             return self.file.read_exact_at(buffer, position);
         }
-        with_staging(|staging| {
-            for piece in buffer.chunks_mut(STAGING_BYTES) {
+        self.staging.lend(|staging| {
+            for piece in buffer.chunks_mut(staging.len()) {
                 let blocks = &mut staging[..piece.len().next_multiple_of(BLOCK as usize)];
                 if self.file.read_at(blocks, position)? < piece.len() {
                     return Err(io::ErrorKind::UnexpectedEof.into());
@@ -147,16 +137,19 @@ impl File for LocalFile {
     }
 
     fn write_at(&self, mut position: u64, parts: &[&[u8]]) -> io::Result<()> {
-        with_staging(|staging| {
+        if let ([whole], false) = (parts, self.direct) {
+            return self.file.write_all_at(whole, position);
+        }
+        self.staging.lend(|staging| {
             let mut staged = 0;
             for mut part in parts.iter().copied() {
                 while !part.is_empty() {
-                    if staged == STAGING_BYTES {
+                    if staged == staging.len() {
                         self.file.write_all_at(staging, position)?;
-                        position += STAGING_BYTES as u64;
+                        position += staging.len() as u64;
                         staged = 0;
                     }
-                    let (now, later) = part.split_at(part.len().min(STAGING_BYTES - staged));
+                    let (now, later) = part.split_at(part.len().min(staging.len() - staged));
                     staging[staged..staged + now.len()].copy_from_slice(now);
                     staged += now.len();
                     part = later;

@@ -6,6 +6,7 @@
 mod local;
 #[cfg(any(test, feature = "sim"))]
 mod sim;
+mod staging;
 
 use std::io;
 use std::ops::Range;
