@@ -4,6 +4,7 @@
 //! agree on it without a vote. A founder that is wiped later has a new disk id: its peers are no
 //! longer blank, so it can only ask to join, and is refused while its name is taken.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -57,7 +58,7 @@ fn next_step(me: DiskId, answers: &[(String, Result<Identity, String>)]) -> Step
         return Step::Wait(format!("founder {address} does not answer: {error}"));
     }
     let founders: Founders = known().map(|(address, peer)| (peer.disk, (peer.name.clone(), address.clone()))).collect();
-    let names: std::collections::BTreeSet<_> = founders.values().map(|(name, _)| name).collect();
+    let names: BTreeSet<_> = founders.values().map(|(name, _)| name).collect();
     if !founders.contains_key(&me) {
         Step::Refuse(
             "--bootstrap must list this node's own peer address; to enter a running cluster, use --join".into(),
@@ -106,7 +107,10 @@ impl Control {
         }
         loop {
             // A node that was removed while it was down hears nothing unless it speaks first.
-            let known = self.status.borrow().members.clone();
+            let mut known = self.status.borrow().members.clone();
+            if known.is_empty() {
+                known = self.members_named_in_flags().await;
+            }
             for (disk, address) in known {
                 self.peers.suggest_address(disk, &address);
                 self.liveness.watch(disk);
@@ -117,6 +121,15 @@ impl Control {
                 Err(error) => patience.wait(error).await,
             }
         }
+    }
+
+    /// For a node that has joined, and that Raft has yet to reach.
+    async fn members_named_in_flags(&self) -> BTreeMap<DiskId, String> {
+        let ask = async |address: &String| {
+            let identity = self.peers.call_as_stranger(address.trim(), &Introduce).await.ok()?;
+            (identity.cluster == self.peers.cluster()).then(|| (identity.disk, address.trim().to_owned()))
+        };
+        join_all(self.config.join.iter().chain(&self.config.bootstrap).map(ask)).await.into_iter().flatten().collect()
     }
 
     fn introduce_as(&self, identity: &Identity) {

@@ -33,7 +33,9 @@ impl Control {
         let (mut layout, mut last_seen) = (self.layout(), BTreeMap::new());
         loop {
             _ = timeout(CHECK_EVERY, layout.changed()).await;
-            if self.leader() != Some(self.me) || !self.liveness.is_live(self.me) {
+            // A node that has been removed will never serve, and if it leads, no other can let go of it.
+            let is_removed = self.metadata().is_retired(self.me);
+            if self.leader() != Some(self.me) || !(self.liveness.is_live(self.me) || is_removed) {
                 last_seen.clear();
             } else if let Ok(Err(error)) = timeout(CHANGE_TIMEOUT, self.adjust_membership(&mut last_seen)).await {
                 tracing::debug!(%error, "Raft's membership was not changed");

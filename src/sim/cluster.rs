@@ -164,7 +164,7 @@ impl Cluster {
         self.sim.bounce(name(node));
         self.sim.crash(name(node));
         let mut machine = self.machine(node);
-        (machine.is_up, machine.disk) = (false, disk);
+        (machine.is_up, machine.is_stopping, machine.disk) = (false, false, disk);
     }
 
     pub fn power_cut(&mut self, node: usize) {

@@ -44,6 +44,7 @@ pub(super) struct Machine {
     pub skew: Arc<AtomicI64>,
     pub seed: u64,
     pub is_up: bool,
+    pub is_stopping: bool,
     /// Why its process ended by itself, if it did.
     pub exit: Option<String>,
     /// The latest run of the node. What its store shows is durable, so it stays true after a crash.
@@ -65,6 +66,7 @@ impl Machine {
             skew,
             seed,
             is_up: false,
+            is_stopping: false,
             exit: None,
             insides: None,
             orders: None,
@@ -72,8 +74,8 @@ impl Machine {
     }
 
     /// Asks the node to stop as it does on SIGTERM.
-    pub fn stop(&self) {
-        self.orders.iter().for_each(|orders| drop(orders.send(Order::Stop)));
+    pub fn stop(&mut self) {
+        self.is_stopping |= self.orders.as_ref().is_some_and(|orders| orders.send(Order::Stop).is_ok());
     }
 
     fn env(&self) -> Env {

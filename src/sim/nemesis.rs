@@ -33,7 +33,7 @@ pub(super) struct Nemesis {
     kinds: Vec<usize>,
     later: BTreeMap<(Duration, u64), Later>,
     /// The machines that should be running.
-    pub wanted: BTreeSet<usize>,
+    wanted: BTreeSet<usize>,
     restarts: BTreeMap<usize, Duration>,
     /// The step at which the next node to take it is crashed.
     aim: Option<&'static str>,
@@ -70,8 +70,13 @@ impl Nemesis {
         cluster.mend();
     }
 
-    pub fn is_idle(&self) -> bool {
-        self.leaving.is_empty()
+    /// Whether every removal, stop and restart is over.
+    pub fn is_idle(&self, cluster: &Cluster) -> bool {
+        let is_running = |node: &usize| {
+            let machine = cluster.machine(*node);
+            machine.is_up && !machine.is_stopping
+        };
+        self.leaving.is_empty() && self.wanted.iter().all(is_running)
     }
 
     pub fn step(&mut self, cluster: &mut Cluster) {
@@ -244,10 +249,7 @@ impl Nemesis {
         let Some((&disk, &(node, drains))) = self.leaving.first_key_value().filter(|_| !is_busy) else { return };
         let (is_retired, is_empty) = cluster.metadata(|metadata| {
             let is_empty = metadata.segments_from(Default::default()).all(|segment| !segment.involves(disk));
-            (
-                metadata.retired().any(|retired| retired == disk),
-                is_empty && metadata.members().get(&disk).is_some_and(|member| member.draining),
-            )
+            (metadata.is_retired(disk), is_empty && metadata.members().get(&disk).is_some_and(|member| member.draining))
         });
         if is_retired {
             // A drained node stays up until it is expelled, since Raft may need its vote to let it go.

@@ -81,7 +81,7 @@ fn run(seed: u64) -> (u64, Counts) {
     }
     cluster.await_healed(|cluster| {
         nemesis.step(cluster);
-        nemesis.is_idle() && cluster.machines.up().len() == nemesis.wanted.len()
+        nemesis.is_idle(cluster)
     });
     for node in cluster.machines.up() {
         cluster.read_back(node, TOPIC, &mut workload.model.borrow_mut());

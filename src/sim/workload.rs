@@ -64,13 +64,14 @@ impl Workload {
     }
 
     pub fn start_of(&self, range: u32) -> u64 {
-        let node = self.machines.best_informed().expect("a node has run");
-        let metadata = node.control.metadata();
-        let range = metadata.topic_named(TOPIC).and_then(|topic| topic.ranges.get(range as usize));
-        // Right after every node has restarted, none may have applied as much as one had before.
-        let is_current = metadata.members().get(&node.control.me).is_some_and(|me| me.boot == Some(node.control.boot));
+        let known = self.machines.best_informed().and_then(|node| {
+            let metadata = node.control.metadata();
+            // Right after every node has restarted, none may have applied as much as one had before.
+            metadata.members().get(&node.control.me).filter(|me| me.boot == Some(node.control.boot))?;
+            Some(metadata.topic_named(TOPIC)?.ranges.get(range as usize)?.start.0)
+        });
         let has_retention = self.settings.retention_bytes.or(self.settings.retention_age.map(|_| None)).is_some();
-        range.filter(|_| is_current).map_or(if has_retention { u64::MAX } else { 0 }, |range| range.start.0)
+        known.unwrap_or(if has_retention { u64::MAX } else { 0 })
     }
 
     async fn ask<T: 'static>(

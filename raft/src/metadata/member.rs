@@ -48,7 +48,7 @@ impl Metadata {
         self.retired.iter().copied()
     }
 
-    fn is_retired(&self, disk: DiskId) -> bool {
+    pub fn is_retired(&self, disk: DiskId) -> bool {
         self.retired.contains(&disk)
     }
 

@@ -1,5 +1,7 @@
 //! Nodes that come back as something other than what they were.
 
+use waxwing_raft::Command;
+
 use super::stage::{A_WHILE, Change, Stage, play};
 
 fn segment_files(stage: &Stage) -> Vec<Vec<String>> {
@@ -54,6 +56,38 @@ fn a_wiped_founder_waits_while_its_peers_are_down_and_is_refused_once_they_are_u
         stage.until("it gives up", |cluster| !cluster.machine(2).is_up);
         assert!(stage.machine(2).exit.as_ref().unwrap().contains("already has a node named n2"));
         stage.remove(2);
+    });
+}
+
+#[test]
+fn a_removed_node_that_is_elected_before_raft_has_let_it_go_hands_over_and_ends() {
+    play(3, |stage| {
+        stage.make_leader(0);
+        let disk = stage.insides(0).unwrap().control.me;
+        stage.machines.call(0, async move |broker| broker.replication.control.propose(Command::Retire { disk }).await);
+        stage.until("it is removed", |cluster| cluster.metadata(|metadata| metadata.is_retired(disk)));
+        (0..3).for_each(|node| stage.power_cut(node));
+        (1..3).for_each(|node| stage.machine(node).config.election_timeout *= 4);
+        (0..3).for_each(|node| stage.start(node));
+        stage.until("it ends", |cluster| !cluster.machine(0).is_up);
+        assert!(stage.machine(0).exit.as_ref().unwrap().contains("was removed"));
+        stage.wipe(0);
+    });
+}
+
+#[test]
+fn a_node_that_is_removed_before_raft_ever_reached_it_finds_out() {
+    play(3, |stage| {
+        stage.wipe(2);
+        stage.remove(2);
+        let reachable = stage.machine(2).config.advertise_peer.replace("n2:1".into());
+        stage.start(2);
+        stage.run_for(A_WHILE);
+        stage.remove(2);
+        stage.until("it ends", |cluster| !cluster.machine(2).is_up);
+        assert!(stage.machine(2).exit.as_ref().unwrap().contains("was removed"));
+        stage.wipe(2);
+        stage.machine(2).config.advertise_peer = reachable;
     });
 }
 
