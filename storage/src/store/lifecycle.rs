@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::writer::Op;
 use super::{Copies, Error, Status, Store};
-use crate::disk::{Disk, Open};
+use crate::disk::{DRAFT, Disk, Open};
 use crate::executor::promise;
 use crate::files::{self, Marker, Part};
 use crate::index::Index;
@@ -81,7 +81,11 @@ impl Store {
         self.in_turn(segment, move |store| async move {
             store.close(segment).await;
             let unlink = move |disk: &dyn Disk| {
-                Part::ALL.into_iter().try_for_each(|part| disk.remove(&part.path(segment)))?;
+                let drafts = [Part::Settled, Part::Sealed].map(|marker| marker.path(segment) + DRAFT);
+                drafts
+                    .into_iter()
+                    .chain(Part::ALL.map(|part| part.path(segment)))
+                    .try_for_each(|path| disk.remove(&path))?;
                 disk.sync_dir(files::DIR)
             };
             store.blocking_long(unlink).await?;

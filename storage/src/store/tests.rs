@@ -225,6 +225,19 @@ async fn recovery_known_damaged_outlasts_a_settled_marker_until_the_copy_is_rebu
 }
 
 #[tokio::test]
+async fn deleting_a_copy_also_removes_a_marker_that_was_never_finished() {
+    for syncs in 0..6 {
+        let node = Node::new(syncs);
+        let end = node.write(&[10]).await;
+        node.disk.inject(Fault::Sync, syncs);
+        _ = node.store.settle(ONE, end).await;
+        node.disk.clear_faults();
+        node.store.delete(ONE).await.unwrap();
+        assert_eq!(node.disk.list(files::DIR).unwrap(), [""; 0], "after {syncs} syncs");
+    }
+}
+
+#[tokio::test]
 async fn a_fence_outlives_its_copy_wherever_the_replacement_is_interrupted() {
     for steps in 0.. {
         let (node, source) = (Node::new(steps), Node::new(0));
