@@ -67,9 +67,18 @@ impl Cluster {
             if path.ends_with("log") { size.min(self.held_elsewhere(victim, &segment) as usize) } else { size };
         tracing::debug!("{path} is harmed on {}", name(victim));
         Some(match self.dice.within(0..3) {
-            0 if harmless > 0 => (disk.flip_bit(&path, self.dice.within(0..harmless)), "flipped bit").1,
-            1 if size > 0 => (disk.cut_file(&path, self.dice.within(0..size)), "cut file").1,
-            _ => (disk.lose_file(&path), "deleted file").1,
+            0 if harmless > 0 => {
+                disk.flip_bit(&path, self.dice.within(0..harmless));
+                "flipped bit"
+            }
+            1 if size > 0 => {
+                disk.cut_file(&path, self.dice.within(0..size));
+                "cut file"
+            }
+            _ => {
+                disk.lose_file(&path);
+                "deleted file"
+            }
         })
     }
 

@@ -15,6 +15,56 @@ use super::{Dice, trace};
 /// The points between the steps of a seal, as the product's logs name them.
 const SEAL_STEPS: [&str; 6] = ["halted", "probed", "sealing", "fenced", "filled", "failover"];
 
+/// How far a wall clock may be set ahead, in milliseconds.
+const SKEWS: [i64; 5] = [-3_600_000, -700, 0, 700, 3_600_000];
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Kill,
+    PowerCut,
+    Blackout,
+    Stop,
+    Pause,
+    Isolation,
+    Partition,
+    OneWayPartition,
+    Delay,
+    Failure(Fault),
+    FullDisk,
+    SlowDisk,
+    ClockJump,
+    /// Crashes the next node to take a certain step of a seal.
+    Aim,
+    Ambush,
+    HarmCopy,
+    HarmDisk,
+    Membership,
+}
+
+/// Each is as likely as the next. Ambushes find the most, so they are listed twice.
+const KINDS: [(Kind, &str); 20] = [
+    (Kind::Kill, "kill"),
+    (Kind::PowerCut, "power cut"),
+    (Kind::Blackout, "power cut everywhere"),
+    (Kind::Stop, "graceful stop"),
+    (Kind::Pause, "pause"),
+    (Kind::Isolation, "isolation"),
+    (Kind::Partition, "partition"),
+    (Kind::OneWayPartition, "one-way partition"),
+    (Kind::Delay, "delay"),
+    (Kind::Failure(Fault::Write), "failed write"),
+    (Kind::Failure(Fault::Sync), "failed fsync"),
+    (Kind::FullDisk, "full disk"),
+    (Kind::SlowDisk, "slow disk"),
+    (Kind::ClockJump, "clock jump"),
+    (Kind::Aim, ""),
+    (Kind::Ambush, ""),
+    (Kind::Ambush, ""),
+    (Kind::HarmCopy, ""),
+    (Kind::HarmDisk, ""),
+    (Kind::Membership, ""),
+];
+
 /// What may happen to stored bytes in a run. The two kinds together would go past the promise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Harm {
@@ -30,7 +80,7 @@ pub(super) struct Nemesis {
     dice: Dice,
     harm: Harm,
     /// The kinds of fault that this run has. Leaving some out lets the others go deep.
-    kinds: Vec<usize>,
+    kinds: Vec<(Kind, &'static str)>,
     later: BTreeMap<(Duration, u64), Later>,
     /// The machines that should be running.
     wanted: BTreeSet<usize>,
@@ -46,7 +96,7 @@ pub(super) struct Nemesis {
 impl Nemesis {
     pub fn new(cluster: &Cluster, harm: Harm) -> Self {
         let (dice, wanted) = (cluster.dice.clone(), cluster.machines.up().into_iter().collect());
-        let kinds = (0..20).filter(|kind| *kind == 0 || !dice.one_in(3)).collect();
+        let kinds = KINDS.into_iter().filter(|(kind, _)| matches!(kind, Kind::Kill) || !dice.one_in(3)).collect();
         let (later, restarts, aim, leaving, request) = Default::default();
         Self { dice, harm, kinds, later, wanted, restarts, aim, leaving, request, is_calm: false }
     }
@@ -123,57 +173,38 @@ impl Nemesis {
         let node = cluster.leader().filter(|_| dice.one_in(4)).or_else(|| dice.pick(cluster.machines.up()))?;
         let other = dice.pick(self.wanted.iter().copied().filter(|other| *other != node));
         let victim = if let Harm::Victim(victim) = self.harm { Some(victim) } else { None };
-        Some(match dice.pick(self.kinds.clone())? {
-            0 => (cluster.kill(node), "kill").1,
-            1 => (self.cut_power(cluster, node), "power cut").1,
-            2 => {
-                (
-                    cluster.machines.up().into_iter().for_each(|node| self.cut_power(cluster, node)),
-                    "power cut everywhere",
-                )
-                    .1
-            }
-            3 => {
-                cluster.pause(node);
-                self.after(cluster, 100..2500, move |_, cluster| cluster.resume(node));
-                "pause"
-            }
-            4 => {
-                other?;
-                cluster.isolate(node);
-                self.after(cluster, 100..3000, move |_, cluster| cluster.resume(node));
-                "isolation"
-            }
-            kind @ 5..=7 => self.spoil_link(cluster, node, other?, kind),
-            8 => (cluster.disk(node).inject(Fault::Write, dice.within(0..10) as u64), "failed write").1,
-            9 => (cluster.disk(node).inject(Fault::Sync, dice.within(0..10) as u64), "failed fsync").1,
-            10 => {
-                cluster.disk(node).limit_space(Some(dice.within(0..20_000) as u64));
-                self.after(cluster, 200..2500, move |_, cluster| cluster.disk(node).limit_space(None));
-                "full disk"
-            }
-            11 => {
-                cluster.machine(node).disk_delay.store(dice.among([10, 60]), Relaxed);
-                self.after(cluster, 200..2500, move |_, cluster| cluster.resume(node));
-                "slow disk"
-            }
-            12 => {
-                (
-                    cluster.machine(node).skew.store(dice.among([-3_600_000, -700, 0, 700, 3_600_000]), Relaxed),
-                    "clock jump",
-                )
-                    .1
-            }
-            13 => (cluster.machine(node).stop(), "graceful stop").1,
-            14 => return self.aim.replace(dice.among(SEAL_STEPS)).and(None),
-            15 | 16 => return self.ambush(cluster, victim),
-            17 if self.harm == Harm::EveryCopy => {
+        let (kind, label) = dice.pick(self.kinds.clone())?;
+        match kind {
+            Kind::Kill => cluster.kill(node),
+            Kind::PowerCut => self.cut_power(cluster, node),
+            Kind::Blackout => cluster.machines.up().into_iter().for_each(|node| self.cut_power(cluster, node)),
+            Kind::Stop => cluster.machine(node).stop(),
+            Kind::Pause => cluster.pause(node),
+            Kind::Isolation => other.map(|_| cluster.isolate(node))?,
+            Kind::Partition => cluster.cut(node, other?),
+            Kind::OneWayPartition => cluster.sim.partition_oneway(name(node), name(other?)),
+            Kind::Delay => cluster.sim.set_link_max_message_latency(name(node), name(other?), dice.millis(20..400)),
+            Kind::Failure(fault) => cluster.disk(node).inject(fault, dice.within(0..10) as u64),
+            Kind::FullDisk => cluster.disk(node).limit_space(Some(dice.within(0..20_000) as u64)),
+            Kind::SlowDisk => cluster.machine(node).disk_delay.store(dice.among([10, 60]), Relaxed),
+            Kind::ClockJump => cluster.machine(node).skew.store(dice.among(SKEWS), Relaxed),
+            // These count, by a name of their own, only when they have found something to do.
+            Kind::Aim => return self.aim.replace(dice.among(SEAL_STEPS)).and(None),
+            Kind::Ambush => return self.ambush(cluster, victim),
+            Kind::HarmCopy if self.harm == Harm::EveryCopy => {
                 return cluster.harm_every_copy().inspect(|_| self.harm = Harm::Nothing);
             }
-            17 => return cluster.harm_copy(victim?, None),
-            18 => return self.harm_disk(cluster, victim?),
-            _ => return self.change_membership(cluster, node),
-        })
+            Kind::HarmCopy => return cluster.harm_copy(victim?, None),
+            Kind::HarmDisk => return self.harm_disk(cluster, victim?),
+            Kind::Membership => return self.change_membership(cluster, node),
+        }
+        self.after(cluster, 100..3000, move |_, cluster| match (kind, other) {
+            (Kind::Pause | Kind::Isolation | Kind::SlowDisk, _) => cluster.resume(node),
+            (Kind::Partition | Kind::OneWayPartition | Kind::Delay, Some(other)) => cluster.reconnect(node, other),
+            (Kind::FullDisk, _) => cluster.disk(node).limit_space(None),
+            _ => {}
+        });
+        Some(label)
     }
 
     /// The cut comes between two operations of the disk, or soon anyway.
@@ -181,15 +212,6 @@ impl Nemesis {
         let disk = cluster.disk(node);
         disk.inject(Fault::Halt, self.dice.within(0..8) as u64);
         self.after(cluster, 0..40, move |_, cluster| cluster.power_cut(node));
-    }
-
-    fn spoil_link(&mut self, cluster: &mut Cluster, a: usize, b: usize, kind: usize) -> &'static str {
-        self.after(cluster, 100..3000, move |_, cluster| cluster.reconnect(a, b));
-        match kind {
-            5 => (cluster.cut(a, b), "partition").1,
-            6 => (cluster.sim.partition_oneway(name(a), name(b)), "one-way partition").1,
-            _ => (cluster.sim.set_link_max_message_latency(name(a), name(b), self.dice.millis(20..400)), "delay").1,
-        }
     }
 
     /// Lets records commit on a bare quorum, and then goes after the nodes that have them.

@@ -70,7 +70,10 @@ fn every_node_starts_and_nothing_acknowledged_is_lost_after_all_lose_power_at_on
                 stage.write(0);
                 (0..nodes).for_each(|node| stage.disk(node).inject(Fault::Halt, round));
                 let writes = [20, 6000, 20, 900].map(|size| stage.anonymous(size));
-                let sent = writes.map(|write| (stage.step(), stage.send(0, &write)).1);
+                let sent = writes.map(|write| {
+                    stage.step();
+                    stage.send(0, &write)
+                });
                 stage.run_for(A_MOMENT / 5);
                 (0..nodes).for_each(|node| stage.power_cut(node));
                 sent.into_iter().for_each(|sent| drop(stage.outcome(sent)));

@@ -14,7 +14,10 @@ fn a_retry_after_a_lost_ack_stores_nothing_across_a_roll_a_failover_a_restart_a_
     let upheavals: [fn(&mut Stage); 5] = [
         |stage| stage.change(0, 0, Change::Roll),
         |stage| stage.fail_over(0),
-        |stage| ((0..3).for_each(|node| stage.power_cut(node)), stage.heal()).1,
+        |stage| {
+            (0..3).for_each(|node| stage.power_cut(node));
+            stage.heal();
+        },
         |stage| stage.change(0, 0, Change::Split),
         |stage| stage.change(0, 1, Change::Merge),
     ];

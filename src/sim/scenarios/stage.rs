@@ -86,7 +86,10 @@ impl Stage {
     pub fn heal(&mut self) {
         self.mend();
         (0..self.size()).for_each(|node| self.start(node));
-        self.await_healed(|cluster| (cluster.step(), true).1);
+        self.await_healed(|cluster| {
+            cluster.step();
+            true
+        });
     }
 
     pub fn create(&mut self, settings: TopicSettings) {

@@ -299,7 +299,13 @@ impl Store {
         work: impl FnOnce(&dyn Disk) -> T + Send + 'static,
     ) -> T {
         let (disk, slot) = (self.0.disk.clone(), slots.clone().acquire_owned().await);
-        self.0.executor.run(move || (work(&*disk), slot).0).await
+        self.0
+            .executor
+            .run(move || {
+                let _slot = slot;
+                work(&*disk)
+            })
+            .await
     }
 }
 
