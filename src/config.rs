@@ -157,7 +157,7 @@ impl Config {
     /// Refuses a bad setting by name.
     pub(crate) fn validate(&self) -> Result<(), String> {
         const MILLISECOND: Duration = Duration::from_millis(1);
-        const YEAR: Duration = Duration::from_secs(365 * 86_400);
+        const CENTURY: Duration = Duration::from_secs(36_525 * 86_400);
         crate::broker::check_name("node", &self.name).map_err(|error| format!("--name: {error}"))?;
         if self.join.is_some() && !self.bootstrap.is_empty() {
             return Err("--join and --bootstrap exclude each other: a node either founds a cluster or joins one".into());
@@ -177,8 +177,8 @@ impl Config {
             ("repair-grace", self.repair_grace, Duration::ZERO),
             ("scrub-interval", self.scrub_interval, 10 * MILLISECOND),
         ] {
-            if !(least..=YEAR).contains(&value) {
-                return Err(format!("--{flag} must be from {least:?} to a year, not {value:?}"));
+            if !(least..=CENTURY).contains(&value) {
+                return Err(format!("--{flag} must be from {least:?} to 100 years, not {value:?}"));
             }
         }
         for (flag, value, allowed) in [

@@ -1,15 +1,13 @@
 //! `waxwing inspect`, on the directories that real nodes leave behind.
 
-use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
-use std::time::SystemTime;
 
 use serde_json::{Value, json};
 use waxwing::Segment;
 
-use crate::fixture::{Cluster, PROGRAM};
+use crate::fixture::{Cluster, PROGRAM, contents};
 
 /// A killed node with two records in a settled segment, and one in the open segment after it.
 async fn stopped_node() -> (Cluster, [Segment; 2]) {
@@ -22,19 +20,6 @@ async fn stopped_node() -> (Cluster, [Segment; 2]) {
     let segments = cluster.segments("t").await.try_into().unwrap();
     cluster.kill(0);
     (cluster, segments)
-}
-
-/// Everything under `dir`, with when it last changed, and the bytes of each file.
-fn contents(dir: &Path) -> BTreeMap<PathBuf, (SystemTime, Vec<u8>)> {
-    let mut found = BTreeMap::new();
-    for path in fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()) {
-        let bytes = if path.is_dir() { Vec::new() } else { fs::read(&path).unwrap() };
-        if path.is_dir() {
-            found.extend(contents(&path));
-        }
-        found.insert(path.clone(), (path.metadata().unwrap().modified().unwrap(), bytes));
-    }
-    found
 }
 
 /// The JSON report, having checked that the exit status agrees with it and that nothing changed.

@@ -8,6 +8,7 @@ mod chaos;
 mod commands;
 mod failover;
 mod fixture;
+mod formats;
 mod groups;
 mod guide;
 mod healing;

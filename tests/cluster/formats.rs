@@ -1,0 +1,83 @@
+//! Data that a release wrote opens, whole, in this one. tests/data/make.sh says what is in it.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::fixture::{Cluster, contents};
+
+const FORMAT_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/format-1");
+
+fn saved(name: &str) -> String {
+    fs::read_to_string(Path::new(FORMAT_1).join(name)).unwrap().trim().to_owned()
+}
+
+/// A node that has not been started, on a copy of the saved directory.
+fn restored(flags: &[&str]) -> Cluster {
+    let (cluster, from) = (Cluster::unstarted(1, flags), Path::new(FORMAT_1).join("n0"));
+    for (path, (_, bytes)) in contents(&from).into_iter().filter(|(path, _)| path.is_file()) {
+        let to = cluster.data_dir(0).join(path.strip_prefix(&from).unwrap());
+        fs::create_dir_all(to.parent().unwrap()).and_then(|()| fs::write(to, bytes)).unwrap();
+    }
+    cluster
+}
+
+#[tokio::test]
+async fn format_1_opens_with_its_records_cursors_producer_group_and_token() {
+    let admin = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&admin, "the-admin-token-of-this-test").unwrap();
+    let mut cluster = restored(&["--producer-expiry", "36500d", "--admin-token-file", admin.path().to_str().unwrap()]);
+    cluster.token = fs::read_to_string(&admin).ok();
+    let report = cluster.command("inspect n0 --json").run().await.json();
+    let states: Vec<_> = report["copies"].as_array().unwrap().iter().map(|copy| &copy["state"]).collect();
+    assert_eq!(states, ["settled", "settled", "fenced", "open", "open"]);
+    cluster.found().await;
+
+    let (http, bearer) = (cluster.http(0), format!("Bearer {}", saved("token")));
+    let ask = async |method, path: &str, body: String| {
+        http.send(method, &format!("/v1/topics/{path}"), &[("authorization", &bearer)], body).await
+    };
+    let get = async |path: &str| ask("GET", path, String::new()).await.ok();
+    let read = async |query: &str| {
+        let mut records = get(&format!("orders/records{query}")).await["records"].as_array().unwrap().clone();
+        records.sort_by_key(|record| (record["range"].as_u64(), record["offset"].as_u64()));
+        records
+    };
+    let records: Vec<Value> = saved("records.ndjson").lines().map(|line| line.parse().unwrap()).collect();
+    assert_eq!((read("").await, records.len()), (records.clone(), 14));
+    assert_eq!(read(&format!("?cursor={}", saved("cursor"))).await, records[4..]);
+
+    let topic = get("orders").await;
+    assert_eq!(
+        (&topic["settings"]["segment_age"], &topic["settings"]["retention_bytes"]),
+        (&json!("30d"), &json!(1 << 30))
+    );
+    assert_eq!((&topic["ranges"][0]["state"], &topic["ranges"][2]["parents"]), (&json!("closed"), &json!([0])));
+    assert_eq!(get("orders/groups/billing").await["lag"], 11);
+
+    // The same request is recognised, and new ones send each key where it went before.
+    let keyed: Vec<_> = (0..6).map(|key| json!({"key": format!("k{key}"), "value": "after the split"})).collect();
+    for (seq, is_duplicate, [low, high]) in [(7, true, [0, 0]), (8, false, [1, 5])] {
+        let path = format!("orders/records?producer=till&seq={seq}");
+        let appended =
+            json!([{"range": 1, "first_offset": low, "count": 1}, {"range": 2, "first_offset": high, "count": 5}]);
+        let produced = ask("POST", &path, json!({"records": keyed}).to_string()).await.ok();
+        assert_eq!(produced, json!({"count": 6, "duplicate": is_duplicate, "appended": appended}));
+    }
+    ask("GET", "payroll", String::new()).await.expect(403);
+    ask("DELETE", "orders", String::new()).await.expect(403);
+}
+
+#[tokio::test]
+async fn a_directory_from_a_newer_format_is_refused_and_left_untouched() {
+    let mut cluster = restored(&[]);
+    let line = saved("n0/identity").lines().next().unwrap().replace(r#""format":1"#, r#""format":2,"new":true"#);
+    let identity = format!("{line}\n{:08x}\n", crc32fast::hash(line.as_bytes()));
+    fs::write(cluster.data_dir(0).join("identity"), identity).unwrap();
+    let before = contents(&cluster.data_dir(0));
+    cluster.boot(0);
+    assert!(!cluster.ended(0).await.success());
+    assert!(cluster.log(0).contains("it has format 2, and this release reads format 1"), "{}", cluster.log(0));
+    assert!(contents(&cluster.data_dir(0)) == before);
+}
