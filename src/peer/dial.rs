@@ -13,8 +13,9 @@ use super::connection::{Connection, HANDSHAKE_TIMEOUT, Outbox};
 use super::wire::{MAX_MESSAGE_BYTES, Message, tag};
 use super::{Body, ClusterId, Error, Lane, Method, OnReply, Peers, Request, decode_reply};
 
-/// A link refuses more requests while those unanswered carry this much. It bounds what a slow node
-/// costs the caller, and what the caller can pile up on it.
+/// A link refuses more requests of one kind while those unanswered carry this much. It bounds what a slow
+/// node costs the caller, and what the caller can pile up on it. Kinds count apart, since a produce
+/// is answered only once appends have been.
 const MAX_UNANSWERED_BYTES: usize = 64 << 20;
 
 /// The requests on one connection, from before it is dialled until it ends.
@@ -27,9 +28,10 @@ pub(super) struct Link {
 #[derive(Default)]
 struct Calls {
     last_id: u64,
-    /// Each with the size of its payload.
-    unanswered: BTreeMap<u64, (OnReply, usize)>,
-    bytes: usize,
+    /// Each with its tag and the size of its payload.
+    unanswered: BTreeMap<u64, (OnReply, u8, usize)>,
+    /// By tag.
+    bytes: BTreeMap<u8, usize>,
     ended: bool,
 }
 
@@ -64,18 +66,18 @@ impl Drop for Withdrawal {
 
 impl Link {
     pub fn send(self: Arc<Self>, method: Method, body: Body, done: OnReply) -> Ticket {
-        let mut calls = self.calls.lock();
-        if calls.ended || calls.bytes >= MAX_UNANSWERED_BYTES {
+        let (mut calls, tag) = (self.calls.lock(), method as u8);
+        if calls.ended || calls.bytes.get(&tag) >= Some(&MAX_UNANSWERED_BYTES) {
             let why = if calls.ended { "its connection has just ended" } else { "it is too far behind" };
             drop(calls);
             done(Err(Error::NotSent(why.into())));
             return Ticket::Refused;
         }
         calls.last_id += 1;
-        calls.bytes += body.payload.len();
+        *calls.bytes.entry(tag).or_default() += body.payload.len();
         let id = calls.last_id;
-        calls.unanswered.insert(id, (done, body.payload.len()));
-        self.outbox.push(Message { id, tag: method as u8, body });
+        calls.unanswered.insert(id, (done, tag, body.payload.len()));
+        self.outbox.push(Message { id, tag, body });
         drop(calls);
         Ticket::Remote(self, id)
     }
@@ -83,9 +85,9 @@ impl Link {
     async fn run(&self, connection: Connection) -> io::Error {
         let deliver = |message: Message| {
             let mut calls = self.calls.lock();
-            let (done, bytes) =
+            let (done, sent, bytes) =
                 calls.unanswered.remove(&message.id).ok_or_else(|| io::Error::other("a reply to no request"))?;
-            calls.bytes -= bytes;
+            *calls.bytes.entry(sent).or_default() -= bytes;
             drop(calls);
             done(match message.tag {
                 tag::REPLY => Ok(message.body),
@@ -99,7 +101,7 @@ impl Link {
 
     fn end(&self, error: &Error) {
         let ended = std::mem::replace(&mut *self.calls.lock(), Calls { ended: true, ..Calls::default() });
-        ended.unanswered.into_values().for_each(|(done, _)| done(Err(error.clone())));
+        ended.unanswered.into_values().for_each(|(done, ..)| done(Err(error.clone())));
     }
 }
 
@@ -161,5 +163,19 @@ impl Peers {
             Ok(reply) = reply => Ok(decode_reply::<R>(reply?)?.0),
             _ = link.run(connection) => Err(Error::Unanswered),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn forwarded_produces_cannot_use_up_the_room_that_their_own_replication_needs() {
+        let link = Arc::<Link>::default();
+        let body = Body { payload: vec![0; MAX_UNANSWERED_BYTES / 64].into(), ..Body::default() };
+        let is_sent = |method| !matches!(link.clone().send(method, body.clone(), Box::new(drop)), Ticket::Refused);
+        assert_eq!((0..100).filter(|_| is_sent(Method::Produce)).count(), 64);
+        assert!(is_sent(Method::Append));
     }
 }
