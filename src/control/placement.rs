@@ -44,6 +44,13 @@ impl Placer {
         placer
     }
 
+    /// A placer for which a full disk is no obstacle.
+    pub fn with_full_disks(metadata: &Metadata, live: &Live, label: &str) -> Self {
+        let mut live = live.clone();
+        live.values_mut().for_each(|vitals| vitals.declines_copies &= !vitals.is_full);
+        Self::new(metadata, &live, label)
+    }
+
     /// A placer that rules one node out.
     pub fn without(&self, disk: DiskId) -> Self {
         let mut placer = self.clone();

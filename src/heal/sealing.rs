@@ -14,6 +14,9 @@ use crate::api::Trouble;
 use crate::control::Placer;
 use crate::replication::copies::{Fill, Unfilled};
 
+/// Each fence takes several syncs, and a node answers a request whole, within one timeout.
+const FENCES_PER_REQUEST: usize = 256;
+
 /// A segment that must end.
 pub(super) struct Case {
     pub segment: Segment,
@@ -37,13 +40,15 @@ impl<S: Seams> Coordinator<S> {
         self.ask(Question::Probe, &mut cases, &reachable).await;
         self.set_blocked_aside(&mut pass, &mut cases);
         log_step("probed", &cases);
-        self.begin_seals(&mut pass, &mut cases).await;
-        log_step("sealing", &cases);
-        self.ask(Question::Fence, &mut cases, &reachable).await;
-        log_step("fenced", &cases);
-        pass.again |= self.set_blocked_aside(&mut pass, &mut cases);
-
-        self.fill_and_seal(&mut pass, &cases).await;
+        while !cases.is_empty() {
+            let mut cases: Vec<_> = cases.drain(..cases.len().min(FENCES_PER_REQUEST)).collect();
+            self.begin_seals(&mut pass, &mut cases).await;
+            log_step("sealing", &cases);
+            self.ask(Question::Fence, &mut cases, &reachable).await;
+            log_step("fenced", &cases);
+            pass.again |= self.set_blocked_aside(&mut pass, &mut cases);
+            self.fill_and_seal(&mut pass, &cases).await;
+        }
         self.tie_loose_ends(&mut pass).await;
 
         for Trouble { topic, range, segment, reason } in &pass.report.blocked {
@@ -212,6 +217,7 @@ impl<S: Seams> Coordinator<S> {
         {
             let metadata = self.seams.metadata();
             let mut placer = self.placer(&metadata);
+            let mut crowded = Placer::with_full_disks(&metadata, &self.seams.live(), &self.config.spread_label);
             for topic in metadata.topics() {
                 let mut headless = topic.open_ranges().filter(|range| metadata.head(range).is_none());
                 if topic.deleting {
@@ -222,7 +228,12 @@ impl<S: Seams> Coordinator<S> {
                 }
                 for range in headless {
                     let (after, wanted) = (range.segments.back().copied(), metadata.wanted(&topic.settings));
-                    let Some(placement) = placer.place(wanted) else {
+                    // Retention keeps a range's last records until a later segment has the producer table,
+                    // so that one is opened even if it can take nothing else.
+                    let last = metadata.chain(range).rfind(|segment| segment.seal().is_some_and(|seal| seal.bytes > 0));
+                    let holds_space = last.is_none_or(|last| last.end_offset() > Some(last.base));
+                    let placement = placer.place(wanted).or_else(|| holds_space.then(|| crowded.place(wanted))?);
+                    let Some(placement) = placement else {
                         let reason = format!(
                             "a new segment needs {} connected nodes that are up and have space",
                             wanted / 2 + 1

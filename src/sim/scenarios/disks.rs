@@ -5,9 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use waxwing_storage::disk::Fault;
 
 use super::stage::{A_MOMENT, A_WHILE, Change, Stage, play};
-use crate::api::{Code, Outcome};
+use crate::api::{Code, Outcome, TopicSettings};
 use crate::sim::damage::path;
 use crate::sim::host::STALLED;
+use crate::sim::workload::TOPIC;
 
 /// Commits three records on the primary and one follower, pauses the primary, and harms the follower.
 /// The other follower's empty copy must not decide the seal.
@@ -127,6 +128,23 @@ fn with_every_disk_full_nodes_start_and_serve_reads_and_writes_are_refused_until
         }
         stage.mend();
         stage.write(0);
+    });
+}
+
+#[test]
+fn retention_frees_full_disks_even_when_all_they_hold_is_a_ranges_last_segment() {
+    play(3, |stage| {
+        for _ in 0..40 {
+            let write = stage.anonymous(6000);
+            stage.attempt(0, &write).unwrap();
+        }
+        (0..3).for_each(|node| stage.disk(node).limit_space(Some(0)));
+        stage.run_for(2 * A_WHILE);
+        assert!(stage.head(0).id.0 <= 2, "segments that take no records are not opened over and over");
+
+        let settings = TopicSettings { retention_age: Some(Some(A_MOMENT)), ..TopicSettings::default() };
+        stage.call(0, async |broker| broker.configure_topic(TOPIC, settings).await).unwrap().unwrap();
+        assert_eq!(stage.write(0).appended[0].first_offset, 40);
     });
 }
 

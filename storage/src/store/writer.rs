@@ -263,7 +263,8 @@ fn admit<'a>(copies: &'a Copies, segment: SegmentId, run: &Run) -> Result<Option
         Some(copy) if copy.closed || copy.witness.fenced => Err(Error::Fenced),
         Some(copy) if !is_open(copy) => Err(Error::Failed("an earlier write failed or was torn".into())),
         None if copies.settled.contains(&segment) => Err(Error::Fenced),
-        _ if copies.full && !run.bytes().is_empty() => Err(Error::Full),
+        // A producer table alone comes out of the reserve, since it is what lets retention free space.
+        _ if copies.full && run.frames().any(|(_, header, _)| header.count > 0) => Err(Error::Full),
         copy => Ok(copy),
     }
 }
