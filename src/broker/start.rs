@@ -123,8 +123,7 @@ impl Broker {
         heads.for_each(|head| by_primary.entry(head.primary).or_default().push(head.id));
         let ask = move |(primary, segments): (DiskId, Vec<SegmentId>)| async move {
             let ends = self.replication.ends(primary, segments.clone(), confirm).await;
-            let end = move |(index, segment)| (segment, ends.as_ref().map(|ends| ends[index]).map_err(Refusal::clone));
-            segments.into_iter().enumerate().map(end)
+            segments.into_iter().zip(ends)
         };
         Box::pin(async move { join_all(by_primary.into_iter().map(ask)).await.into_iter().flatten().collect() })
     }
@@ -163,7 +162,7 @@ impl Broker {
             Some(end) => (self.replication.read_sealed(segment, seek, budget).await?, end),
             None => {
                 // The end first: a record that commits between the two questions is then not skipped.
-                let commit = self.replication.ends(segment.primary, vec![segment.id], true).await?[0];
+                let commit = self.replication.ends(segment.primary, vec![segment.id], true).await.remove(0)?;
                 let tail = Tail { positions: vec![(segment.id, seek)], budget, wait: Duration::ZERO, confirm: false };
                 (self.replication.tail(segment.primary, &tail).await?, commit.offset.max(segment.base))
             }

@@ -36,6 +36,7 @@ pub(super) trait Seams: Send + Sync + 'static {
     fn cut(&self, disk: DiskId, order: Order) -> impl Call<Reply<Cut>>;
     fn confirm(&self, disk: DiskId, order: Order) -> impl Call<Reply<Confirm>>;
     fn rebuild(&self, disk: DiskId, order: Order, sources: Vec<DiskId>) -> impl Call<Reply<Rebuild>>;
+    /// Empty where the primary cannot say.
     fn commit_points(&self, primary: DiskId, segments: Vec<SegmentId>) -> impl Call<Vec<End>>;
     fn roll(&self, segment: SegmentId) -> impl Call<()>;
 }
@@ -110,7 +111,7 @@ impl Seams for Arc<Replication> {
     }
 
     fn commit_points(&self, primary: DiskId, segments: Vec<SegmentId>) -> impl Call<Vec<End>> {
-        async move { self.ends(primary, segments, false).await.ok() }
+        async move { Some(self.ends(primary, segments, false).await.into_iter().map(Result::unwrap_or_default).collect()) }
     }
 
     fn roll(&self, segment: SegmentId) -> impl Call<()> {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::{select_all, try_join_all};
+use futures_util::future::{BoxFuture, join_all, select_all, try_join_all};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
@@ -50,7 +50,7 @@ struct Ends {
     segments: Vec<SegmentId>,
     confirm: bool,
 }
-request!(Ends on Control => Result<Vec<End>, Refusal>);
+request!(Ends on Control => Vec<Result<End, Refusal>>);
 
 pub(super) fn register(node: &Arc<Replication>) {
     let peers = &node.control.peers;
@@ -59,11 +59,14 @@ pub(super) fn register(node: &Arc<Replication>) {
     });
     peers.handle_with_payload(node, |node, tail: Tail, _| async move { as_payload(node.tail_here(&tail).await) });
     peers.handle(node, |node, Ends { segments, confirm }| async move {
-        let primaries = try_join_all(segments.into_iter().map(|segment| node.primary(segment))).await?;
-        if confirm {
-            confirm_all(&primaries).await?;
-        }
-        Ok(primaries.iter().map(|primary| primary.progress.borrow().commit).collect())
+        let end = async |segment| {
+            let primary = node.primary(segment).await?;
+            if confirm {
+                confirm_all([&primary]).await?;
+            }
+            Ok(primary.progress.borrow().commit)
+        };
+        join_all(segments.into_iter().map(end)).await
     });
 }
 
@@ -73,14 +76,14 @@ fn as_payload(frames: Result<Vec<Frame>, Refusal>) -> (Result<(), Refusal>, Byte
     (frames.map(|frames| frames.iter().for_each(|frame| frame.encode(&mut payload))), payload.into())
 }
 
-async fn confirm_all(primaries: &[Handle]) -> Result<(), Refusal> {
+fn confirm_all<'a>(primaries: impl IntoIterator<Item = &'a Handle>) -> BoxFuture<'static, Result<(), Refusal>> {
     let ask = |primary: &Handle| {
         let (done, confirmed) = oneshot::channel();
         primary.tell(Event::Confirm(done));
         confirmed
     };
-    let confirmed = timeout(ANSWER_TIMEOUT / 2, try_join_all(primaries.iter().map(ask))).await;
-    confirmed.map_err(|_| Refusal::NoQuorum)?.map(drop).map_err(|_| Refusal::Moved)
+    let confirmed = timeout(ANSWER_TIMEOUT / 2, try_join_all(primaries.into_iter().map(ask)));
+    Box::pin(async { confirmed.await.map_err(|_| Refusal::NoQuorum)?.map(drop).map_err(|_| Refusal::Moved) })
 }
 
 impl Replication {
@@ -115,15 +118,12 @@ impl Replication {
     }
 
     /// The commit points of active segments that share a primary.
-    pub async fn ends(&self, primary: DiskId, segments: Vec<SegmentId>, confirm: bool) -> Result<Vec<End>, Refusal> {
-        if !self.control.liveness.is_live(primary) {
-            return Err(Refusal::Unreachable);
+    pub async fn ends(&self, primary: DiskId, segments: Vec<SegmentId>, confirm: bool) -> Vec<Result<End, Refusal>> {
+        let (count, mut ends) = (segments.len(), None);
+        if self.control.liveness.is_live(primary) {
+            ends = self.control.peers.call_within(ANSWER_TIMEOUT, primary, &Ends { segments, confirm }).await;
         }
-        self.control
-            .peers
-            .call_within(ANSWER_TIMEOUT, primary, &Ends { segments, confirm })
-            .await
-            .ok_or(Refusal::Unreachable)?
+        ends.filter(|ends| ends.len() == count).unwrap_or_else(|| vec![Err(Refusal::Unreachable); count])
     }
 
     async fn fetch<R>(&self, from: DiskId, request: &R, limit: Duration) -> Result<Vec<Frame>, Refusal>
@@ -136,7 +136,7 @@ impl Replication {
     }
 
     async fn tail_here(self: &Arc<Self>, tail: &Tail) -> Result<Vec<Frame>, Refusal> {
-        let mut primaries = try_join_all(tail.positions.iter().map(|(segment, _)| self.primary(*segment))).await?;
+        let mut primaries = join_all(tail.positions.iter().map(|(segment, _)| self.primary(*segment))).await;
         let deadline = tokio::time::Instant::now() + tail.wait;
         loop {
             let frames = self.read_committed(tail, &mut primaries).await?;
@@ -146,27 +146,36 @@ impl Replication {
             if tail.wait.is_zero() || primaries.is_empty() {
                 break;
             }
-            let moves = primaries.iter_mut().map(|primary| Box::pin(primary.progress.changed()));
+            let moves = primaries.iter_mut().flatten().map(|primary| Box::pin(primary.progress.changed()));
             match tokio::time::timeout_at(deadline, select_all(moves)).await {
                 Ok((moved, ..)) => moved.map_err(|_| Refusal::Moved)?,
                 Err(_) => break,
             }
         }
         if tail.confirm {
-            confirm_all(&primaries).await?;
+            confirm_all(primaries.iter().flatten()).await?;
         }
         self.read_committed(tail, &mut primaries).await
     }
 
-    async fn read_committed(&self, tail: &Tail, primaries: &mut [Handle]) -> Result<Vec<Frame>, Refusal> {
-        let (mut frames, mut budget) = (Vec::new(), tail.budget);
+    /// A segment that cannot be read does not hide the others' records, but the page is then never empty.
+    async fn read_committed(
+        &self,
+        tail: &Tail,
+        primaries: &mut [Result<Handle, Refusal>],
+    ) -> Result<Vec<Frame>, Refusal> {
+        let (mut frames, mut budget, mut refused) = (Vec::new(), tail.budget, None);
         for (&(segment, seek), primary) in tail.positions.iter().zip(primaries) {
-            let commit = primary.progress.borrow_and_update().commit;
-            let more = self.store.read(segment, commit, seek, budget).await?;
-            if !budget.take(&mut frames, more) {
-                break;
+            let read = async {
+                let commit = primary.as_mut().map_err(|refusal| refusal.clone())?.progress.borrow_and_update().commit;
+                Ok(self.store.read(segment, commit, seek, budget).await?)
+            };
+            match read.await.map(|more| budget.take(&mut frames, more)) {
+                Ok(true) => {}
+                Ok(false) => break,
+                Err(refusal) => refused = Some(refusal),
             }
         }
-        Ok(frames)
+        refused.filter(|_| frames.is_empty()).map_or(Ok(frames), Err)
     }
 }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::stage::{A_MOMENT, A_WHILE, Change, play};
-use crate::api::{ReadOptions, Start};
+use super::stage::{A_MOMENT, A_WHILE, Change, play, play_with};
+use crate::api::{ReadOptions, Start, TopicSettings};
 use crate::sim::model::Progress;
 use crate::sim::workload::TOPIC;
 
@@ -30,6 +30,26 @@ fn one_acknowledged_record_is_readable_after_every_node_restarts_with_nothing_mo
         (0..3).for_each(|node| stage.start(node));
         stage.run_for(A_MOMENT);
         assert_eq!([0, 1, 2].map(|node| stage.count_records(node)), [1; 3]);
+    });
+}
+
+#[test]
+fn a_blocked_range_does_not_hide_the_others_on_its_primary() {
+    play_with(1, TopicSettings { ranges: Some(2), ..TopicSettings::default() }, |stage| {
+        let blocked = stage.head(0).id;
+        stage.call(0, async move |broker| broker.replication.store.condemn(blocked, "a test").await).unwrap().unwrap();
+        stage.kill(0);
+        stage.start(0);
+        stage.run_for(A_WHILE);
+        let mut write = stage.anonymous(20);
+        write.options.range = Some(1);
+        stage.attempt(0, &write).unwrap();
+
+        let page = stage.read(0, ReadOptions::default()).unwrap();
+        assert_eq!(page.frames.len(), 1);
+        assert!(stage.read(0, Start::Cursor(page.cursor).into()).is_err(), "the blocked range is not caught up");
+        assert_eq!(stage.call(0, async |broker| broker.topic(TOPIC).await).unwrap().unwrap().ranges[1].end_offset, 1);
+        stage.call(0, async move |broker| broker.force_seal(blocked.0, true).await).unwrap().unwrap();
     });
 }
 
