@@ -198,6 +198,10 @@ impl Store {
             if let Some(status) = store.status(segment) {
                 return Err(Error::EndsAt(status.end));
             }
+            // A reader that was ahead in line may have done the work.
+            if let Some(index) = store.blocking(stored).await {
+                return Ok(index);
+            }
             let index =
                 store.judge(segment, store.blocking_long(move |disk| verify_settled(disk, segment)).await).await?;
             let bytes = index.encode();
