@@ -163,7 +163,7 @@ impl Config {
             return Err("--join and --bootstrap exclude each other: a node either founds a cluster or joins one".into());
         }
         if self.tls_cert.is_some() != self.tls_key.is_some() || (self.tls_ca.is_some() && self.tls_cert.is_none()) {
-            return Err("TLS needs both --tls-cert and --tls-key".into());
+            return Err("TLS needs both --tls-cert and --tls-key, and --tls-ca (or WAXWING_TLS_CA) is for TLS".into());
         }
         for (flag, value, least) in [
             ("producer-expiry", self.producer_expiry, MILLISECOND),

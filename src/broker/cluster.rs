@@ -6,11 +6,14 @@ use waxwing_raft::{Command, DiskId, Member, Metadata, Segment};
 use waxwing_storage::SegmentId;
 
 use super::{Broker, PATIENCE};
-use crate::api::{self, Code, Error, ForcedSeal, HealReport, NodeStatus};
+use crate::api::{self, Code, Error, ForcedSeal, HealReport, NodeStatus, Trouble};
+use crate::control::NoLeader;
 use crate::control::operator::{ForceSeal, HealNow, Survey};
 
 /// A pass may have to wait out several timeouts of its own.
 const PASS_TIMEOUT: Duration = Duration::from_secs(60);
+/// The most ranges listed as blocked for want of a leader.
+const MAX_STRANDED: usize = 100;
 
 impl Broker {
     pub async fn cluster(&self) -> Result<api::Cluster, Error> {
@@ -26,7 +29,8 @@ impl Broker {
         let health = health
             .ok_or_else(|| Error::new(Code::Unavailable, "the survey of the cluster took too long; try again"))?;
 
-        let (voters, metadata) = (control.status().borrow().voters.clone(), control.metadata());
+        let voters = control.status().borrow().voters.clone();
+        let metadata = control.metadata();
         let status = |(disk, member): (&DiskId, &Member)| NodeStatus {
             name: member.name.clone(),
             http: member.profile.http.clone(),
@@ -45,6 +49,14 @@ impl Broker {
             draining: member.draining,
             copies: member.copies + metadata.unsealed().filter(|segment| segment.involves(*disk)).count() as u64,
         };
+        // Only a leader fails segments over, and so only a leader knows what is blocked.
+        let mut blocked = health.blocked;
+        if leader.is_none() {
+            blocked.splice(
+                ..0,
+                metadata.unsealed().filter_map(|segment| self.stranded(&metadata, segment)).take(MAX_STRANDED),
+            );
+        }
         let mut nodes: Vec<_> = metadata.members().iter().map(status).collect();
         nodes.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(api::Cluster {
@@ -53,8 +65,18 @@ impl Broker {
             nodes,
             under_replicated: health.under_replicated,
             unsettled: health.unsettled,
-            blocked: health.blocked,
+            blocked,
             repairs: health.repairs,
+        })
+    }
+
+    fn stranded(&self, metadata: &Metadata, segment: &Segment) -> Option<Trouble> {
+        let down: Vec<_> = segment.holders().filter(|disk| !self.control.liveness.is_live(*disk)).collect();
+        (down.contains(&segment.primary) || segment.replicas.len() - down.len() < segment.ack_quorum).then(|| {
+            let down = down.iter().map(|disk| metadata.name_of(*disk)).collect::<Vec<_>>().join(", ");
+            let reason = format!("it cannot take writes without {down}, and cannot fail over because {NoLeader}");
+            let topic = metadata.home_of(segment).0.name.clone();
+            Trouble { topic, range: segment.range.0, segment: segment.id.0, reason }
         })
     }
 

@@ -119,7 +119,12 @@ impl Broker {
         }
         check_name("topic", name)?;
         self.control.catch_up().await?;
-        find().ok_or_else(|| Error::new(Code::TopicNotFound, format!("there is no topic {name}; create it with a PUT")))
+        find().ok_or_else(|| {
+            Error::new(
+                Code::TopicNotFound,
+                format!("there is no topic {name}; create it with a PUT, or `waxwing topic create`"),
+            )
+        })
     }
 
     /// Catches up if the local metadata does not have a range, which may be newer than it.

@@ -73,7 +73,9 @@ impl Cluster {
             }
             Action::Remove { node, force } => {
                 client.remove_node(&node, force).await?;
-                output.done(format_args!("removed {node}"))
+                output.done(format_args!(
+                    "removed {node}; a blank node of that name may now enter, with --join or --bootstrap"
+                ))
             }
             Action::ForceSeal { target, range, yes } => {
                 force_seal(&client, blocked_segment(&client, &target, range).await?, yes, output).await

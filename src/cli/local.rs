@@ -44,6 +44,8 @@ impl LocalCluster {
             let mut command = Command::new(&program);
             command.args(["serve", "--exit-with-stdin", "--name", &name, "--data-dir"]).arg(dir.join(&name));
             command.args(["--http", &http.to_string(), "--peer", &peer.to_string(), "--bootstrap", &founders]);
+            // A client's setting too, where it may be meant for another cluster.
+            command.env_remove("WAXWING_TLS_CA");
             // In a group of its own, a child that is frozen when it is orphaned gets SIGHUP from the system.
             command.stdin(Stdio::piped()).stdout(Stdio::null()).process_group(0).kill_on_drop(true);
             let mut node = LocalNode { log: dir.join(format!("{name}.log")), name, http, command, process: None };

@@ -93,6 +93,8 @@ impl Control {
     }
 
     /// What this node has applied. It may lag behind the leader.
+    ///
+    /// Lock it before borrowing the status or who is live, never while either is borrowed.
     pub fn metadata(&self) -> RwLockReadGuard<'_, Metadata> {
         self.consensus.metadata()
     }

@@ -92,6 +92,7 @@ async fn with_two_nodes_down_nothing_is_acknowledged_and_the_error_says_why() {
     }
     // It cannot know that the others have not gone on without it, so it must not say that there is no more.
     assert_eq!(http.get("/v1/topics/t/records?range=0&offset=1").await.status, 503);
+    assert!(http.get("/v1/cluster").await.ok()["blocked"][0]["reason"].as_str().unwrap().contains("no leader"));
 
     followers.into_iter().for_each(|node| cluster.boot(node));
     cluster.healthy().await;

@@ -22,7 +22,7 @@ const TAIL_WAIT: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
 pub struct Consume {
-    /// How many records to write and then read [default: 250000, or 1000 with --tail]
+    /// How many records to write, at least, and then read [default: 250000, or 1000 with --tail]
     #[arg(long)]
     records: Option<u64>,
     /// Records in each request that writes them

@@ -32,7 +32,7 @@ pub struct Produce {
     /// Read each line as a JSON object, and use this field as its key
     #[arg(long, value_name = "FIELD")]
     key_field: Option<String>,
-    /// Name this input, so that running the command again stores only what is missing or new
+    /// Name this input, so that running the command again stores only what is missing or new. Lines are then sent only in full batches, so leave it out for a slow stream
     #[arg(long, value_name = "NAME")]
     producer: Option<String>,
     #[command(flatten)]

@@ -52,11 +52,13 @@ def segments(cluster: Waxwing, plan: Plan) -> Iterator[Figures]:
         began = time.monotonic()
         sent = probes.produce(cluster, paths, os.urandom(_SEGMENT_BYTES), size - sealed, plan.fill_seconds)
         rate = sent / (time.monotonic() - began)
+        settling = probes.settle(cluster, plan.fill_seconds)
         rest = probes.at_rest(cluster, plan.seconds)
         sealed = _count_sealed(cluster, "segments")
         yield {
             "sealed segments": sealed,
             "segments filled a second": rate,
+            **settling,
             **rest,
             **probes.raft_folder(cluster),
             **probes.latency(cluster, plan.seconds),

@@ -53,6 +53,14 @@ def footprint(cluster: Waxwing, when: str) -> Figures:
     }
 
 
+def settle(cluster: Waxwing, seconds: float) -> Figures:
+    """Waits for the copies that sealing has left to be verified."""
+    began = time.monotonic()
+    while web.call(cluster.addresses[0], "GET", "/v1/cluster")["unsettled"] and time.monotonic() < began + seconds:
+        time.sleep(0.5)
+    return {"fill to all settled (s)": time.monotonic() - began}
+
+
 def at_rest(cluster: Waxwing, seconds: float) -> Figures:
     time.sleep(seconds / 2)
     return {"CPU at rest (% of a core)": usage.cpu_percent(cluster.pids(), seconds), **footprint(cluster, "at rest")}
