@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::builder::BoolishValueParser;
 use clap::{Args, FromArgMatches};
 
+use crate::api::names::check_name;
 use crate::api::units::Unit;
 
 /// How to run a node. Each field is also a flag of `waxwing serve`, and a `WAXWING_*` variable.
@@ -61,7 +62,7 @@ pub struct Config {
     /// A PEM file with the authorities that sign the other nodes' certificates [default: the system's]
     #[arg(long, env = "WAXWING_TLS_CA", value_name = "FILE", help_heading = "Access")]
     pub tls_ca: Option<PathBuf>,
-    /// An origin, such as https://app.example.com, whose pages may call this node; may be repeated
+    /// An origin, such as `https://app.example.com`, whose pages may call this node; may be repeated
     #[arg(long = "cors-origin", env = "WAXWING_CORS_ORIGIN", value_name = "ORIGIN", value_delimiter = ',', value_parser = origin, help_heading = "Access")]
     pub cors_origins: Vec<String>,
 
@@ -158,7 +159,7 @@ impl Config {
     pub(crate) fn validate(&self) -> Result<(), String> {
         const MILLISECOND: Duration = Duration::from_millis(1);
         const CENTURY: Duration = Duration::from_secs(36_525 * 86_400);
-        crate::broker::check_name("node", &self.name).map_err(|error| format!("--name: {error}"))?;
+        check_name("node", &self.name).map_err(|error| format!("--name: {error}"))?;
         if self.join.is_some() && !self.bootstrap.is_empty() {
             return Err("--join and --bootstrap exclude each other: a node either founds a cluster or joins one".into());
         }

@@ -1,4 +1,12 @@
 //! Waxwing is a replicated log broker: a write is acknowledged once a quorum has fsynced it.
+//!
+//! - [`Node`] runs a node inside a tokio program, which can then produce and read without HTTP.
+//! - [`Client`] talks to a cluster over HTTP, and its [`Producer`] appends exactly once.
+//!
+//! Those, with the types that they take and return, are the whole interface. The `waxwing-storage` and
+//! `waxwing-raft` crates are internal, and may change in any release.
+
+#![warn(missing_docs)]
 
 mod api;
 mod broker;
@@ -33,6 +41,7 @@ pub use api::lines;
 
 /// The bodies of the targets in `fuzz/`.
 #[cfg(fuzzing)]
+#[doc(hidden)]
 pub mod fuzz {
     pub use crate::broker::fuzz as cursors;
     pub use crate::http::fuzz as bodies;

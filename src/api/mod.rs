@@ -5,6 +5,7 @@ mod error;
 mod group;
 pub(crate) mod json;
 pub mod lines;
+pub(crate) mod names;
 mod produce;
 mod read;
 mod record;

@@ -9,7 +9,8 @@ use waxwing_storage::{Millis, Offset, RangeId};
 
 use super::cursor::{Cursor, Scope};
 use super::read::budget;
-use super::{Broker, Fetched, check_label, check_name, topic_in};
+use super::{Broker, Fetched, topic_in};
+use crate::api::names::{check_label, check_name};
 use crate::api::{self, Code, Error, Poll, Start};
 
 const LEASES: std::ops::RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);

@@ -31,6 +31,7 @@ use self::room::{Incoming, Room};
 pub(crate) use self::room::{Permit, SMALL_BYTES};
 pub(crate) use self::tokens::Grant;
 use crate::Config;
+use crate::api::names::check_name;
 use crate::api::{Code, Error};
 use crate::control::{Control, NoLeader};
 use crate::env::Env;
@@ -40,7 +41,6 @@ use crate::replication::{Refusal, Replication};
 const PATIENCE: Duration = Duration::from_secs(5);
 /// A refused request looks again when the metadata changes, or else after this long.
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
-const MAX_NAME_BYTES: usize = 249;
 
 #[derive(Clone)]
 pub(crate) struct Broker(Arc<Shared>);
@@ -205,25 +205,4 @@ fn range_closed(range: &Range) -> Error {
         Code::RangeClosed,
         format!("range {} is closed; its keys went to range {}", range.id, children.join(" and ")),
     )
-}
-
-/// The rule for the names of topics, groups and nodes, which appear in paths.
-pub(crate) fn check_name(what: &str, name: &str) -> Result<(), Error> {
-    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
-    if is_plain && (1..=MAX_NAME_BYTES).contains(&name.len()) && ![".", ".."].contains(&name) && !name.starts_with("__")
-    {
-        return Ok(());
-    }
-    let shown: String = name.chars().take(MAX_NAME_BYTES + 1).collect();
-    Err(Error::invalid(format!(
-        "{shown:?} is not a {what} name: use 1 to {MAX_NAME_BYTES} of A-Z a-z 0-9 . _ -, but not . or .. or a leading __"
-    )))
-}
-
-/// The rule for the names of producers and members, which can be any short text.
-fn check_label(what: &str, label: &str) -> Result<(), Error> {
-    match label.len() {
-        1..=MAX_NAME_BYTES => Ok(()),
-        size => Err(Error::invalid(format!("a {what}'s name has 1 to {MAX_NAME_BYTES} bytes, not {size}"))),
-    }
 }

@@ -13,7 +13,8 @@ use waxwing_raft::{DiskId, State, TopicId};
 use waxwing_storage::{Batch, BatchBuilder, Interval, Offset, RangeId, Record, SegmentId, Stamp};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128};
 
-use super::{Broker, RETRY_PAUSE, check_label, range_closed, range_in, topic_in};
+use super::{Broker, RETRY_PAUSE, range_closed, range_in, topic_in};
+use crate::api::names::check_label;
 use crate::api::{Appended, Code, Error, Outcome, ProduceOptions, Produced};
 use crate::replication::{Ack, Part, Refusal, Rejected};
 

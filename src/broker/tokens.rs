@@ -5,7 +5,8 @@
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use waxwing_raft::{Command, MAX_TOKENS, Rejection, Role, Token};
 
-use super::{Broker, check_name};
+use super::Broker;
+use crate::api::names::check_name;
 use crate::api::{self, Code, Error, IssuedToken};
 use crate::secrets::Digest;
 

@@ -7,7 +7,8 @@ use tokio::time::{Instant, timeout};
 use waxwing_raft::{Command, MAX_TOPICS, Metadata, Range, Rejection, Segment, Settings, State, Topic, TopicId};
 use waxwing_storage::{End, SegmentId};
 
-use super::{Broker, PATIENCE, check_name, topic_in};
+use super::{Broker, PATIENCE, topic_in};
+use crate::api::names::check_name;
 use crate::api::{self, Code, Error, RangeState, SegmentState, TopicSettings};
 use crate::replication::Refusal;
 
