@@ -20,6 +20,10 @@ use crate::replication::{Refusal, Tail};
 const MAX_WAIT: Duration = Duration::from_secs(60);
 /// A page never holds more than this, whatever is asked for: these bound a reader's memory.
 const MAX_PAGE: Budget = Budget { records: 100_000, bytes: 32 << 20 };
+/// What a record may cost a page beyond its own bytes, in the longest form that a page is sent in.
+const BYTES_PER_RECORD: usize = 256;
+/// The most that a page holds without a share of the budget for pages.
+const SMALL_PAGE: Budget = Budget { records: (SMALL_BYTES / BYTES_PER_RECORD) as u32, bytes: SMALL_BYTES };
 /// A read that has found nothing in this time gives its share of the budget for pages back.
 const IDLE_AFTER: Duration = Duration::from_millis(250);
 
@@ -91,6 +95,11 @@ pub(super) fn budget(limit: u32, max_bytes: usize, wait: Duration) -> Result<Bud
     Ok(Budget { records: limit.min(MAX_PAGE.records), bytes: max_bytes.min(MAX_PAGE.bytes) })
 }
 
+/// The share of the budget for pages that a page of this size takes.
+fn weight(page: Budget) -> usize {
+    page.bytes + page.records as usize * BYTES_PER_RECORD
+}
+
 /// One read in progress.
 struct Reading<'a> {
     broker: &'a Broker,
@@ -131,7 +140,7 @@ impl Reading<'_> {
     /// A page is small unless the node has room for it. So readers that are idle or stalled hold little.
     async fn run_within_budget(&mut self) -> Result<Option<Permit>, Error> {
         let (room, metrics) = (&self.broker.outgoing, &self.broker.control.env.metrics);
-        let mut permit = room.try_take(self.budget.bytes);
+        let mut permit = room.try_take(weight(self.budget));
         let outcome = match permit {
             Some(_) if self.deadline > Instant::now() + IDLE_AFTER => timeout(IDLE_AFTER, self.run()).await.ok(),
             Some(_) => Some(self.run().await),
@@ -141,7 +150,9 @@ impl Reading<'_> {
             Some(outcome) => outcome,
             None if !self.frames.is_empty() => Ok(()),
             None => {
-                (permit, self.budget.bytes) = (None, self.budget.bytes.min(SMALL_BYTES));
+                permit = None;
+                self.budget.records = self.budget.records.min(SMALL_PAGE.records);
+                self.budget.bytes = self.budget.bytes.min(SMALL_PAGE.bytes);
                 self.run().await
             }
         };
@@ -149,12 +160,14 @@ impl Reading<'_> {
         outcome.or_else(|error| if self.frames.is_empty() { Err(error) } else { Ok(()) })?;
 
         let bytes = self.frames.iter().map(|frame| frame.batch.bytes().len()).sum();
-        let mut permit = permit.and_then(|mut permit| permit.split(bytes));
+        let records = self.frames.iter().map(|frame| frame.batch.count()).sum();
+        let weight = room.share(weight(Budget { records, bytes }));
+        let mut permit = permit.and_then(|mut permit| permit.split(weight));
         if permit.is_none() && bytes > SMALL_BYTES {
             // One record always fits a page, but not always the budget.
-            permit = Some(room.try_take(bytes).ok_or_else(overloaded)?);
+            permit = Some(room.try_take(weight).ok_or_else(overloaded)?);
         }
-        metrics.read_records.inc_by(self.frames.iter().map(|frame| u64::from(frame.batch.count())).sum());
+        metrics.read_records.inc_by(records.into());
         metrics.read_bytes.inc_by(bytes as u64);
         Ok(permit)
     }

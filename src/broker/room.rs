@@ -25,15 +25,17 @@ impl Room {
         Self { size: size as usize, free: Arc::new(Semaphore::new(size as usize)) }
     }
 
+    pub fn share(&self, bytes: usize) -> usize {
+        bytes.min(self.size)
+    }
+
     pub fn try_take(&self, bytes: usize) -> Option<Permit> {
-        self.free.clone().try_acquire_many_owned(bytes.min(self.size) as u32).ok()
+        self.free.clone().try_acquire_many_owned(self.share(bytes) as u32).ok()
     }
 
     async fn take(&self, bytes: usize, patience: Duration) -> Option<Permit> {
         match self.try_take(bytes) {
-            None => {
-                timeout(patience, self.free.clone().acquire_many_owned(bytes.min(self.size) as u32)).await.ok()?.ok()
-            }
+            None => timeout(patience, self.free.clone().acquire_many_owned(self.share(bytes) as u32)).await.ok()?.ok(),
             permit => permit,
         }
     }

@@ -10,6 +10,7 @@ use waxwing_storage::disk::Fault;
 
 use super::cluster::Cluster;
 use super::host::name;
+use super::workload::TOPIC;
 use super::{Dice, trace};
 
 /// The points between the steps of a seal, as the product's logs name them.
@@ -147,6 +148,12 @@ impl Nemesis {
             }
             if self.wanted.contains(&node) && !cluster.machine(node).is_up {
                 let delay = if self.is_calm { 100 } else { self.dice.among([20, 500, 2500]) };
+                // A removal goes by name, so a repeated one can hit the node that has just taken that name.
+                if self.leaving.is_empty()
+                    && cluster.machine(node).exit.take_if(|exit| exit.contains("was removed")).is_some()
+                {
+                    cluster.wipe(node);
+                }
                 if *self.restarts.entry(node).or_insert_with(|| cluster.now() + self.dice.millis(0..delay))
                     <= cluster.now()
                 {
@@ -255,8 +262,8 @@ impl Nemesis {
             return Some("join");
         }
         let disk = cluster.metadata(|metadata| {
-            let has_room =
-                metadata.topics().all(|topic| usize::from(topic.settings.replicas) < metadata.members().len());
+            // A drain is refused if a topic has a copy on every node. The other topic has as many as this one.
+            let has_room = usize::from(metadata.topic_named(TOPIC)?.settings.replicas) < metadata.members().len();
             metadata
                 .member_named(&name(node))
                 .filter(|_| has_room && metadata.members().len() > 3 && self.leaving.is_empty())

@@ -102,3 +102,20 @@ fn a_long_poll_that_is_parked_while_empty_segments_split_merge_and_fail_over_wak
         }
     });
 }
+
+#[test]
+fn pages_of_tiny_records_that_nobody_takes_use_up_the_budget_for_pages() {
+    play(1, |stage| {
+        let batch = std::iter::repeat_n(waxwing_storage::Record::default(), 20_000).collect();
+        let sizes = stage.call(0, async |broker| {
+            broker.create_topic("tiny", TopicSettings::default()).await.unwrap();
+            broker.produce("tiny", batch, &Default::default()).await.unwrap();
+            let (options, mut held) = (ReadOptions { limit: 20_000, ..ReadOptions::default() }, Vec::new());
+            for _ in 0..20 {
+                held.push(broker.read("tiny", &options).await.unwrap());
+            }
+            [&held[0], &held[19]].map(|page| page.frames[0].batch.count())
+        });
+        assert_eq!(sizes, Some([20_000, 256]));
+    });
+}
