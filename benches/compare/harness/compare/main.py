@@ -70,7 +70,8 @@ def _round(number: int, deployments: list[Deployment], plan: Plan, results: Resu
 
 
 def _deployments(args: argparse.Namespace) -> list[Deployment]:
-    deployments: list[Deployment] = [Waxwing(args.binary)] if "waxwing" in args.systems else []
+    needs_waxwing = "waxwing" in args.systems and not args.install_only
+    deployments: list[Deployment] = [Waxwing(args.binary)] if needs_waxwing else []
     if kafkas := [system for system in args.systems if system.startswith("kafka")]:
         deployments.append(Kafka(kafkas, args.jvm_warmup, args.kafka_producers))
     return deployments + [Nats(system) for system in args.systems if system.startswith("nats")]
