@@ -21,17 +21,19 @@ heap() {
     for pid; do grep -s RssAnon "/proc/$pid/status" || true; done | awk '$2 > most { most = $2 } END { print int(most / 1024) }'
 }
 
-# The most that a node or this process has until the process ends, which must be with success.
+# The most that a node, and that this process, has until the process ends, which must be with success.
 peak_heap() {
-    local most=0 now
+    local node=0 client=0 now
     while [[ -d /proc/$1 ]]; do
         # shellcheck disable=SC2046
-        now=$(heap "$1" $(nodes))
-        most=$((now > most ? now : most))
+        now=$(heap $(nodes))
+        node=$((now > node ? now : node))
+        now=$(heap "$1")
+        client=$((now > client ? now : client))
         sleep 0.05
     done
     wait "$1"
-    echo "peak heap of any process: $most MiB"
+    echo "peak heap of a node: $node MiB; of the client: $client MiB"
 }
 
 # 1 GB of NDJSON.
