@@ -136,6 +136,7 @@ impl Broker {
                     epoch: 0,
                     sequence: *sequence,
                     digest,
+                    attempt: self.control.env.random() as u32,
                     keys: Interval::ALL,
                 };
                 // A retry must take the same way, or it would not meet its original.
@@ -210,12 +211,8 @@ impl Delivery<'_> {
             }
             self.broker.pause(layout).await;
         };
-        // If an attempt here may have stored the part, it is no repeat of the caller's.
-        for part in delivered.iter_mut().filter(|_| is_in_doubt) {
-            match part {
-                Ok((ack, _)) => ack.duplicate = false,
-                Err(error) => error.outcome = Some(Outcome::Unknown),
-            }
+        for error in delivered.iter_mut().filter_map(|part| part.as_mut().err()).filter(|_| is_in_doubt) {
+            error.outcome = Some(Outcome::Unknown);
         }
         delivered
     }

@@ -19,6 +19,7 @@ pub(crate) struct Ack {
     pub range: RangeId,
     pub first: Offset,
     pub count: u32,
+    /// Another of the producer's attempts stored them.
     pub duplicate: bool,
 }
 
@@ -59,8 +60,9 @@ impl Sequencer {
     pub fn admit(&mut self, part: &Part, now: Millis) -> Result<Ack, Rejected> {
         match part.stamp.map_or(Verdict::New, |stamp| self.producers.judge(&stamp)) {
             Verdict::New => {}
-            Verdict::Duplicate(Written { range, first, count, .. }) => {
-                return Ok(Ack { range, first, count, duplicate: true });
+            Verdict::Duplicate(Written { stamp, range, first, count, .. }) => {
+                let duplicate = part.stamp.is_some_and(|new| new.attempt != stamp.attempt);
+                return Ok(Ack { range, first, count, duplicate });
             }
             Verdict::Mixed => return Err(Rejected::Mixed),
             Verdict::Stale(last) => return Err(Rejected::Stale { last }),
@@ -103,18 +105,26 @@ mod tests {
 
     use super::*;
 
-    fn part(sequence: Option<u64>, expect: Option<u64>) -> Part {
-        let stamp = sequence.map(|sequence| Stamp { producer: 1, epoch: 0, sequence, digest: 0, keys: Interval::ALL });
+    fn part(sequence_and_attempt: Option<(u64, u32)>, expect: Option<u64>) -> Part {
+        let stamp = sequence_and_attempt.map(|(sequence, attempt)| Stamp {
+            producer: 1,
+            epoch: 0,
+            sequence,
+            digest: 0,
+            attempt,
+            keys: Interval::ALL,
+        });
         Part { batch: [Record::default(), Record::default()].into_iter().collect(), stamp, expect: expect.map(Offset) }
     }
 
     #[test]
     fn a_duplicate_is_recognised_before_its_expected_offset_is_checked() {
         let mut sequencer = Sequencer::open(RangeId(0), Offset(10), Millis(0), ProducerTable::default());
-        let first = sequencer.admit(&part(Some(1), Some(10)), Millis(0)).unwrap();
-        assert_eq!(sequencer.admit(&part(Some(1), Some(10)), Millis(0)), Ok(Ack { duplicate: true, ..first }));
+        let first = sequencer.admit(&part(Some((1, 0)), Some(10)), Millis(0)).unwrap();
+        assert_eq!(sequencer.admit(&part(Some((1, 0)), Some(10)), Millis(0)), Ok(first));
+        assert_eq!(sequencer.admit(&part(Some((1, 1)), Some(10)), Millis(0)), Ok(Ack { duplicate: true, ..first }));
         assert_eq!(
-            sequencer.admit(&part(Some(2), Some(10)), Millis(0)),
+            sequencer.admit(&part(Some((2, 2)), Some(10)), Millis(0)),
             Err(Rejected::UnexpectedOffset { end: Offset(12) })
         );
         assert_eq!(sequencer.end().offset, Offset(12));

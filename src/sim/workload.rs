@@ -123,6 +123,7 @@ impl Workload {
             loop {
                 match self.produce(TOPIC, batch.clone(), name.clone()).await {
                     Ok(produced) => {
+                        assert!(if produced.duplicate { is_in_doubt } else { !is_acknowledged }, "{produced:?}");
                         self.model.borrow_mut().acknowledge(request, &produced);
                         (is_in_doubt, is_acknowledged) = (true, true);
                         // As if the ack had been lost.

@@ -32,18 +32,21 @@ pub struct Stamp {
     pub sequence: u64,
     /// A hash of the whole request.
     pub digest: u64,
+    /// Drawn at random each time the producer sends the request, and kept by a node's own retries.
+    pub attempt: u32,
     /// The keys that this part was cut for.
     pub keys: Interval,
 }
 
 impl Stamp {
-    pub(crate) const BYTES: usize = 45;
+    pub(crate) const BYTES: usize = 49;
 
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         out.put_u128_le(self.producer);
         out.put_u32_le(self.epoch);
         out.put_u64_le(self.sequence);
         out.put_u64_le(self.digest);
+        out.put_u32_le(self.attempt);
         out.put_u64_le(self.keys.start);
         out.put_u8(self.keys.depth);
     }
@@ -54,6 +57,7 @@ impl Stamp {
             epoch: input.try_get_u32_le()?,
             sequence: input.try_get_u64_le()?,
             digest: input.try_get_u64_le()?,
+            attempt: input.try_get_u32_le()?,
             keys: Interval { start: input.try_get_u64_le()?, depth: Interval::checked_depth(input.try_get_u8()?)? },
         })
     }

@@ -144,7 +144,7 @@ mod tests {
     use super::*;
 
     fn stamp(sequence: u64, keys: Interval) -> Stamp {
-        Stamp { producer: 7, epoch: 0, sequence, digest: sequence, keys }
+        Stamp { producer: 7, epoch: 0, sequence, digest: sequence, attempt: 0, keys }
     }
 
     fn written(stamp: Stamp) -> Written {

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use waxwing_raft::{Closing, Command, Placement, Rejection};
+use waxwing_storage::Offset;
 
-use super::stage::{A_WHILE, Change, Stage, play, play_with};
+use super::stage::{A_MOMENT, A_WHILE, Change, Stage, play, play_with};
 use crate::api::{Code, Outcome, Poll, ReadOptions, Start, TopicSettings};
 use crate::sim::model::Model;
 use crate::sim::workload::TOPIC;
@@ -30,6 +31,35 @@ fn a_retry_after_a_lost_ack_stores_nothing_across_a_roll_a_failover_a_restart_a_
             assert_eq!((second.duplicate, second.appended), (true, first.appended));
         }
         assert_eq!(stage.count_records(2), 60);
+    });
+}
+
+#[test]
+fn a_repeat_that_its_node_has_to_send_twice_is_still_a_duplicate() {
+    play(3, |stage| {
+        let (_, [p, f1, _]) = stage.cast();
+        let write = stage.named();
+        stage.attempt(f1, &write).unwrap();
+        stage.pause(p);
+        assert!(stage.attempt(f1, &write).unwrap().duplicate);
+    });
+}
+
+#[test]
+fn a_new_request_that_its_node_has_to_send_twice_is_no_duplicate() {
+    play(3, |stage| {
+        let (segment, [p, f1, f2]) = stage.cast();
+        let write = stage.named();
+        let sent = stage.send(f1, &write);
+        stage.until("a follower has it", |cluster| {
+            cluster.insides(f2).unwrap().store.status(segment).is_some_and(|copy| copy.end.offset == Offset(12))
+        });
+        stage.pause(p);
+        stage.run_for(A_MOMENT);
+        assert!(!sent.is_answered());
+        assert_eq!(stage.await_seal(segment).offset, Offset(12));
+        assert!(!stage.outcome(sent).unwrap().unwrap().duplicate);
+        assert_eq!(stage.count_records(f2), 12);
     });
 }
 

@@ -19,7 +19,7 @@ pub fn samples() -> Vec<Vec<u8>> {
 
 /// A segment's first frame, and then some records.
 pub(super) fn runs() -> [Run; 2] {
-    let stamp = Stamp { producer: 7, epoch: 0, sequence: 3, digest: 9, keys: Interval::ALL };
+    let stamp = Stamp { producer: 7, epoch: 0, sequence: 3, digest: 9, attempt: 5, keys: Interval::ALL };
     let mut table = ProducerTable::default();
     for keys in Interval::ALL.halves().expect("the key space has halves") {
         let stamp = Stamp { keys, sequence: 2, ..stamp };
