@@ -33,6 +33,7 @@ static TOPIC: LazyLock<Topic> = LazyLock::new(|| {
     topic
 });
 
+/// Sound inputs to start from.
 pub fn samples() -> Vec<Vec<u8>> {
     let sample = |scope, positions: &[(u32, u64)]| {
         let positions = positions.iter().map(|&(range, offset)| (RangeId(range), Offset(offset))).collect();

@@ -32,6 +32,7 @@ const PARSERS: [(fn(&[u8]) -> bool, &[u8]); 11] = [
     (|body| json::<Commit>(body).is_some(), br#"{"member":"m","cursor":"AQ"}"#),
 ];
 
+/// Sound inputs to start from.
 pub fn samples() -> Vec<Vec<u8>> {
     (0..).zip(PARSERS).map(|(choice, (_, body))| [&[choice], body].concat()).collect()
 }

@@ -54,6 +54,7 @@ fn encoded(message: &Message) -> Vec<u8> {
     [&bytes[..], &message.body.payload].concat()
 }
 
+/// Sound inputs to start from.
 pub fn samples() -> Vec<Vec<u8>> {
     let expects = Some((ClusterId(1), DiskId(2)));
     let hello = Message::handshake(&Hello {
