@@ -54,24 +54,30 @@ impl Workload {
 
     /// Checks that the group missed nothing that is still stored.
     pub fn check_group(&self) {
-        let (model, delivered) = (self.model.borrow(), self.delivered.borrow());
-        let is_missed = |position: &&Position| position.1 >= self.start_of(position.0) && !delivered.contains(position);
-        assert_eq!(
-            model.acknowledged.keys().find(is_missed).filter(|_| self.has_group),
-            None,
-            "the group missed a record"
-        );
+        assert_eq!(self.undelivered().filter(|_| self.has_group), None, "the group missed a record");
     }
 
+    /// An acknowledged record that the group has not had, and that is not known to have expired.
+    fn undelivered(&self) -> Option<Position> {
+        let (model, delivered) = (self.model.borrow(), self.delivered.borrow());
+        let is_owed = |position: &Position| {
+            !delivered.contains(position) && self.known_start_of(position.0).is_none_or(|start| position.1 >= start)
+        };
+        model.acknowledged.keys().rev().copied().find(is_owed)
+    }
+
+    fn known_start_of(&self, range: u32) -> Option<u64> {
+        let node = self.machines.best_informed()?;
+        let metadata = node.control.metadata();
+        // Right after every node has restarted, none may have applied as much as one had before.
+        metadata.members().get(&node.control.me).filter(|me| me.boot == Some(node.control.boot))?;
+        Some(metadata.topic_named(TOPIC)?.ranges.get(range as usize)?.start.0)
+    }
+
+    /// The latest that a range may start.
     pub fn start_of(&self, range: u32) -> u64 {
-        let known = self.machines.best_informed().and_then(|node| {
-            let metadata = node.control.metadata();
-            // Right after every node has restarted, none may have applied as much as one had before.
-            metadata.members().get(&node.control.me).filter(|me| me.boot == Some(node.control.boot))?;
-            Some(metadata.topic_named(TOPIC)?.ranges.get(range as usize)?.start.0)
-        });
         let has_retention = self.settings.retention_bytes.or(self.settings.retention_age.map(|_| None)).is_some();
-        known.unwrap_or(if has_retention { u64::MAX } else { 0 })
+        self.known_start_of(range).unwrap_or(if has_retention { u64::MAX } else { 0 })
     }
 
     async fn ask<T: 'static>(
@@ -232,10 +238,7 @@ impl Workload {
                 Err(Error { code: Code::CursorExpired, cursor, .. }) => poll.cursor = cursor,
                 Err(error) => expect(&error, &[]),
             }
-            let (model, delivered) = (|| self.model.borrow(), || self.delivered.borrow());
-            let is_delivered =
-                |position: &Position| delivered().contains(position) || position.1 < self.start_of(position.0);
-            if self.writers.get() == 0 && model().acknowledged.keys().rev().all(is_delivered) {
+            if self.writers.get() == 0 && self.undelivered().is_none() {
                 return;
             }
             sleep(self.dice.millis(if self.is_ending.get() { 0..10 } else { 100..500 })).await;
