@@ -52,6 +52,8 @@ pub(crate) enum Method {
     Read = 37,
     ReadRun = 38,
     Producers = 39,
+    Leave = 40,
+    Flush = 41,
 
     Inquire = 48,
     Probe = 49,

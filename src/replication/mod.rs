@@ -13,6 +13,7 @@ mod fetch;
 mod follower;
 mod inherit;
 mod lead;
+mod leave;
 pub(crate) mod mend;
 mod primary;
 mod quorum;
@@ -80,6 +81,7 @@ impl Replication {
         follower::register(self);
         lead::register(self);
         roll::register(self);
+        leave::register(self);
         inherit::register(self);
         fetch::register(self);
         copies::register(self);

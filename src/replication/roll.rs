@@ -4,10 +4,8 @@
 //! the seal and opens what follows. If that command never lands, the heal coordinator finds the fence.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 use waxwing_raft::{Closing, Command};
@@ -65,28 +63,5 @@ impl Replication {
         _ = self.control.propose(Command::Seal { closing, successor }).await.map_err(|_| Refusal::Unreachable)?;
         self.control.env.metrics.seal.observe(began.elapsed().as_secs_f64());
         Ok(())
-    }
-
-    /// Takes no new copies from now on, and rolls each segment led here that can go elsewhere.
-    pub async fn step_down(&self) {
-        self.stopping.store(true, Relaxed);
-        self.announce();
-        let led: Vec<_> = self.primaries.lock().keys().copied().collect();
-        let movable = |id: &SegmentId| {
-            let metadata = self.control.metadata();
-            metadata
-                .segment(*id)
-                .and_then(|segment| self.control.placer(&metadata).succeed(&metadata, segment))
-                .is_some()
-        };
-        if self.control.has_quorum() {
-            for error in join_all(led.into_iter().filter(movable).map(|id| self.roll(id)))
-                .await
-                .into_iter()
-                .filter_map(Result::err)
-            {
-                tracing::warn!(%error, "a segment was not rolled away, and will be failed over");
-            }
-        }
     }
 }

@@ -236,3 +236,24 @@ fn a_primary_that_fenced_ahead_of_its_followers_leaves_no_hole_when_its_disk_die
         assert_eq!(stage.count_records(f1), 2);
     });
 }
+
+#[test]
+fn a_stopping_primary_waits_for_a_node_that_is_slow_to_hear_of_its_rolls() {
+    play(3, |stage| {
+        let (_, [p, f1, f2]) = stage.cast();
+        stage.make_leader(f2);
+        stage.write(f1);
+        stage.hold(f1, f2);
+        stage.machine(p).stop();
+        let mut writes = Vec::new();
+        for until in [stage.now() + 2 * A_MOMENT, stage.now() + 3 * A_MOMENT] {
+            while stage.now() < until {
+                writes.push(stage.begin_write(f1));
+                stage.step();
+            }
+            stage.reconnect(f1, f2);
+        }
+        stage.until("the primary has stopped", |cluster| !cluster.machine(p).is_up);
+        writes.into_iter().for_each(|write| drop(stage.outcome(write).unwrap().unwrap()));
+    });
+}
