@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use waxwing_raft::{Metadata, Segment};
+use waxwing_raft::{DiskId, Metadata, Segment};
 use waxwing_storage::{End, Error, ProducerTable, SegmentId};
 
 use super::Replication;
@@ -71,6 +71,15 @@ impl Replication {
             }
             tokio::time::sleep(RETRY_PAUSE).await;
         }
+    }
+
+    /// Whether a node with a predecessor's copy answers others and not this one. Another primary would then do better.
+    pub(super) fn is_cut_off_from_predecessors(&self, id: SegmentId) -> bool {
+        let (metadata, live) = (self.control.metadata(), self.control.liveness.now().clone());
+        let answers_only_others =
+            |disk: &DiskId| !live.contains_key(disk) && live.values().any(|other| other.reaches.contains(disk));
+        let predecessors = metadata.segment(id).map(|heir| predecessors(&metadata, heir)).unwrap_or_default();
+        predecessors.iter().flat_map(|segment| &segment.replicas).any(answers_only_others)
     }
 
     async fn table_of(&self, segment: &Segment) -> Option<ProducerTable> {

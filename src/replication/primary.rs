@@ -18,7 +18,7 @@ use super::sequencer::{Ack, Part, Rejected, Sequencer};
 use super::{Refusal, Replication};
 
 const TICK: Duration = Duration::from_millis(200);
-/// How long a primary goes without a quorum, or stays fenced, before it asks to be failed over.
+/// How long a primary goes without a quorum, stays fenced or cannot open, before it asks to be failed over.
 const STALL_AFTER: Duration = Duration::from_secs(1);
 /// The same for a commit point that does not move although every replica seems well.
 const STUCK_AFTER: Duration = Duration::from_secs(5);
@@ -275,7 +275,8 @@ impl Primary {
         self.rejections.retain(|pending| !pending.done.is_closed());
         self.halts.retain(|done| !done.is_closed());
 
-        if matches!(self.refusal(), None | Some(Refusal::Busy)) {
+        let cannot_open = self.sequencer.is_none() && self.node.is_cut_off_from_predecessors(self.segment);
+        if !cannot_open && matches!(self.refusal(), None | Some(Refusal::Busy)) {
             self.last_well = now;
         }
         if self.quorum.commit() == self.quorum.end() || self.quorum.commit() != self.last_progress.1 {

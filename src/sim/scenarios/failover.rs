@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use waxwing_raft::{Closing, Command, State};
+use waxwing_raft::{Closing, Command, Placement, State};
 use waxwing_storage::{End, Run};
 
 use super::stage::{A_MOMENT, play, play_with};
@@ -170,6 +170,21 @@ fn a_primary_that_reaches_the_leader_but_neither_follower_acknowledges_nothing_a
         assert_eq!(stage.outcome(alone).unwrap().unwrap().appended[0].first_offset, 1);
         assert_eq!(stage.seal_of(segment).unwrap().offset.0, 1, "the record went to the successor");
         stage.write(p);
+    });
+}
+
+#[test]
+fn a_primary_that_is_cut_off_from_every_copy_of_its_predecessor_gives_way_to_one_that_is_not() {
+    play_with(3, TopicSettings { replicas: Some(1), ..TopicSettings::default() }, |stage| {
+        let (segment, holder) = (stage.head(0).id, stage.primary_of(0));
+        let (heir, leader) = ((holder + 1) % 3, (holder + 2) % 3);
+        stage.make_leader(leader);
+        stage.write(leader);
+        stage.cut(heir, holder);
+        let closing = Closing { segment, end: stage.copy_on(holder, segment).end };
+        let successor = Some(Placement(vec![stage.insides(heir).unwrap().control.me]));
+        stage.propose(Command::Seal { closing, successor });
+        assert_eq!(stage.write(leader).appended[0].first_offset, 1);
     });
 }
 
