@@ -55,7 +55,7 @@ impl Cluster {
         self.is_well_informed() && self.segments_on(victim).iter().all(|segment| self.can_spare(victim, segment))
     }
 
-    /// Flips a bit in, cuts or deletes one file of a copy, if that is within the promise.
+    /// Rots, cuts or deletes one file of a copy, if that is within the promise.
     pub fn harm_copy(&self, victim: usize, segment: Option<Segment>) -> Option<&'static str> {
         let recent = || self.dice.pick(self.segments_on(victim).into_iter().rev().take(self.dice.among([2, 5, 1000])));
         let segment =
@@ -66,7 +66,7 @@ impl Cluster {
         let harmless =
             if path.ends_with("log") { size.min(self.held_elsewhere(victim, &segment) as usize) } else { size };
         tracing::debug!("{path} is harmed on {}", name(victim));
-        Some(match self.dice.within(0..3) {
+        Some(match self.dice.within(0..4) {
             0 if harmless > 0 => {
                 disk.flip_bit(&path, self.dice.within(0..harmless));
                 "flipped bit"
@@ -74,6 +74,10 @@ impl Cluster {
             1 if size > 0 => {
                 disk.cut_file(&path, self.dice.within(0..size));
                 "cut file"
+            }
+            2 if harmless > 0 => {
+                disk.lose_sector(&path, self.dice.within(0..harmless));
+                "unreadable sector"
             }
             _ => {
                 disk.lose_file(&path);
@@ -90,6 +94,7 @@ impl Cluster {
         self.can_lose_disk(victim).then_some(())?;
         tracing::debug!("{path} is harmed on {}", name(victim));
         match self.dice.pick(written).filter(|_| !self.dice.one_in(4)) {
+            Some(position) if self.dice.one_in(3) => disk.lose_sector(path, position),
             Some(position) => disk.flip_bit(path, position),
             None => disk.lose_file(path),
         }

@@ -73,6 +73,21 @@ pub(crate) fn read_window<F: File + ?Sized>(file: &F, window: Range<u64>) -> io:
     Ok(bytes)
 }
 
+/// The same, with zeros for each block that the device cannot read. The contents' checksums then find it, as they find rot.
+pub(crate) fn read_what_is_left(file: &dyn File, window: Range<u64>) -> io::Result<Vec<u8>> {
+    let error = match read_window(file, window.clone()) {
+        Err(error) if !is_shortage(&error) => error,
+        read => return read,
+    };
+    let size = window.end - window.start;
+    if size <= BLOCK {
+        tracing::warn!(%error, position = window.start, "a block cannot be read, and is taken to have rotted");
+        return Ok(vec![0; size as usize]);
+    }
+    let middle = window.start + (size / 2).next_multiple_of(BLOCK);
+    Ok([read_what_is_left(file, window.start..middle)?, read_what_is_left(file, middle..window.end)?].concat())
+}
+
 impl dyn Disk + '_ {
     /// Opens a file to see what the device holds: cached bytes may never have reached it.
     pub fn open_uncached(&self, path: &str) -> io::Result<Box<dyn File>> {
@@ -82,10 +97,11 @@ impl dyn Disk + '_ {
         Ok(file)
     }
 
-    /// The whole of a file as the device holds it, or `None` if there is no such file.
+    /// The whole of a checksummed file as the device holds it, or `None` if there is no such file.
+    /// A block that cannot be read comes as zeros.
     pub fn read_durable(&self, path: &str) -> io::Result<Option<Vec<u8>>> {
         match self.open_uncached(path) {
-            Ok(file) => read_window(&*file, 0..file.size()?).map(Some),
+            Ok(file) => read_what_is_left(&*file, 0..file.size()?).map(Some),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error),
         }

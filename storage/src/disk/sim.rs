@@ -61,6 +61,8 @@ struct Inode {
     cached: Vec<u8>,
     durable: Vec<u8>,
     dirty: BTreeSet<usize>,
+    /// Sectors that give an error until they are written again.
+    unreadable: BTreeSet<usize>,
 }
 
 impl Inode {
@@ -71,12 +73,14 @@ impl Inode {
         }
         self.cached[position..end].copy_from_slice(bytes);
         self.dirty.extend(position / SECTOR..end.div_ceil(SECTOR));
+        self.unreadable.retain(|sector| !(position.div_ceil(SECTOR)..end / SECTOR).contains(sector));
     }
 
     fn resize(&mut self, size: usize) {
         // What was cut off must not come back when the file grows again.
         let old = self.cached.len();
         self.dirty.extend(old / SECTOR..size.min(self.durable.len()).div_ceil(SECTOR));
+        self.unreadable.retain(|sector| sector * SECTOR < size);
         self.cached.resize(size, 0);
     }
 
@@ -234,6 +238,13 @@ impl SimDisk {
         self.rot(path, |image| image.get_mut(position).into_iter().for_each(|byte| *byte ^= 0x10));
     }
 
+    /// Makes the sector around a position unreadable.
+    pub fn lose_sector(&self, path: &str, position: usize) {
+        if let Some(inode) = self.state.lock().names.get(path) {
+            inode.lock().unreadable.insert(position / SECTOR);
+        }
+    }
+
     /// Shortens a file behind its owner's back.
     pub fn cut_file(&self, path: &str, size: usize) {
         self.rot(path, |image| image.truncate(size));
@@ -352,8 +363,11 @@ impl File for SimFile {
         self.assert_aligned(position);
         let _state = self.disk.look()?;
         let inode = self.inode.lock();
-        let window = inode.cached.get(position as usize..position as usize + buffer.len());
-        buffer.copy_from_slice(window.ok_or(io::ErrorKind::UnexpectedEof)?);
+        let (start, end) = (position as usize, position as usize + buffer.len());
+        if inode.unreadable.range(start / SECTOR..end.div_ceil(SECTOR)).next().is_some() {
+            return Err(Errno::IO.into());
+        }
+        buffer.copy_from_slice(inode.cached.get(start..end).ok_or(io::ErrorKind::UnexpectedEof)?);
         Ok(())
     }
 

@@ -23,7 +23,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use self::entry::Witnesses;
 use crate::Corrupt;
-use crate::disk::{BLOCK, Disk, File, Open, read_window};
+use crate::disk::{BLOCK, Disk, File, Open, read_what_is_left};
 use crate::files::{disclose, enclose};
 
 pub(crate) const DIR: &str = "journal";
@@ -154,14 +154,14 @@ fn read_latest(log: &dyn File, salt: u64) -> io::Result<Vec<u8>> {
     const STEP_BYTES: u64 = 256 << 10;
     let (size, mut latest) = (log.size()?, (0, 0));
     for start in (0..size).step_by(STEP_BYTES as usize) {
-        let step = read_window(log, start..size.min(start + STEP_BYTES))?;
+        let step = read_what_is_left(log, start..size.min(start + STEP_BYTES))?;
         for (position, block) in (start..).step_by(BLOCK as usize).zip(step.chunks(BLOCK as usize)) {
             let end =
                 Head::decode(block, salt).map(|head| (head.generation, position + span(head.size as usize) as u64));
             latest = latest.max(end.unwrap_or_default());
         }
     }
-    read_window(log, 0..size.min(latest.1 + BLOCK))
+    read_what_is_left(log, 0..size.min(latest.1 + BLOCK))
 }
 
 /// The writing end.

@@ -164,6 +164,41 @@ async fn recovery_unwitnessed_a_journal_that_is_missing_or_bad_earlier_damages_o
 }
 
 #[tokio::test]
+async fn an_unreadable_sector_of_the_journal_is_judged_as_rot_and_does_not_stop_the_start() {
+    let group = |sequence| sequence * crate::disk::BLOCK as usize;
+    for (path, position, health) in [
+        (journal::LOG, group(40), Health::Sound),
+        (journal::LOG, group(2), Health::Uncertain),
+        (journal::LOG, group(1), Health::Damaged),
+        (journal::CHECKPOINT, 0, Health::Damaged),
+    ] {
+        let node = Node::new(1);
+        node.write(&[10, 10, 10]).await;
+        node.disk.lose_sector(path, position);
+        let node = node.after_power_cut();
+        assert_eq!(node.status().health, health, "{path} at {position}");
+        let end = node.append(SegmentId(2), run(End::EMPTY, &[10])).await.unwrap();
+        node.after_power_cut().assert_holds(SegmentId(2), end).await;
+    }
+}
+
+#[tokio::test]
+async fn an_unreadable_marker_or_index_is_judged_as_rot() {
+    let node = Node::new(1);
+    let end = node.write(&[10]).await;
+    node.store.fence(ONE).await.unwrap();
+    node.disk.lose_sector(&Part::Sealed.path(ONE), 0);
+    let node = node.after_power_cut();
+    assert_eq!(node.status(), Status { end, fenced: true, health: Health::Sound });
+
+    node.store.settle(ONE, end).await.unwrap();
+    node.disk.lose_sector(&Part::Index.path(ONE), 0);
+    assert_eq!(node.store.scrub(ONE, end, |_| async {}).await, Ok(()));
+    node.disk.lose_sector(&Part::Settled.path(ONE), 0);
+    assert_eq!(node.store.scrub(ONE, end, |_| async {}).await, Err(Error::Damaged));
+}
+
+#[tokio::test]
 async fn a_copy_that_was_lost_with_the_journal_is_condemned_when_accounted_for() {
     let node = Node::new(1);
     node.write(&[20]).await;
