@@ -183,7 +183,7 @@ fn a_primary_that_is_cut_off_from_every_copy_of_its_predecessor_gives_way_to_one
         stage.cut(heir, holder);
         let closing = Closing { segment, end: stage.copy_on(holder, segment).end };
         let successor = Some(Placement(vec![stage.insides(heir).unwrap().control.me]));
-        stage.propose(Command::Seal { closing, successor });
+        stage.propose(Command::Seal { closing, successor }).unwrap();
         assert_eq!(stage.write(leader).appended[0].first_offset, 1);
     });
 }
