@@ -93,10 +93,12 @@ async fn a_cursor_behind_retention_is_told_where_to_go_on() {
     cluster.create("t", json!({})).await;
     let http = cluster.http(0);
     let old = http.get(RECORDS).await.cursor();
-    send(&http, "dropped").await;
-    http.post("/v1/topics/t/ranges/0/seal", "").await.ok();
-    send(&http, "kept").await;
-    http.send("PATCH", "/v1/topics/t", &[], r#"{"retention_age": "1s"}"#).await.ok();
+    for value in ["dropped", "kept"] {
+        send(&http, value).await;
+        http.post("/v1/topics/t/ranges/0/seal", "").await.ok();
+    }
+    // By size, the last sealed segment stays however long the test takes. By age it would go too.
+    http.send("PATCH", "/v1/topics/t", &[], r#"{"retention_bytes": 1}"#).await.ok();
 
     let look = async || get(&http, &format!("cursor={old}")).await;
     let problem =
