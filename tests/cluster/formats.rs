@@ -40,13 +40,13 @@ async fn format_1_opens_with_its_records_cursors_producer_group_and_token() {
     };
     let get = async |path: &str| ask("GET", path, String::new()).await.ok();
     let read = async |query: &str| {
-        let mut records = get(&format!("orders/records{query}")).await["records"].as_array().unwrap().clone();
+        let mut records = http.drain("orders", query, &[("authorization", &bearer)]).await;
         records.sort_by_key(|record| (record["range"].as_u64(), record["offset"].as_u64()));
         records
     };
     let records: Vec<Value> = saved("records.ndjson").lines().map(|line| line.parse().unwrap()).collect();
-    assert_eq!((read("").await, records.len()), (records.clone(), 14));
-    assert_eq!(read(&format!("?cursor={}", saved("cursor"))).await, records[4..]);
+    assert_eq!((read("from=earliest").await, records.len()), (records.clone(), 14));
+    assert_eq!(read(&format!("cursor={}", saved("cursor"))).await, records[4..]);
 
     let topic = get("orders").await;
     assert_eq!(

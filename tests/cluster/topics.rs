@@ -101,8 +101,11 @@ async fn a_cursor_keeps_working_through_a_seal_a_split_and_a_merge() {
     assert_eq!((open_ranges(&merged), &merged["ranges"][3]["parents"]), (vec![3], &json!([1, 2])));
     send("merged").await;
 
-    let values = b.get(&format!("/v1/topics/t/records?cursor={cursor}")).await.values();
-    assert_eq!(values, ["first", "sealed", "split", "merged"]);
+    let records = b.drain("t", &format!("cursor={cursor}"), &[]).await;
+    assert_eq!(
+        records.iter().map(|record| &record["value"]).collect::<Vec<_>>(),
+        ["first", "sealed", "split", "merged"]
+    );
 }
 
 #[tokio::test]
