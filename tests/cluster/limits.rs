@@ -24,7 +24,14 @@ fn upload(bytes: usize) -> String {
 async fn a_connection_past_the_limit_is_told_so_and_there_is_room_again_once_others_close() {
     let cluster = Cluster::start_with(1, &["--max-connections", "8"]).await;
     let (http, address) = (cluster.http(0), cluster.address(0));
-    let idle = join_all((0..8).map(|_| open(&address, b""))).await;
+    // A connection of the fixture's may still hold a place, so each of these is seen to have got one.
+    let enter = async || {
+        let (mut stream, mut status) =
+            (open(&address, b"GET /healthz HTTP/1.1\r\nhost: localhost\r\n\r\n").await, [0; 12]);
+        stream.read_exact(&mut status).await.unwrap();
+        (&status == b"HTTP/1.1 200").then_some(stream)
+    };
+    let idle = join_all((0..8).map(|_| until("a connection is let in", &enter, Option::is_some))).await;
     http.get("/v1/topics").await.problem(503, "overloaded", "--max-connections");
     drop(idle);
     until("there is room", async || http.get("/v1/topics").await.status, |status| *status == 200).await;
