@@ -79,6 +79,10 @@ impl Env {
 
 struct Tcp;
 
+/// How many connections may wait to be accepted, which the kernel lowers to `net.core.somaxconn`. It ignores
+/// the next ones, whose clients try again a second later. All the clients of a failed node arrive at once.
+const MAX_UNACCEPTED: i32 = 65_535;
+
 /// How long the other end may take nothing of what is sent to it. A stalled reader's page is then freed.
 #[cfg(target_os = "linux")]
 const MAX_UNSENT_MILLIS: u32 = 30_000;
@@ -93,7 +97,12 @@ fn tuned(stream: TcpStream) -> io::Result<Box<dyn Stream>> {
 #[allow(clippy::disallowed_methods)]
 impl Network for Tcp {
     fn listen<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Listener>>> {
-        Box::pin(async move { Ok(Box::new(TcpListener::bind(address).await?) as Box<dyn Listener>) })
+        Box::pin(async move {
+            let listener = TcpListener::bind(address).await?;
+            // On a socket that already listens, this only sets the length of its queue.
+            rustix::net::listen(&listener, MAX_UNACCEPTED)?;
+            Ok(Box::new(listener) as Box<dyn Listener>)
+        })
     }
 
     fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Stream>>> {

@@ -3,12 +3,13 @@
 use bytes::Bytes;
 use futures_util::future::join_all;
 use rand::{Rng, SeedableRng};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 
-use crate::fixture::{Cluster, Writers, until};
+use crate::fixture::{Cluster, PATIENCE, Writers, until};
 
 async fn open(address: &str, opening: &[u8]) -> TcpStream {
     let mut stream = TcpStream::connect(address).await.unwrap();
@@ -35,6 +36,24 @@ async fn a_connection_past_the_limit_is_told_so_and_there_is_room_again_once_oth
     http.get("/v1/topics").await.problem(503, "overloaded", "--max-connections");
     drop(idle);
     until("there is room", async || http.get("/v1/topics").await.status, |status| *status == 200).await;
+}
+
+#[tokio::test]
+async fn clients_that_all_connect_while_a_node_is_busy_are_queued_and_not_dropped() {
+    let cluster = Cluster::start_with(1, &[]).await;
+    let (address, request) = (cluster.address(0), b"GET /healthz HTTP/1.1\r\nhost: localhost\r\n\r\n");
+    let allowed: usize = std::fs::read_to_string("/proc/sys/net/core/somaxconn").unwrap().trim().parse().unwrap();
+    cluster.signal(0, Signal::STOP);
+    let mut last = None;
+    // A connection keeps its place in the queue after its client has closed it.
+    for queued in 0..allowed.min(2000) / 2 {
+        let connected = timeout(PATIENCE, open(&address, request)).await;
+        last = Some(connected.unwrap_or_else(|_| panic!("the queue was full at {queued} connections")));
+    }
+    cluster.signal(0, Signal::CONT);
+    let mut status = [0; 12];
+    last.unwrap().read_exact(&mut status).await.unwrap();
+    assert_eq!(&status, b"HTTP/1.1 200");
 }
 
 #[tokio::test]
