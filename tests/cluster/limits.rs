@@ -11,10 +11,18 @@ use tokio::time::timeout;
 
 use crate::fixture::{Cluster, PATIENCE, Writers, until};
 
+const HEALTH_CHECK: &[u8] = b"GET /healthz HTTP/1.1\r\nhost: localhost\r\n\r\n";
+
 async fn open(address: &str, opening: &[u8]) -> TcpStream {
     let mut stream = TcpStream::connect(address).await.unwrap();
     stream.write_all(opening).await.unwrap();
     stream
+}
+
+async fn answers_200(stream: &mut TcpStream) -> bool {
+    let mut status = [0; 12];
+    stream.read_exact(&mut status).await.unwrap();
+    &status == b"HTTP/1.1 200"
 }
 
 fn upload(bytes: usize) -> String {
@@ -27,10 +35,8 @@ async fn a_connection_past_the_limit_is_told_so_and_there_is_room_again_once_oth
     let (http, address) = (cluster.http(0), cluster.address(0));
     // A connection of the fixture's may still hold a place, so each of these is seen to have got one.
     let enter = async || {
-        let (mut stream, mut status) =
-            (open(&address, b"GET /healthz HTTP/1.1\r\nhost: localhost\r\n\r\n").await, [0; 12]);
-        stream.read_exact(&mut status).await.unwrap();
-        (&status == b"HTTP/1.1 200").then_some(stream)
+        let mut stream = open(&address, HEALTH_CHECK).await;
+        answers_200(&mut stream).await.then_some(stream)
     };
     let idle = join_all((0..8).map(|_| until("a connection is let in", &enter, Option::is_some))).await;
     http.get("/v1/topics").await.problem(503, "overloaded", "--max-connections");
@@ -41,19 +47,17 @@ async fn a_connection_past_the_limit_is_told_so_and_there_is_room_again_once_oth
 #[tokio::test]
 async fn clients_that_all_connect_while_a_node_is_busy_are_queued_and_not_dropped() {
     let cluster = Cluster::start_with(1, &[]).await;
-    let (address, request) = (cluster.address(0), b"GET /healthz HTTP/1.1\r\nhost: localhost\r\n\r\n");
+    let address = cluster.address(0);
     let allowed: usize = std::fs::read_to_string("/proc/sys/net/core/somaxconn").unwrap().trim().parse().unwrap();
     cluster.signal(0, Signal::STOP);
     let mut last = None;
     // A connection keeps its place in the queue after its client has closed it.
     for queued in 0..allowed.min(2000) / 2 {
-        let connected = timeout(PATIENCE, open(&address, request)).await;
+        let connected = timeout(PATIENCE, open(&address, HEALTH_CHECK)).await;
         last = Some(connected.unwrap_or_else(|_| panic!("the queue was full at {queued} connections")));
     }
     cluster.signal(0, Signal::CONT);
-    let mut status = [0; 12];
-    last.unwrap().read_exact(&mut status).await.unwrap();
-    assert_eq!(&status, b"HTTP/1.1 200");
+    assert!(answers_200(&mut last.unwrap()).await);
 }
 
 #[tokio::test]
