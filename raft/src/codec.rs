@@ -1,7 +1,7 @@
 //! The binary encoding of peer messages and of Raft's stored state.
 //!
 //! It is positional: fields have no names, and an enum variant is its index. So never reorder or
-//! remove either, only append variants, and raise [`VERSION`] for any other change to a stored type.
+//! remove either, only append variants. A stored value starts with the [`Format`] that can read it.
 
 use std::io;
 
@@ -9,8 +9,7 @@ use bincode::config;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// The version of the stored encoding that this build writes, and the newest that it reads.
-pub const VERSION: u8 = 1;
+use crate::Format;
 
 /// The most that one message may decode to, which bounds what a false length can allocate.
 /// An integer counts at its full width, however short its encoding.
@@ -25,7 +24,7 @@ pub enum DecodeError {
     Malformed(String),
     #[error("{0} bytes follow the encoded value")]
     Trailing(usize),
-    #[error("written in format version {0} by a newer Waxwing; this one reads up to version {VERSION}")]
+    #[error("written in format version {0} by a newer Waxwing; this one reads up to version {latest}", latest = Format::LATEST)]
     Newer(u8),
 }
 
@@ -55,19 +54,30 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
     decode_within::<T, MESSAGE_LIMIT>(bytes)
 }
 
-/// Encodes a value that outlives this process, behind its version.
+/// Encodes a value that outlives this process, and that every release can read.
 pub fn encode_stored<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
-    let mut bytes = vec![VERSION];
+    encode_stored_in(Format::ONE, value)
+}
+
+/// The same for a value that needs `format`. An older release then refuses it by name, and not as damage.
+pub fn encode_stored_in<T: Serialize + ?Sized>(format: Format, value: &T) -> Vec<u8> {
+    let mut bytes = vec![format.0];
     encode_into(value, &mut bytes);
     bytes
 }
 
-pub fn decode_stored<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
+/// The format of a stored value, if this release knows it.
+pub fn format_of(bytes: &[u8]) -> Result<Format, DecodeError> {
     match *bytes {
         [] | [0, ..] => Err(DecodeError::Malformed("no version".to_owned())),
-        [version, ..] if version > VERSION => Err(DecodeError::Newer(version)),
-        [_, ref value @ ..] => decode_within::<T, STORED_LIMIT>(value),
+        [format, ..] if Format(format) > Format::LATEST => Err(DecodeError::Newer(format)),
+        [format, ..] => Ok(Format(format)),
     }
+}
+
+pub fn decode_stored<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
+    format_of(bytes)?;
+    decode_within::<T, STORED_LIMIT>(&bytes[1..])
 }
 
 fn decode_within<T: DeserializeOwned, const LIMIT: usize>(bytes: &[u8]) -> Result<T, DecodeError> {
@@ -112,6 +122,7 @@ mod tests {
 
     #[test]
     fn a_newer_version_is_refused_by_name() {
-        assert_eq!(decode_stored::<u64>(&[VERSION + 1, 7]), Err(DecodeError::Newer(VERSION + 1)));
+        let newer = Format::LATEST.0 + 1;
+        assert_eq!(decode_stored::<u64>(&[newer, 7]), Err(DecodeError::Newer(newer)));
     }
 }

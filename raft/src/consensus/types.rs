@@ -36,7 +36,8 @@ pub(super) struct Proposal(Bytes);
 
 impl Proposal {
     pub fn new(now: Millis, commands: &[Command]) -> Self {
-        Self(codec::encode_stored(&(now, commands)).into_boxed_slice().into())
+        let format = commands.iter().map(Command::format).max().unwrap_or_default();
+        Self(codec::encode_stored_in(format, &(now, commands)).into_boxed_slice().into())
     }
 
     pub fn decode(&self) -> Result<(Millis, Vec<Command>), DecodeError> {

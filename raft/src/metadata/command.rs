@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use waxwing_storage::{End, Offset, RangeId, SegmentId};
+use waxwing_storage::{End, Millis, Offset, RangeId, SegmentId};
 
-use super::{BootId, DiskId, Placement, Profile, Settings, Token, TopicId};
+use super::{BootId, DiskId, Format, Placement, Profile, Settings, Token, TopicId};
 
 /// A segment, and the end to seal it at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -120,6 +120,38 @@ pub enum Command {
         name: String,
         hash: [u8; 32],
     },
+
+    // Format 2 adds the rest.
+    /// Like [`Found`](Self::Found), for founders that all know `format`.
+    FoundInFormat {
+        founders: BTreeMap<DiskId, (String, String)>,
+        format: Format,
+    },
+    /// Raises the format, if every member has said that it knows this one.
+    Upgrade {
+        format: Format,
+    },
+    /// Like [`Drain`](Self::Drain), if the member's drain has been begun or cancelled `changes` times.
+    ChangeDrain {
+        disk: DiskId,
+        changes: u64,
+        draining: bool,
+    },
+    /// A seal whose records from `tail` on are on fewer disks than an ack needs.
+    SealThin {
+        closing: Closing,
+        successor: Option<Placement>,
+        tail: Offset,
+    },
+    /// An ack quorum of disks now holds all of a thin segment.
+    ClearThin {
+        segment: SegmentId,
+    },
+    /// A seal on the operator's word, which may lie below records that have been read.
+    SealByForce {
+        closing: Closing,
+        successor: Option<Placement>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -145,6 +177,31 @@ pub enum GroupCommand {
     },
     Delete {
         epoch: u64,
+    },
+
+    // Format 2 adds the rest.
+    /// Like [`Renew`](Self::Renew), if the member still stands as `seen`.
+    RenewFrom {
+        member: String,
+        lease: Duration,
+        seen: Standing,
+    },
+    /// Like [`Leave`](Self::Leave), if the member still stands as `seen`.
+    LeaveFrom {
+        member: String,
+        seen: Standing,
+    },
+}
+
+/// How a name stands in a group. No standing comes back once it has changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Standing {
+    Member {
+        renewed: Millis,
+    },
+    /// The count tells a name that has yet to join from one that has joined and left since.
+    Absent {
+        departures: u64,
     },
 }
 

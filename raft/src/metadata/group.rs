@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use waxwing_storage::{Millis, Offset, RangeId};
 
-use super::{GroupCommand, Metadata, Outcome, Range, Rejection, TopicId, require};
+use super::{Format, GroupCommand, Metadata, Outcome, Range, Rejection, Rewind, Standing, TopicId, require};
 
 /// The most groups on one topic.
 pub const MAX_GROUPS: usize = 1000;
@@ -87,6 +87,11 @@ impl Group {
         }
     }
 
+    pub(super) fn rewind(&mut self, rewind: Rewind, epoch: u64) {
+        self.epoch = epoch;
+        self.positions.entry(rewind.range).and_modify(|position| *position = rewind.to.min(*position));
+    }
+
     fn commit(&mut self, member: &str, positions: BTreeMap<RangeId, Offset>) -> Outcome {
         let mut outcome = Ok(());
         for (range, offset) in positions {
@@ -103,6 +108,18 @@ impl Group {
 }
 
 impl Metadata {
+    /// How `member` stands in a group, which need not exist.
+    pub fn standing(&self, topic: TopicId, group: &str, member: &str) -> Standing {
+        match self.group(topic, group).and_then(|group| group.members.get(member)) {
+            Some(lease) => Standing::Member { renewed: lease.renewed },
+            None => Standing::Absent { departures: self.added.departures.get(&topic).copied().unwrap_or(0) },
+        }
+    }
+
+    fn group(&self, topic: TopicId, name: &str) -> Option<&Group> {
+        self.topic(topic)?.groups.get(name)
+    }
+
     pub(super) fn apply_to_group(
         &mut self,
         now: Millis,
@@ -110,9 +127,26 @@ impl Metadata {
         name: String,
         command: GroupCommand,
     ) -> Outcome {
+        if let GroupCommand::RenewFrom { member, seen, .. } | GroupCommand::LeaveFrom { member, seen } = &command {
+            require(*seen == self.standing(topic, &name, member), Rejection::Superseded)?;
+        }
+        let removes = matches!(command, GroupCommand::LeaveFrom { .. } | GroupCommand::Delete { .. });
+        let has_expired = |group: &Group| group.members.values().any(|lease| lease.has_expired(now));
+        let is_departure = self.group(topic, &name).is_some_and(|group| removes || has_expired(group));
+        let outcome = self.change_group(now, topic, name, command);
+        if is_departure && self.format() >= Format::TWO {
+            *self.added.departures.entry(topic).or_default() += 1;
+        }
+        outcome
+    }
+
+    fn change_group(&mut self, now: Millis, topic: TopicId, name: String, command: GroupCommand) -> Outcome {
         let fresh_epoch = self.next_serial();
         let topic = self.topic_mut(topic)?;
-        let creates = matches!(command, GroupCommand::Renew { .. } | GroupCommand::Reset { epoch: None, .. });
+        let creates = matches!(
+            command,
+            GroupCommand::Renew { .. } | GroupCommand::RenewFrom { .. } | GroupCommand::Reset { epoch: None, .. }
+        );
         let created = creates && !topic.groups.contains_key(&name);
         if created {
             require(topic.groups.len() < MAX_GROUPS, Rejection::Limit)?;
@@ -121,7 +155,7 @@ impl Metadata {
         }
         let group = topic.groups.get_mut(&name).ok_or(Rejection::NotFound)?;
         let outcome = match command {
-            GroupCommand::Renew { member, lease: lasts } => {
+            GroupCommand::Renew { member, lease: lasts } | GroupCommand::RenewFrom { member, lease: lasts, .. } => {
                 let staying = group.members.values().filter(|lease| !lease.has_expired(now)).count();
                 require(staying < MAX_MEMBERS || group.members.contains_key(&member), Rejection::Limit)?;
                 let lease = group.members.entry(member).or_default();
@@ -137,7 +171,7 @@ impl Metadata {
                 (group.epoch, group.positions) = (fresh_epoch, positions);
                 Ok(())
             }
-            GroupCommand::Leave { member } => {
+            GroupCommand::Leave { member } | GroupCommand::LeaveFrom { member, .. } => {
                 group.members.remove(&member);
                 Ok(())
             }

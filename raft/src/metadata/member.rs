@@ -97,12 +97,25 @@ impl Metadata {
         Ok(())
     }
 
+    /// How many times a member's drain has been begun or cancelled.
+    pub fn drain_changes(&self, disk: DiskId) -> u64 {
+        self.added.drain_changes.get(&disk).copied().unwrap_or(0)
+    }
+
+    pub(super) fn change_drain(&mut self, disk: DiskId, changes: u64, draining: bool) -> Outcome {
+        self.member_mut(disk)?;
+        require(changes == self.drain_changes(disk), Rejection::Superseded)?;
+        self.added.drain_changes.insert(disk, changes + 1);
+        self.drain(disk, draining)
+    }
+
     /// An unsealed segment goes on naming the disk, since its quorums were counted with it.
     pub(super) fn retire(&mut self, disk: DiskId) -> Outcome {
         self.member_mut(disk)?;
         require(self.members.len() > 1, Rejection::Invalid)?;
         self.members.remove(&disk);
         self.retired.insert(disk);
+        self.added.drain_changes.remove(&disk);
         for segment in self.segments.values_mut().filter(|segment| segment.seal().is_some() && segment.involves(disk)) {
             segment.replicas.retain(|replica| *replica != disk);
             segment.incoming.take_if(|incoming| *incoming == disk);

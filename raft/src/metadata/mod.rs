@@ -6,7 +6,9 @@
 //! The encoding of these types is positional and stored: only ever append enum variants.
 
 mod command;
+mod format;
 mod group;
+mod loss;
 mod member;
 mod range;
 mod segment;
@@ -20,8 +22,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use waxwing_storage::{Millis, SegmentId, number};
 
-pub use command::{Closing, Command, GroupCommand, Outcome, Rejection};
+pub use command::{Closing, Command, GroupCommand, Outcome, Rejection, Standing};
+pub use format::{Format, version_with_format};
 pub use group::{Group, Lease, MAX_GROUPS, MAX_MEMBERS};
+pub use loss::Rewind;
 pub use member::{Member, Profile};
 pub use range::{MAX_OPEN_RANGES, Range};
 pub use segment::{Placement, Segment, State};
@@ -59,6 +63,9 @@ pub struct Metadata {
     layout: u64,
     tokens: BTreeMap<String, Token>,
     revocations: u64,
+    /// Stored after the rest, and only from format 2 on.
+    #[serde(skip)]
+    added: format::Additions,
 }
 
 impl Metadata {
@@ -89,6 +96,12 @@ impl Metadata {
             Command::DeclareLost { segment } => self.declare_lost(segment),
             Command::CreateToken { name, token, revocations } => self.create_token(name, token, revocations),
             Command::RevokeToken { name, hash } => self.revoke_token(&name, hash),
+            Command::FoundInFormat { founders, format } => self.found(founders).map(|()| self.added.format = format),
+            Command::Upgrade { format } => self.upgrade(format),
+            Command::ChangeDrain { disk, changes, draining } => self.change_drain(disk, changes, draining),
+            Command::SealThin { closing, successor, tail } => self.seal_thin(now, closing, successor, tail),
+            Command::ClearThin { segment } => self.clear_thin(segment),
+            Command::SealByForce { closing, successor } => self.seal_by_force(now, closing, successor),
         }
         .inspect(|()| self.layout += 1)
     }

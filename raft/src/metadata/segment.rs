@@ -205,6 +205,7 @@ impl Metadata {
     /// Forgets a sealed segment, and orders its copies deleted.
     pub(super) fn drop_segment(&mut self, id: SegmentId) {
         self.count_copies(id, -1);
+        self.added.thin.remove(&id);
         let segment = self.segments.remove(&id).expect("a range lists only segments that exist");
         for disk in segment.holders() {
             self.order_removal(disk, id);

@@ -175,6 +175,8 @@ impl Metadata {
         require(self.unsealed().all(|segment| segment.topic != id), Rejection::Superseded)?;
         let topic = self.topics.remove(&id).ok_or(Rejection::NotFound)?;
         self.names.remove(&topic.name);
+        self.added.rewinds.remove(&id);
+        self.added.departures.remove(&id);
         for segment in topic.ranges.iter().flat_map(|range| &range.segments) {
             self.drop_segment(*segment);
         }

@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use waxwing_storage::disk::{Disk, File, Open};
 
 use super::{InUse, SNAPSHOT, corrupt, within};
+use crate::Metadata;
 use crate::consensus::types::{Snapshot, SnapshotMeta};
-use crate::{Metadata, codec};
 
 /// Free space to leave beside a new snapshot, for what others write meanwhile.
 const MARGIN_BYTES: u64 = 1 << 20;
@@ -52,14 +52,16 @@ impl Image {
 }
 
 pub(in crate::consensus) fn encode_image(meta: &SnapshotMeta, metadata: &Metadata) -> Bytes {
-    let mut bytes = codec::encode_stored(&(meta, metadata));
+    let mut bytes = metadata.encode_snapshot(meta);
     bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
     bytes.into()
 }
 
 pub(in crate::consensus) fn decode_image(bytes: &[u8]) -> io::Result<(SnapshotMeta, Metadata)> {
     match bytes.split_last_chunk() {
-        Some((body, checksum)) if crc32fast::hash(body).to_le_bytes() == *checksum => Ok(codec::decode_stored(body)?),
+        Some((body, checksum)) if crc32fast::hash(body).to_le_bytes() == *checksum => {
+            Ok(Metadata::decode_snapshot(body)?)
+        }
         _ => Err(corrupt("the snapshot does not match its checksum")),
     }
 }

@@ -283,7 +283,7 @@ async fn a_failing_disk_or_a_newer_version_is_not_a_loss() {
     disk.inject(Fault::Sync, 2);
     assert!(matches!(Store::open(&disk).await, Err(OpenError::Io(_))));
 
-    let newer = [codec::VERSION + 1];
+    let newer = [crate::Format::LATEST.0 + 1];
     (&disk as &dyn Disk).replace(SNAPSHOT, &[&newer, &crc32fast::hash(&newer).to_le_bytes()]).unwrap();
     assert!(matches!(Store::open(&disk).await, Err(OpenError::Io(error)) if error.to_string().contains("newer")));
 }

@@ -1,0 +1,146 @@
+//! The cluster's format: which commands, peer messages and files its nodes may use.
+//!
+//! No node writes or sends anything of a later format than the cluster's. So nodes of two releases
+//! can share a cluster, and the older binary can be put back, until the operator raises the format.
+//!
+//! What format 2 adds to the metadata is kept apart, in [`Additions`]. It stays empty in a cluster of
+//! format 1, whose snapshots therefore have the same bytes whichever release wrote them.
+
+use std::collections::BTreeMap;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use waxwing_storage::{Offset, SegmentId};
+
+use super::{Command, DiskId, GroupCommand, Member, Metadata, Outcome, Rejection, Rewind, TopicId, require};
+use crate::codec::{self, DecodeError};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Format(pub u8);
+
+impl Format {
+    pub const ONE: Self = Self(1);
+    pub const TWO: Self = Self(2);
+    /// The latest that this release knows.
+    pub const LATEST: Self = Self::TWO;
+}
+
+impl Default for Format {
+    fn default() -> Self {
+        Self::ONE
+    }
+}
+
+impl std::fmt::Display for Format {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A node names its latest format in the version that it registers at each boot, as in `0.2.0+format.2`.
+/// That is a field which format 1 has, so it can be said before the format is raised.
+const FORMAT_IN_VERSION: &str = "+format.";
+
+/// The version for a node of this release to register.
+pub fn version_with_format(release: &str) -> String {
+    format!("{release}{FORMAT_IN_VERSION}{}", Format::LATEST)
+}
+
+impl Member {
+    /// The release that it ran at its last boot.
+    pub fn release(&self) -> &str {
+        let version = &self.profile.version;
+        version.split_once(FORMAT_IN_VERSION).map_or(version, |(release, _)| release)
+    }
+
+    /// The latest format that it knew at its last boot. `None` until it has booted.
+    pub fn latest_format(&self) -> Option<Format> {
+        self.boot?;
+        let named = self.profile.version.split_once(FORMAT_IN_VERSION).and_then(|(_, number)| number.parse().ok());
+        Some(named.map_or(Format::ONE, Format))
+    }
+}
+
+/// The second part of a snapshot.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Additions {
+    pub format: Format,
+    /// Each thin segment, with the first offset that fewer than an ack quorum of disks are known to hold.
+    pub thin: BTreeMap<SegmentId, Offset>,
+    /// Each topic's forced seals, oldest first.
+    pub rewinds: BTreeMap<TopicId, Vec<Rewind>>,
+    /// How many times each member's drain has been begun or cancelled.
+    pub drain_changes: BTreeMap<DiskId, u64>,
+    /// How many times a member has left one of each topic's groups, or a group has been deleted.
+    pub departures: BTreeMap<TopicId, u64>,
+}
+
+impl Command {
+    /// The first format that has this command.
+    pub fn format(&self) -> Format {
+        match self {
+            Self::FoundInFormat { .. }
+            | Self::Upgrade { .. }
+            | Self::ChangeDrain { .. }
+            | Self::SealThin { .. }
+            | Self::SealByForce { .. }
+            | Self::ClearThin { .. }
+            | Self::Group { command: GroupCommand::RenewFrom { .. } | GroupCommand::LeaveFrom { .. }, .. } => {
+                Format::TWO
+            }
+            _ => Format::ONE,
+        }
+    }
+
+    /// The nearest that a cluster of `format` has to this command. Callers always make the latest form.
+    pub fn in_format(self, format: Format) -> Self {
+        match self {
+            _ if format >= Format::TWO => self,
+            Self::FoundInFormat { founders, format: Format::ONE } => Self::Found { founders },
+            Self::ChangeDrain { disk, draining, .. } => Self::Drain { disk, draining },
+            Self::SealThin { closing, successor, .. } | Self::SealByForce { closing, successor } => {
+                Self::Seal { closing, successor }
+            }
+            Self::Group { topic, name, command: GroupCommand::RenewFrom { member, lease, .. } } => {
+                Self::Group { topic, name, command: GroupCommand::Renew { member, lease } }
+            }
+            Self::Group { topic, name, command: GroupCommand::LeaveFrom { member, .. } } => {
+                Self::Group { topic, name, command: GroupCommand::Leave { member } }
+            }
+            _ => self,
+        }
+    }
+}
+
+impl Metadata {
+    pub fn format(&self) -> Format {
+        self.added.format
+    }
+
+    /// The members that have not said that they know `format`.
+    pub fn members_before(&self, format: Format) -> impl Iterator<Item = &Member> {
+        self.members.values().filter(move |member| member.latest_format() < Some(format))
+    }
+
+    pub(super) fn upgrade(&mut self, format: Format) -> Outcome {
+        require(self.members_before(format).next().is_none(), Rejection::Superseded)?;
+        self.added.format = self.added.format.max(format);
+        Ok(())
+    }
+
+    /// Encodes a snapshot in the cluster's format. `position` says where in the log it stands.
+    pub(crate) fn encode_snapshot(&self, position: &impl Serialize) -> Vec<u8> {
+        match self.format() {
+            Format::ONE => codec::encode_stored(&(position, self)),
+            format => codec::encode_stored_in(format, &(position, self, &self.added)),
+        }
+    }
+
+    pub(crate) fn decode_snapshot<P: DeserializeOwned>(bytes: &[u8]) -> Result<(P, Self), DecodeError> {
+        if codec::format_of(bytes)? == Format::ONE {
+            return codec::decode_stored(bytes);
+        }
+        let (position, first_part, added) = codec::decode_stored(bytes)?;
+        Ok((position, Self { added, ..first_part }))
+    }
+}
