@@ -7,12 +7,16 @@ use utoipa::ToSchema;
 
 /// A cluster's members and health.
 ///
-/// With every node alive, both counts at 0 and nothing blocked, any one node may be stopped.
+/// With every node alive and without trouble, both counts at 0 and nothing blocked, any one node may be stopped.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct Cluster {
     /// Chosen when the cluster formed.
     pub id: String,
+    /// Which releases can be members, and which features are on. `waxwing cluster upgrade` raises it.
+    #[serde(default = "first_format")]
+    #[schema(required)]
+    pub format: u8,
     /// The name of the control plane's leader, if there is one.
     pub leader: Option<String>,
     /// Every member, alive or not.
@@ -49,6 +53,19 @@ pub struct NodeStatus {
     pub draining: bool,
     /// How many copies it holds.
     pub copies: u64,
+    /// The latest format that its release knows. 0 if it has yet to start.
+    #[serde(default = "first_format")]
+    #[schema(required)]
+    pub latest_format: u8,
+    /// What is wrong with it, in sentences. Empty when it is well.
+    #[serde(default)]
+    #[schema(required)]
+    pub trouble: Vec<String>,
+}
+
+/// For an answer from a release that does not name formats.
+fn first_format() -> u8 {
+    1
 }
 
 /// What is wrong with one segment.

@@ -137,6 +137,8 @@ pub enum Code {
     DiskFull,
     /// The client could reach no node, or lost the connection before the answer. No node sends this.
     Unreachable,
+    /// The request needs a later format than the cluster has, or than one of its members knows.
+    UpgradeRequired,
     /// A code from a later release, or an answer that is not Waxwing's.
     #[serde(other)]
     Other,
@@ -164,7 +166,8 @@ impl Code {
             MethodNotAllowed => 405,
             RequestTimeout => 408,
             TokenExists | TopicExists | TopicDeleting | RangeClosed | CannotSplit | CannotMerge | StaleSequence
-            | SequenceReused | LeaseLost | NotBlocked | LastCopy | LimitReached | ConfirmationRequired => 409,
+            | SequenceReused | LeaseLost | NotBlocked | LastCopy | LimitReached | ConfirmationRequired
+            | UpgradeRequired => 409,
             CursorExpired | RecordsLost => 410,
             UnexpectedOffset => 412,
             RecordTooLarge | RequestTooLarge => 413,

@@ -54,6 +54,10 @@ pub struct Group {
     pub positions: Vec<Position>,
     /// How many records lie past the committed positions.
     pub lag: u64,
+    /// False if the end of a range could not be learnt. `lag` is then a lower bound.
+    #[serde(default = "super::yes")]
+    #[schema(required)]
+    pub complete: bool,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -83,4 +87,8 @@ pub struct Position {
     pub end_offset: u64,
     /// How many records lie between the two.
     pub lag: u64,
+    /// False if the range's end could not be learnt. `end_offset` and `lag` are then lower bounds.
+    #[serde(default = "super::yes")]
+    #[schema(required)]
+    pub complete: bool,
 }

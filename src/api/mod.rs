@@ -32,3 +32,8 @@ pub(crate) const CURSOR_HEADER: &str = "waxwing-cursor";
 pub(crate) const RANGES_HEADER: &str = "waxwing-ranges";
 /// On a produce that was forwarded whole: the HTTP address that would have saved the hop.
 pub(crate) const PRIMARY_HEADER: &str = "waxwing-primary";
+
+/// The default of `complete`, for an answer from a release that does not say.
+fn yes() -> bool {
+    true
+}

@@ -46,6 +46,10 @@ pub struct Topic {
     pub settings: TopicSettings,
     /// Open and closed ranges, by id.
     pub ranges: Vec<Range>,
+    /// False if the end of one of its ranges could not be learnt, or it may have ranges that are not listed.
+    #[serde(default = "super::yes")]
+    #[schema(required)]
+    pub complete: bool,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -67,6 +71,10 @@ pub struct Range {
     pub start_offset: u64,
     /// The offset after the last record.
     pub end_offset: u64,
+    /// False if its end could not be learnt. `end_offset` is then a lower bound.
+    #[serde(default = "super::yes")]
+    #[schema(required)]
+    pub complete: bool,
 }
 
 /// Whether a range takes records.
@@ -100,6 +108,10 @@ pub struct Segment {
     pub primary: String,
     /// The names of the nodes that hold copies.
     pub replicas: Vec<String>,
+    /// False if its end could not be learnt. `end_offset` and `bytes` are then lower bounds.
+    #[serde(default = "super::yes")]
+    #[schema(required)]
+    pub complete: bool,
 }
 
 /// Where a segment is in its life.

@@ -48,6 +48,8 @@ impl Broker {
             labels: member.profile.labels.clone(),
             draining: member.draining,
             copies: member.copies + metadata.unsealed().filter(|segment| segment.involves(*disk)).count() as u64,
+            latest_format: 1,
+            trouble: Vec::new(),
         };
         // Only a leader fails segments over, and so only a leader knows what is blocked.
         let mut blocked = health.blocked;
@@ -63,6 +65,7 @@ impl Broker {
             id: self.cluster_id().to_string(),
             leader: leader.map(|leader| metadata.name_of(leader).to_owned()),
             nodes,
+            format: 1,
             under_replicated: health.under_replicated,
             unsettled: health.unsettled,
             blocked,

@@ -234,6 +234,7 @@ fn describe(name: &str, group: &Group, ranges: &[api::Range], now: Millis) -> ap
             range: range.id,
             offset,
             end_offset,
+            complete: true,
             lag: end_offset - offset.max(range.start_offset).min(end_offset),
         }
     };
@@ -248,5 +249,6 @@ fn describe(name: &str, group: &Group, ranges: &[api::Range], now: Millis) -> ap
         members: members.collect(),
         lag: positions.iter().map(|position| position.lag).sum(),
         positions,
+        complete: true,
     }
 }

@@ -84,6 +84,10 @@ impl Broker {
         *self.ready.borrow()
     }
 
+    pub fn readiness(&self) -> Result<(), Error> {
+        if self.is_ready() { Ok(()) } else { Err(Error::invalid("")) }
+    }
+
     pub fn config(&self) -> &Config {
         &self.control.config
     }

@@ -210,6 +210,7 @@ fn describe(metadata: &Metadata, topic: &Topic, commits: &Commits) -> api::Topic
         parents: range.parents.iter().map(|parent| parent.0).collect(),
         start_offset: range.start.0,
         end_offset: metadata.head(range).map_or(range.sealed_end, |head| end_of(head, commits).offset).0,
+        complete: true,
     };
     let settings = TopicSettings {
         ranges: Some(topic.settings.ranges),
@@ -219,7 +220,7 @@ fn describe(metadata: &Metadata, topic: &Topic, commits: &Commits) -> api::Topic
         retention_bytes: Some(topic.settings.retention_bytes),
         retention_age: Some(topic.settings.retention_age),
     };
-    api::Topic { name: topic.name.clone(), settings, ranges: topic.ranges.iter().map(range).collect() }
+    api::Topic { name: topic.name.clone(), settings, complete: true, ranges: topic.ranges.iter().map(range).collect() }
 }
 
 fn describe_segment(metadata: &Metadata, segment: &Segment, commits: &Commits) -> api::Segment {
@@ -235,6 +236,7 @@ fn describe_segment(metadata: &Metadata, segment: &Segment, commits: &Commits) -
         base_offset: segment.base.0,
         end_offset: end.offset.0,
         bytes: end.bytes,
+        complete: true,
         primary: metadata.name_of(segment.primary).to_owned(),
         replicas: segment.replicas.iter().map(|disk| metadata.name_of(*disk).to_owned()).collect(),
     }

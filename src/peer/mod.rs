@@ -106,6 +106,8 @@ struct Shared {
     /// Notified when a connection begins or ends, which is a reason to check who is alive.
     churn: Notify,
     expelled: CancellationToken,
+    #[cfg(test)]
+    ignored: Mutex<Vec<u8>>,
 }
 
 #[derive(Clone)]
@@ -114,8 +116,21 @@ pub(crate) struct Peers(Arc<Shared>);
 impl Peers {
     /// `address` is where other nodes can dial this one.
     pub fn new(me: DiskId, address: String, env: Env, tasks: Tasks) -> Self {
-        let (cluster, handlers, book, retired, links, churn, expelled) = Default::default();
-        Self(Arc::new(Shared { me, address, cluster, env, tasks, handlers, book, retired, links, churn, expelled }))
+        Self(Arc::new(Shared {
+            me,
+            address,
+            env,
+            tasks,
+            cluster: OnceLock::new(),
+            handlers: RwLock::default(),
+            book: Mutex::default(),
+            retired: Mutex::default(),
+            links: Mutex::default(),
+            churn: Notify::new(),
+            expelled: CancellationToken::new(),
+            #[cfg(test)]
+            ignored: Mutex::default(),
+        }))
     }
 
     pub fn me(&self) -> DiskId {

@@ -117,7 +117,17 @@ impl Peers {
         withdraw
     }
 
+    /// From now on, drops requests of these kinds and of no others.
+    #[cfg(test)]
+    pub fn ignore(&self, methods: &[Method]) {
+        *self.0.ignored.lock() = methods.iter().map(|method| *method as u8).collect();
+    }
+
     fn dispatch(&self, from: DiskId, tag: u8, body: Body, mut answer: Answer) {
+        #[cfg(test)]
+        if self.0.ignored.lock().contains(&tag) {
+            return;
+        }
         let handler = self.0.handlers.read().get(&tag).cloned();
         match handler {
             Some(handler) => handler(from, body, answer),

@@ -13,6 +13,7 @@ use super::host::{Machine, Machines, STALLED, name};
 use super::{Dice, network, trace};
 use crate::Config;
 use crate::broker::Broker;
+use crate::peer::Method;
 use crate::replication::Replication;
 
 const TICK: Duration = Duration::from_millis(5);
@@ -23,6 +24,8 @@ pub(super) struct Cluster {
     pub sim: turmoil::Sim<'static>,
     pub machines: Machines,
     pub dice: Dice,
+    /// The least time that a message takes between two nodes.
+    distance: Duration,
 }
 
 impl Cluster {
@@ -54,7 +57,7 @@ impl Cluster {
                 machines.clone().run(node)
             });
         }
-        let mut cluster = Self { sim, machines, dice };
+        let mut cluster = Self { sim, machines, dice, distance: Duration::ZERO };
         (0..founders).for_each(|node| cluster.start(node));
         cluster
     }
@@ -106,6 +109,7 @@ impl Cluster {
             trace.steps.clear();
         });
         self.sim.step().expect("no host fails");
+        self.machines.note_copies();
         for node in self.machines.up() {
             if self.machine(node).exit.is_some() {
                 self.kill(node);
@@ -191,7 +195,21 @@ impl Cluster {
     pub fn resume(&mut self, node: usize) {
         tracing::debug!("{} resumes", name(node));
         self.machine(node).disk_delay.store(1, Relaxed);
+        self.machine(node).least_disk_delay.store(0, Relaxed);
+        self.insides(node).inspect(|node| node.control.peers.ignore(&[]));
         self.others(node).for_each(|other| self.reconnect(node, other));
+    }
+
+    /// Lets no more of Raft's messages reach a node, until it resumes or restarts. All else does.
+    pub fn starve_of_metadata(&self, node: usize) {
+        tracing::debug!("{} hears nothing from Raft", name(node));
+        self.insides(node).inspect(|node| node.control.peers.ignore(&[Method::Raft, Method::RaftSnapshot]));
+    }
+
+    /// Moves every node this far from every other.
+    pub fn set_round_trip(&mut self, round_trip: Duration) {
+        self.distance = round_trip / 2;
+        (0..self.size()).for_each(|node| self.others(node).for_each(|other| self.reconnect(node, other)));
     }
 
     /// Delays all that two nodes send each other, until they are reconnected.
@@ -211,7 +229,13 @@ impl Cluster {
     pub fn reconnect(&self, a: usize, b: usize) {
         self.sim.release(name(a), name(b));
         self.sim.repair(name(a), name(b));
-        self.sim.set_link_max_message_latency(name(a), name(b), TICK);
+        self.sim.set_link_latency(name(a), name(b), self.distance);
+        self.delay(a, b, TICK);
+    }
+
+    /// Makes each message between two nodes take up to this much longer than their distance.
+    pub fn delay(&self, a: usize, b: usize, most: Duration) {
+        self.sim.set_link_max_message_latency(name(a), name(b), self.distance + most);
     }
 
     pub fn others(&self, node: usize) -> impl Iterator<Item = usize> + use<> {

@@ -14,6 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 use waxwing_storage::disk::SimDisk;
 use waxwing_storage::{Executor, Millis};
 
+use super::durability::Held;
 use super::network::Turmoil;
 use super::trace;
 use crate::broker::Broker;
@@ -24,6 +25,11 @@ use crate::{Config, Node};
 const EPOCH: Millis = Millis(1_900_000_000_000);
 /// A disk this slow does nothing at all, until it is made faster.
 pub(super) const STALLED: u64 = u64::MAX;
+
+/// What a correct wall clock shows.
+pub(super) fn true_time() -> Millis {
+    Millis(EPOCH.0 + trace::with(|trace| trace.now).as_millis() as i64)
+}
 
 pub(super) fn name(node: usize) -> String {
     format!("n{node}")
@@ -40,6 +46,8 @@ pub(super) struct Machine {
     pub disk: SimDisk,
     /// The most milliseconds that a disk job waits.
     pub disk_delay: Arc<AtomicU64>,
+    /// How many milliseconds every disk job waits beside that.
+    pub least_disk_delay: Arc<AtomicU64>,
     /// How many milliseconds its wall clock is ahead.
     pub skew: Arc<AtomicI64>,
     pub seed: u64,
@@ -49,6 +57,7 @@ pub(super) struct Machine {
     pub exit: Option<String>,
     /// The latest run of the node. What its store shows is durable, so it stays true after a crash.
     pub insides: Option<Arc<Replication>>,
+    pub held: Held,
     orders: Option<mpsc::UnboundedSender<Order>>,
 }
 
@@ -63,12 +72,14 @@ impl Machine {
             config,
             disk: SimDisk::new(seed),
             disk_delay,
+            least_disk_delay: Arc::default(),
             skew,
             seed,
             is_up: false,
             is_stopping: false,
             exit: None,
             insides: None,
+            held: Held::default(),
             orders: None,
         }
     }
@@ -83,20 +94,20 @@ impl Machine {
         let randomness = Arc::new(move || random.lock().random::<u64>());
         let (delay, skew, draw, runtime) =
             (self.disk_delay.clone(), self.skew.clone(), randomness.clone(), tokio::runtime::Handle::current());
+        let least = self.least_disk_delay.clone();
         let executor = Executor::new(move |job| {
-            let (delay, draw) = (delay.clone(), draw());
+            let (delay, draw, least) = (delay.clone(), draw(), least.load(Relaxed));
             runtime.spawn(async move {
                 while delay.load(Relaxed) == STALLED {
                     tokio::time::sleep(Duration::from_millis(10)).await;
                 }
-                if let millis @ 1.. = draw % (delay.load(Relaxed) + 1) {
+                if let millis @ 1.. = least + draw % (delay.load(Relaxed) + 1) {
                     tokio::time::sleep(Duration::from_millis(millis)).await;
                 }
                 job();
             });
         });
-        let clock =
-            Arc::new(move || Millis(EPOCH.0 + trace::with(|trace| trace.now).as_millis() as i64 + skew.load(Relaxed)));
+        let clock = Arc::new(move || Millis(true_time().0 + skew.load(Relaxed)));
         Env {
             disk: Arc::new(self.disk.clone()),
             executor,

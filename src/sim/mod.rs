@@ -5,12 +5,14 @@
 //!
 //! - `cluster`, `host` and `network` run the nodes, and `trace` listens to them.
 //! - `seeds` runs a random `workload` under a random `nemesis`, and `model` judges what clients see.
-//! - `scenarios` stage particular faults, one a test.
+//! - `durability` counts the disks behind every ack.
+//! - `scenarios` stage particular faults, one a test. Some seeds play one of those, in a random shape.
 //!
 //! docs/testing.md says how to run and replay it.
 
 mod cluster;
 mod damage;
+mod durability;
 mod host;
 mod model;
 mod nemesis;

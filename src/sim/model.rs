@@ -1,11 +1,16 @@
 //! What clients have been told about one topic, and whether it all fits together.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use waxwing_storage::{Batch, Frame, Millis, Record};
 
+use super::host::true_time;
 use super::trace;
 use crate::api::Produced;
+
+/// How far from the true time a clock may be, and still be trusted.
+const CLOCK_ERROR: Duration = Duration::from_secs(3);
 
 /// A range and an offset.
 pub(super) type Position = (u32, u64);
@@ -30,6 +35,7 @@ struct Request {
     /// It cannot land after a later request of its producer, even before it is acknowledged.
     is_named: bool,
     batch: Batch,
+    made: Millis,
 }
 
 #[derive(Default)]
@@ -42,6 +48,8 @@ pub(super) struct Model {
     places: BTreeMap<RecordId, Position>,
     /// The end of what has been acknowledged in each range.
     pub ends: BTreeMap<u32, u64>,
+    /// Append times may be false, since more clocks are wrong than the promise allows for.
+    pub clocks_are_wrong: bool,
 }
 
 impl Model {
@@ -55,7 +63,7 @@ impl Model {
         let keys = records.iter().map(|(key, _)| key.as_deref().map(str::as_bytes));
         let batch: Batch =
             keys.zip(&values).map(|(key, value)| Record { key, value: Some(value), ..Record::default() }).collect();
-        self.requests.push(Request { fate: Fate::Unknown, is_named, batch: batch.clone() });
+        self.requests.push(Request { fate: Fate::Unknown, is_named, batch: batch.clone(), made: true_time() });
         (request, batch)
     }
 
@@ -92,6 +100,14 @@ impl Model {
         }
     }
 
+    /// The operator has given up a range's records from `offset` on, and others will take their places.
+    pub fn give_up(&mut self, range: u32, offset: u64) {
+        let is_kept = |position: &Position| position.0 != range || position.1 < offset;
+        self.acknowledged.retain(|position, _| is_kept(position));
+        self.stored.retain(|position, _| is_kept(position));
+        self.ends.entry(range).and_modify(|end| *end = offset.min(*end));
+    }
+
     /// Checks records that a node has served, and returns them.
     pub fn observe(&mut self, frames: &[Frame]) -> Vec<(Position, RecordId)> {
         let mut seen = Vec::new();
@@ -101,6 +117,8 @@ impl Model {
                 let (position, id) = ((label.range.0, offset), RecordId { request: word(0), index: word(4) });
                 let request = &self.requests[id.request as usize];
                 assert!(request.batch.records().nth(id.index as usize) == Some(record), "{position:?} was changed");
+                let error = request.made.since(label.append_time).max(label.append_time.since(true_time()));
+                assert!(error <= CLOCK_ERROR || self.clocks_are_wrong, "the time of {position:?} is {error:?} off");
                 assert_ne!(request.fate, Fate::Refused, "{id:?} was refused, and is at {position:?}");
                 assert_eq!(*self.stored.entry(position).or_insert(id), id, "{position:?} has shown two values");
                 assert_eq!(*self.places.entry(id).or_insert(position), position, "{id:?} is stored twice");

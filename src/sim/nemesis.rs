@@ -5,11 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::sync::oneshot::{Receiver, error::TryRecvError};
-use waxwing_raft::DiskId;
+use waxwing_raft::{DiskId, Metadata, Segment};
 use waxwing_storage::disk::Fault;
 
 use super::cluster::Cluster;
-use super::host::name;
+use super::host::{STALLED, name};
 use super::workload::TOPIC;
 use super::{Dice, trace};
 
@@ -17,7 +17,7 @@ use super::{Dice, trace};
 const SEAL_STEPS: [&str; 6] = ["halted", "probed", "sealing", "fenced", "filled", "failover"];
 
 /// How far a wall clock may be set ahead, in milliseconds.
-const SKEWS: [i64; 5] = [-3_600_000, -700, 0, 700, 3_600_000];
+const SKEWS: [i64; 6] = [-3_600_000, -700, 0, 700, 3_600_000, 30 * 86_400_000];
 
 #[derive(Clone, Copy)]
 enum Kind {
@@ -33,6 +33,8 @@ enum Kind {
     Failure(Fault),
     FullDisk,
     SlowDisk,
+    HungDisk,
+    LaggingMetadata,
     ClockJump,
     /// Crashes the next node to take a certain step of a seal.
     Aim,
@@ -43,7 +45,7 @@ enum Kind {
 }
 
 /// Each is as likely as the next. Ambushes find the most, so they are listed twice.
-const KINDS: [(Kind, &str); 20] = [
+const KINDS: [(Kind, &str); 22] = [
     (Kind::Kill, "kill"),
     (Kind::PowerCut, "power cut"),
     (Kind::Blackout, "power cut everywhere"),
@@ -57,6 +59,8 @@ const KINDS: [(Kind, &str); 20] = [
     (Kind::Failure(Fault::Sync), "failed fsync"),
     (Kind::FullDisk, "full disk"),
     (Kind::SlowDisk, "slow disk"),
+    (Kind::HungDisk, "hung disk"),
+    (Kind::LaggingMetadata, "lagging metadata"),
     (Kind::ClockJump, "clock jump"),
     (Kind::Aim, ""),
     (Kind::Ambush, ""),
@@ -80,6 +84,8 @@ type Later = Box<dyn FnOnce(&mut Nemesis, &mut Cluster)>;
 pub(super) struct Nemesis {
     dice: Dice,
     harm: Harm,
+    /// The only machine whose clock jumps. With `None`, any may.
+    wrong_clock: Option<usize>,
     /// The kinds of fault that this run has. Leaving some out lets the others go deep.
     kinds: Vec<(Kind, &'static str)>,
     later: BTreeMap<(Duration, u64), Later>,
@@ -95,11 +101,11 @@ pub(super) struct Nemesis {
 }
 
 impl Nemesis {
-    pub fn new(cluster: &Cluster, harm: Harm) -> Self {
+    pub fn new(cluster: &Cluster, harm: Harm, wrong_clock: Option<usize>) -> Self {
         let (dice, wanted) = (cluster.dice.clone(), cluster.machines.up().into_iter().collect());
         let kinds = KINDS.into_iter().filter(|(kind, _)| matches!(kind, Kind::Kill) || !dice.one_in(3)).collect();
         let (later, restarts, aim, leaving, request) = Default::default();
-        Self { dice, harm, kinds, later, wanted, restarts, aim, leaving, request, is_calm: false }
+        Self { dice, harm, wrong_clock, kinds, later, wanted, restarts, aim, leaving, request, is_calm: false }
     }
 
     /// Runs the cluster for a while, striking every `pause` milliseconds on average.
@@ -163,6 +169,7 @@ impl Nemesis {
             }
         }
         self.operate(cluster);
+        self.unblock(cluster);
     }
 
     fn after(
@@ -190,11 +197,13 @@ impl Nemesis {
             Kind::Isolation => other.map(|_| cluster.isolate(node))?,
             Kind::Partition => cluster.cut(node, other?),
             Kind::OneWayPartition => cluster.sim.partition_oneway(name(node), name(other?)),
-            Kind::Delay => cluster.sim.set_link_max_message_latency(name(node), name(other?), dice.millis(20..400)),
+            Kind::Delay => cluster.delay(node, other?, dice.millis(20..400)),
             Kind::Failure(fault) => cluster.disk(node).inject(fault, dice.within(0..10) as u64),
             Kind::FullDisk => cluster.disk(node).limit_space(Some(dice.within(0..20_000) as u64)),
             Kind::SlowDisk => cluster.machine(node).disk_delay.store(dice.among([10, 60]), Relaxed),
-            Kind::ClockJump => cluster.machine(node).skew.store(dice.among(SKEWS), Relaxed),
+            Kind::HungDisk => cluster.machine(node).disk_delay.store(STALLED, Relaxed),
+            Kind::LaggingMetadata => cluster.starve_of_metadata(node),
+            Kind::ClockJump => cluster.machine(self.wrong_clock.unwrap_or(node)).skew.store(dice.among(SKEWS), Relaxed),
             // These count, by a name of their own, only when they have found something to do.
             Kind::Aim => return self.aim.replace(dice.among(SEAL_STEPS)).and(None),
             Kind::Ambush => return self.ambush(cluster, victim),
@@ -205,8 +214,10 @@ impl Nemesis {
             Kind::HarmDisk => return self.harm_disk(cluster, victim?),
             Kind::Membership => return self.change_membership(cluster, node),
         }
-        self.after(cluster, 100..3000, move |_, cluster| match (kind, other) {
-            (Kind::Pause | Kind::Isolation | Kind::SlowDisk, _) => cluster.resume(node),
+        self.after(cluster, 100..4000, move |_, cluster| match (kind, other) {
+            (Kind::Pause | Kind::Isolation | Kind::SlowDisk | Kind::HungDisk | Kind::LaggingMetadata, _) => {
+                cluster.resume(node)
+            }
             (Kind::Partition | Kind::OneWayPartition | Kind::Delay, Some(other)) => cluster.reconnect(node, other),
             (Kind::FullDisk, _) => cluster.disk(node).limit_space(None),
             _ => {}
@@ -270,6 +281,28 @@ impl Nemesis {
         })?;
         self.leaving.insert(disk, (node, true));
         Some("drain and removal")
+    }
+
+    /// Forces a seal that waits only for a node which was removed, as an operator would have to.
+    ///
+    /// Only the victim's disk is ever lost, so the copies that are left hold all that was acknowledged.
+    fn unblock(&mut self, cluster: &mut Cluster) {
+        let is_busy = self.request.as_mut().is_some_and(|request| request.try_recv() == Err(TryRecvError::Empty));
+        let names_a_removed_node =
+            |metadata: &Metadata| metadata.unsealed().flat_map(Segment::holders).any(|disk| metadata.is_retired(disk));
+        if is_busy || !self.is_calm || !cluster.metadata(names_a_removed_node) {
+            return;
+        }
+        let Some(leader) = cluster.leader() else { return };
+        self.request = Some(cluster.machines.call(leader, async |broker| {
+            let blocked = broker.cluster().await.map(|status| status.blocked).unwrap_or_default();
+            for trouble in blocked {
+                if trouble.reason.contains("was removed") && !trouble.reason.contains("does not answer") {
+                    _ = broker.force_seal(trouble.segment, true).await;
+                }
+            }
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }));
     }
 
     /// Takes the next step toward removing a member, as an operator would.

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use super::cluster::{Cluster, LIVENESS_BOUND};
 use super::nemesis::{Harm, Nemesis};
+use super::scenarios::{lasting, losses};
 use super::workload::{TOPIC, Workload};
 use super::{Dice, trace};
 use crate::api::TopicSettings;
@@ -19,9 +20,21 @@ use crate::api::TopicSettings;
 /// The seeds that the ordinary tests run.
 const FIXED_SEEDS: Range<u64> = 0..24;
 /// Paths that are easy never to reach. A run of this many seeds must reach each.
-const RARE_PATHS: [&str; 6] =
-    ["orphaned fence", "overrun cut", "uncertain copy", "blocked range", "salvage", "superseded merge"];
+const RARE_PATHS: [&str; 10] = [
+    "thin seal",
+    "seal at the commit point",
+    "gave up",
+    "relay",
+    "orphaned fence",
+    "overrun cut",
+    "uncertain copy",
+    "blocked range",
+    "salvage",
+    "superseded merge",
+];
 const SEEDS_TO_REACH_ALL: u64 = 500;
+/// Only a wrong clock could make a record this old.
+const LONGER_THAN_A_RUN: Duration = Duration::from_secs(1800);
 /// A long run stops after this many failures.
 const MAX_FAILURES: usize = 8;
 
@@ -29,9 +42,21 @@ type Counts = BTreeMap<String, u64>;
 
 /// Returns the run's fingerprint, and how often things happened in it.
 fn run(seed: u64) -> (u64, Counts) {
+    match seed % 10 {
+        7 | 8 => lasting::random_run(seed),
+        9 => losses::random_run(seed),
+        _ => run_under_nemesis(seed),
+    }
+    trace::with(|trace| {
+        trace.counts.insert("simulated seconds".into(), trace.now.as_secs());
+        (trace.fingerprint, std::mem::take(&mut trace.counts))
+    })
+}
+
+fn run_under_nemesis(seed: u64) {
     let dice = Dice::new(!seed);
     let (founders, spares) = dice.among([(1, 0), (1, 1), (3, 0), (3, 0), (3, 0), (3, 0), (3, 1), (5, 0), (5, 0)]);
-    let replicas = if founders == 5 { dice.among([2, 3, 3, 3, 5]) } else { dice.among([1, 2, 3, 3, 3, 3, 3, 3]) };
+    let replicas = if founders == 5 { dice.among([2, 3, 3, 3, 5]) } else { dice.among([1, 2, 2, 3, 3, 3, 3, 3]) };
     let retention = dice.within(0..8);
     let settings = TopicSettings {
         ranges: Some(dice.among([1, 1, 2, 3])),
@@ -39,7 +64,11 @@ fn run(seed: u64) -> (u64, Counts) {
         segment_bytes: Some(dice.among([4 << 10, 16 << 10, 1 << 20])),
         segment_age: Some(Duration::from_millis(dice.among([700, 3_600_000, 3_600_000]))),
         retention_bytes: (retention == 0).then_some(Some(10_000)),
-        retention_age: (retention == 1).then_some(Some(Duration::from_secs(2))),
+        retention_age: match retention {
+            1 => Some(Some(Duration::from_secs(2))),
+            2 | 3 => Some(Some(LONGER_THAN_A_RUN)),
+            _ => None,
+        },
     };
     let victim = Harm::Victim(dice.within(0..founders));
     let harm = if founders > 1 && replicas > 1 {
@@ -53,9 +82,14 @@ fn run(seed: u64) -> (u64, Counts) {
         config.snapshot_every = snapshot_every;
         (config.repair_grace, config.heal_interval) = (Duration::from_millis(grace), Duration::from_millis(interval));
     });
-    tracing::debug!(founders, spares, ?settings, ?harm, snapshot_every, grace, interval, "seed {seed}");
+    let round_trip = dice.among([0, 0, 0, 0, 0, 0, 60, 200]);
+    cluster.set_round_trip(Duration::from_millis(round_trip));
+    // A majority can overrule one wrong clock only among three nodes or more.
+    let wrong_clock = (founders >= 3 && !dice.one_in(4)).then(|| dice.within(0..founders));
+    tracing::debug!(founders, spares, ?settings, ?harm, snapshot_every, grace, interval, round_trip, "seed {seed}");
 
     let workload = Rc::new(Workload::new(cluster.machines.clone(), Dice::new(dice.seed()), settings));
+    workload.model.borrow_mut().clocks_are_wrong = wrong_clock.is_none();
     let (clients, is_done) = (workload.clone(), Rc::new(Cell::new(false)));
     let done = is_done.clone();
     cluster.sim.client("clients", async move {
@@ -63,7 +97,7 @@ fn run(seed: u64) -> (u64, Counts) {
         done.set(true);
         Ok(())
     });
-    let mut nemesis = Nemesis::new(&cluster, harm);
+    let mut nemesis = Nemesis::new(&cluster, harm, wrong_clock);
     // Most runs leave the first moments alone; the rest disturb the founding too.
     cluster.run_for(Duration::from_millis(dice.among([0, 900, 900, 900])));
     nemesis.rage(&mut cluster, dice.millis(3000..8000), dice.among([200, 500, 1000]));
@@ -87,9 +121,12 @@ fn run(seed: u64) -> (u64, Counts) {
         cluster.read_back(node, TOPIC, &mut workload.model.borrow_mut());
     }
     workload.check_group();
+    workload.check_counts();
+    if wrong_clock.is_some() && workload.settings.retention_age == Some(Some(LONGER_THAN_A_RUN)) {
+        let model = workload.model.borrow();
+        assert!(model.ends.keys().all(|range| workload.start_of(*range) == 0), "fresh records have expired");
+    }
     trace::count("records acknowledged", workload.model.borrow().acknowledged.len() as u64);
-    trace::count("simulated seconds", cluster.now().as_secs());
-    trace::with(|trace| (trace.fingerprint, std::mem::take(&mut trace.counts)))
 }
 
 fn chosen_seeds() -> Range<u64> {

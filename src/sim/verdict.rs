@@ -20,7 +20,8 @@ impl Cluster {
             while !step(self) || self.now() < pause {
                 assert!(self.now() < deadline + Duration::from_secs(1), "the operator's changes did not finish");
             }
-            match self.disk_flaw().or_else(|| self.reported_flaw()).or_else(|| self.disk_flaw()) {
+            let flaw = self.disk_flaw().or_else(|| self.reported_flaw()).or_else(|| self.unready_node());
+            match flaw.or_else(|| self.disk_flaw()) {
                 None => return,
                 Some(flaw) => {
                     assert!(self.now() < deadline, "the cluster did not heal: {flaw}\n{:?}", self.reported_flaw())
@@ -38,6 +39,13 @@ impl Cluster {
             all_serve && status.under_replicated + status.unsettled == 0 && status.blocked.is_empty()
         });
         (!is_whole).then(|| format!("{status:?}"))
+    }
+
+    fn unready_node(&mut self) -> Option<String> {
+        self.machines.up().into_iter().find_map(|node| {
+            let readiness = self.call(node, async |broker| broker.readiness());
+            (readiness != Some(Ok(()))).then(|| format!("n{node} is not ready: {readiness:?}"))
+        })
     }
 
     /// Every sealed segment must have its full count of identical, settled copies, and no others.

@@ -1,17 +1,18 @@
 //! The clients of a random run. Each picks a node at random for every request.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::{LocalBoxFuture, join_all};
+use tokio::sync::oneshot::Receiver;
 use tokio::time::sleep;
 use waxwing_storage::Batch;
 
-use super::Dice;
 use super::host::Machines;
 use super::model::{Model, Position, Progress};
+use super::{Dice, trace};
 use crate::api::{Code, Error, Outcome, Poll, ProduceOptions, Produced, ReadOptions, Start, TopicSettings};
 use crate::broker::{Broker, Fetched};
 
@@ -29,19 +30,23 @@ pub(super) struct Workload {
     pub is_ending: Cell<bool>,
     writers: Cell<usize>,
     delivered: RefCell<BTreeSet<Position>>,
+    /// Every end that a node has reported for a range.
+    reported_ends: RefCell<BTreeSet<Position>>,
     has_group: bool,
 }
 
 impl Workload {
     pub fn new(machines: Machines, dice: Dice, settings: TopicSettings) -> Self {
-        let ((model, is_ending, writers, delivered), has_group) = (Default::default(), dice.one_in(2));
-        Self { machines, dice, settings, model, is_ending, writers, delivered, has_group }
+        let (model, is_ending, writers, delivered, reported_ends) = Default::default();
+        let has_group = dice.one_in(2);
+        Self { machines, dice, settings, model, is_ending, writers, delivered, reported_ends, has_group }
     }
 
     pub async fn run(self: Rc<Self>) {
         let (this, dice) = (&*self, &self.dice);
         this.create(TOPIC, this.settings.clone()).await;
-        let mut clients: Vec<LocalBoxFuture<'_, ()>> = vec![Box::pin(this.reshape()), Box::pin(this.probe())];
+        let mut clients: Vec<LocalBoxFuture<'_, ()>> =
+            vec![Box::pin(this.reshape()), Box::pin(this.probe()), Box::pin(this.audit())];
         this.writers.set(dice.within(2..5));
         for producer in 0..this.writers.get() {
             clients.push(Box::pin(this.write(producer, producer > 0 && !dice.one_in(4))));
@@ -55,6 +60,13 @@ impl Workload {
     /// Checks that the group missed nothing that is still stored.
     pub fn check_group(&self) {
         assert_eq!(self.undelivered().filter(|_| self.has_group), None, "the group missed a record");
+    }
+
+    /// Checks that no count was too high. Call it once the topic has been read to its end.
+    pub fn check_counts(&self) {
+        for &(range, end) in self.reported_ends.borrow().iter().filter(|(range, end)| *end > self.start_of(*range)) {
+            assert!(self.model.borrow().stored.contains_key(&(range, end - 1)), "range {range} never reached {end}");
+        }
     }
 
     /// An acknowledged record that the group has not had, and that is not known to have expired.
@@ -84,8 +96,12 @@ impl Workload {
         &self,
         request: impl AsyncFnOnce(Broker) -> Result<T, Error> + 'static,
     ) -> Result<T, Error> {
+        self.ask_with(|node| self.machines.call(node, request)).await
+    }
+
+    async fn ask_with<T>(&self, send: impl FnOnce(usize) -> Receiver<Result<T, Error>>) -> Result<T, Error> {
         let answer = match self.dice.pick(self.machines.up()) {
-            Some(node) => self.machines.call(node, request).await.ok(),
+            Some(node) => send(node).await.ok(),
             None => None,
         };
         if answer.as_ref().is_none_or(Result::is_err) {
@@ -117,7 +133,7 @@ impl Workload {
         producer: Option<(String, u64)>,
     ) -> Result<Produced, Error> {
         let options = ProduceOptions { producer, timeout: self.dice.millis(0..1500), ..ProduceOptions::default() };
-        self.ask(async move |broker| Ok(broker.produce(topic, batch, &options).await?.0)).await
+        self.ask_with(|node| self.machines.produce(node, topic, batch, options)).await
     }
 
     async fn write(&self, producer: usize, is_named: bool) {
@@ -215,6 +231,33 @@ impl Workload {
                 }
             }
             sleep(self.dice.millis(10..120)).await;
+        }
+    }
+
+    /// Asks for counts and lag. A figure that is called complete covers all that was acknowledged before.
+    async fn audit(&self) {
+        while !self.is_ending.get() {
+            let acknowledged = self.model.borrow().ends.clone();
+            let reported = match self.has_group && self.dice.one_in(2) {
+                true => self.ask(async |broker| broker.group(TOPIC, GROUP).await).await.map(|group| {
+                    assert_eq!(group.lag, group.positions.iter().map(|position| position.lag).sum::<u64>());
+                    let ends = group.positions.iter().map(|position| (position.range, position.end_offset));
+                    (group.complete, ends.collect::<BTreeMap<_, _>>())
+                }),
+                false => self.ask(async |broker| broker.topic(TOPIC).await).await.map(|topic| {
+                    (topic.complete, topic.ranges.iter().map(|range| (range.id, range.end_offset)).collect())
+                }),
+            };
+            match reported {
+                Ok((is_complete, ends)) => {
+                    let covers = acknowledged.iter().all(|(range, end)| ends.get(range) >= Some(end));
+                    assert!(covers || !is_complete, "{ends:?} is called complete, after acks up to {acknowledged:?}");
+                    self.reported_ends.borrow_mut().extend(ends);
+                    trace::count(if is_complete { "complete counts" } else { "incomplete counts" }, 1);
+                }
+                Err(error) => expect(&error, &[Code::GroupNotFound]),
+            }
+            sleep(self.dice.millis(50..500)).await;
         }
     }
 

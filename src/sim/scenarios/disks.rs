@@ -32,7 +32,7 @@ fn a_wiped_follower_is_not_taken_for_one_that_is_behind() {
     nothing_is_sealed_until_the_primary_returns(|stage, f1| {
         stage.wipe(f1);
         stage.run_for(A_WHILE);
-        stage.remove(f1);
+        stage.remove_with(f1, true).unwrap();
         stage.start(f1);
     });
 }

@@ -95,6 +95,7 @@ fn a_node_that_is_removed_before_raft_ever_reached_it_finds_out() {
 #[test]
 fn append_times_never_go_back_when_clocks_jump_and_primaries_change() {
     play(3, |stage| {
+        stage.model.clocks_are_wrong = true;
         for skew in [3_600_000, -3_600_000, 0, -700] {
             let primary = stage.primary_of(0);
             stage.write(primary);

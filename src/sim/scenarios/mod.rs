@@ -3,11 +3,15 @@
 //!
 //! The tests call a segment's primary `p`, and its followers `f1` and `f2`.
 
+mod clocks;
 mod disks;
 mod failover;
+pub(super) mod lasting;
+pub(super) mod losses;
 mod members;
 mod ranges;
 mod readers;
+mod reports;
 mod retries;
 mod stage;
 

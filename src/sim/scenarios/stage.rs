@@ -27,16 +27,9 @@ pub(super) fn play(nodes: usize, scenario: impl Fn(&mut Stage)) {
 pub(super) fn play_with(nodes: usize, settings: TopicSettings, scenario: impl Fn(&mut Stage)) {
     for seed in 0..SEEDS {
         println!("seed {seed}");
-        let cluster = Cluster::new(seed, nodes, 0, |config| config.heal_interval = Duration::from_millis(500));
-        let mut stage = Stage { cluster, model: Model::default(), sequence: 0 };
-        stage.heal();
-        stage.create(settings.clone());
+        let mut stage = Stage::new(seed, nodes, settings.clone(), |_| {});
         scenario(&mut stage);
-        stage.heal();
-        stage.write(0);
-        for node in 0..nodes {
-            stage.cluster.read_back(node, TOPIC, &mut stage.model);
-        }
+        stage.finish();
     }
 }
 
@@ -81,6 +74,29 @@ impl DerefMut for Stage {
 }
 
 impl Stage {
+    /// `prepare` is given the cluster before it is founded.
+    pub fn new(seed: u64, nodes: usize, settings: TopicSettings, prepare: impl FnOnce(&mut Cluster)) -> Self {
+        let mut cluster = Cluster::new(seed, nodes, 0, |config| config.heal_interval = Duration::from_millis(500));
+        prepare(&mut cluster);
+        let mut stage = Self { cluster, model: Model::default(), sequence: 0 };
+        stage.heal();
+        stage.create(settings);
+        stage
+    }
+
+    /// Ends the faults, and makes the checks of a random run.
+    pub fn finish(mut self) {
+        self.heal();
+        self.write(0);
+        for node in 0..self.size() {
+            self.cluster.read_back(node, TOPIC, &mut self.model);
+        }
+    }
+
+    pub fn leader_now(&self) -> usize {
+        self.leader().expect("there is a leader")
+    }
+
     /// Ends every fault, and waits until the cluster is whole.
     #[track_caller]
     pub fn heal(&mut self) {
@@ -157,9 +173,13 @@ impl Stage {
 
     /// Removes a node whose disk was wiped, so that it can join again.
     pub fn remove(&mut self, node: usize) {
+        self.remove_with(node, false).unwrap();
+    }
+
+    pub fn remove_with(&mut self, node: usize, force: bool) -> Result<(), Error> {
         self.until("there is a leader", |cluster| cluster.leader().is_some());
-        let leader = self.leader().unwrap();
-        self.call(leader, async move |broker| broker.remove_node(&name(node), false).await).unwrap().unwrap();
+        let leader = self.leader_now();
+        self.call(leader, async move |broker| broker.remove_node(&name(node), force).await).unwrap()
     }
 
     /// One keyless record of `size` bytes.
@@ -179,8 +199,7 @@ impl Stage {
 
     pub fn send(&self, node: usize, write: &Write) -> Sent {
         let Write { batch, options, .. } = write.clone();
-        let answer = self.machines.call(node, async move |broker| Ok(broker.produce(TOPIC, batch, &options).await?.0));
-        Sent { write: write.clone(), answer }
+        Sent { write: write.clone(), answer: self.machines.produce(node, TOPIC, batch, options) }
     }
 
     /// Starts a write of one record.
