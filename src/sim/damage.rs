@@ -3,6 +3,8 @@
 //! So a run has one victim, whose disk takes all the damage, and the victim is never harmed where it
 //! alone holds bytes that a seal may already include.
 
+use std::ops::Range;
+
 use waxwing_raft::Segment;
 use waxwing_storage::{Header, SegmentId};
 
@@ -11,6 +13,15 @@ use super::host::name;
 
 pub(super) fn path(segment: SegmentId, extension: &str) -> String {
     format!("segments/{:020}.{extension}", segment.0)
+}
+
+/// Where each frame of a log lies, as far as they are whole.
+fn frames(log: &[u8]) -> Vec<Range<usize>> {
+    let frame_at = |start: usize| {
+        let end = start + Header::decode(&log[start..]).ok()?.frame_bytes();
+        (end <= log.len()).then_some(start..end)
+    };
+    std::iter::successors(frame_at(0), |frame| frame_at(frame.end)).collect()
 }
 
 impl Cluster {
@@ -55,7 +66,7 @@ impl Cluster {
         self.is_well_informed() && self.segments_on(victim).iter().all(|segment| self.can_spare(victim, segment))
     }
 
-    /// Rots, cuts or deletes one file of a copy, if that is within the promise.
+    /// Rots, cuts or deletes one file of a copy, or puts the wrong frames in it, if that is within the promise.
     pub fn harm_copy(&self, victim: usize, segment: Option<Segment>) -> Option<&'static str> {
         let recent = || self.dice.pick(self.segments_on(victim).into_iter().rev().take(self.dice.among([2, 5, 1000])));
         let segment =
@@ -66,6 +77,13 @@ impl Cluster {
         let harmless =
             if path.ends_with("log") { size.min(self.held_elsewhere(victim, &segment) as usize) } else { size };
         tracing::debug!("{path} is harmed on {}", name(victim));
+        if path.ends_with("log") && self.dice.one_in(3) {
+            // A swap is a harm to every byte of the file.
+            return match harmless == size && self.dice.one_in(2) {
+                true => self.swap_files(victim, segment.id),
+                false => self.misplace_frame(victim, segment.id, harmless),
+            };
+        }
         Some(match self.dice.within(0..4) {
             0 if harmless > 0 => {
                 disk.flip_bit(&path, self.dice.within(0..harmless));
@@ -84,6 +102,34 @@ impl Cluster {
                 "deleted file"
             }
         })
+    }
+
+    /// Lays one frame of a copy over another, within the first `harmless` bytes of its log.
+    fn misplace_frame(&self, victim: usize, segment: SegmentId, harmless: usize) -> Option<&'static str> {
+        let path = path(segment, "log");
+        let log = self.disk(victim).contents(&path)?;
+        let frames = frames(&log[..harmless]);
+        let target = self.dice.pick(frames.clone())?;
+        let fits = |frame: &Range<usize>| *frame != target && target.start + frame.len() <= harmless;
+        let mut sources: Vec<_> = frames.into_iter().filter(fits).collect();
+        // A frame of the same size leaves every checksum sound, so it is the hardest to notice.
+        if sources.iter().any(|frame| frame.len() == target.len()) {
+            sources.retain(|frame| frame.len() == target.len());
+        }
+        self.disk(victim).overwrite(&path, target.start, &log[self.dice.pick(sources)?]);
+        Some("misplaced frame")
+    }
+
+    /// Puts another segment's log in the place of a copy's, and perhaps the files that lie beside it too.
+    fn swap_files(&self, victim: usize, segment: SegmentId) -> Option<&'static str> {
+        let disk = self.disk(victim);
+        let others = self.segments_on(victim).into_iter().map(|other| other.id).filter(|other| *other != segment);
+        let other = self.dice.pick(others.filter(|other| disk.contents(&path(*other, "log")).is_some()))?;
+        let beside = ["idx", "sealed", "settled"].into_iter().filter(|_| self.dice.one_in(2));
+        for extension in beside.chain(["log"]) {
+            disk.copy_over(&path(other, extension), &path(segment, extension));
+        }
+        Some("another segment's file")
     }
 
     /// Harms the journal of a node that is down.
@@ -113,9 +159,7 @@ impl Cluster {
         };
         let nodes: Vec<_> = segment.holders().map(settled).collect::<Option<_>>()?;
         let log = self.disk(nodes[0]).contents(&path(segment.id, "log"))?;
-        let next =
-            |at: &usize| Some(at + Header::decode(&log[*at..]).ok()?.frame_bytes()).filter(|next| *next < log.len());
-        let frames: Vec<_> = std::iter::successors(Some(0), next).collect();
+        let frames: Vec<_> = frames(&log).into_iter().map(|frame| frame.start).collect();
         (frames.len() >= nodes.len()).then_some(())?;
         for (node, frame) in nodes.into_iter().zip(frames.into_iter().rev()) {
             tracing::debug!("segment {} rots at byte {frame} on {}", segment.id, name(node));

@@ -104,6 +104,11 @@ impl Header {
         self.label.first.plus(self.count)
     }
 
+    /// Whether this can be the next frame in a copy that has reached `offset`. A producer table never can.
+    pub(crate) fn starts_at(&self, offset: Offset) -> bool {
+        self.kind == Kind::Records && self.label.first == offset
+    }
+
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         let start = out.len();
         out.put_u32_le(0);

@@ -20,6 +20,7 @@ mod record;
 mod recovery;
 mod run;
 mod scan;
+mod span;
 mod store;
 
 pub use executor::{Executor, Job};

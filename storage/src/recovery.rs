@@ -85,8 +85,11 @@ pub(crate) fn survey(disk: &dyn Disk, salt: u64) -> io::Result<Survey> {
     for segment in segments {
         let has = |part| parts.contains(&(segment, part));
         let (witness, tail) = witnesses.remove(&segment).unzip();
-        let fence = if has(Part::Settled) { None } else { Marker::read(disk, Part::Sealed, segment)? };
-        let evidence = Evidence { journal, witness, has_log: has(Part::Log), fence, settled: has(Part::Settled) };
+        // The journal forgets a copy once it is settled. While it has not, the marker must be this copy's own.
+        let is_settled =
+            has(Part::Settled) && (witness.is_none() || Marker::read(disk, Part::Settled, segment)?.is_some());
+        let fence = if is_settled { None } else { Marker::read(disk, Part::Sealed, segment)? };
+        let evidence = Evidence { journal, witness, has_log: has(Part::Log), fence, settled: is_settled };
         match examine(disk, segment, evidence, tail.unwrap_or_default())? {
             Some(found) => drop(unsettled.insert(segment, found)),
             None => drop(settled.insert(segment)),

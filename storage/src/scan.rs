@@ -68,9 +68,11 @@ impl Scan {
         loop {
             let position = self.index.end.bytes;
             match Header::verify(rest) {
+                Ok(header) if position > 0 && !header.starts_at(self.index.end.offset) => {
+                    return Err(Unsound::Damaged(format!("at byte {position}, a frame does not belong where it lies")));
+                }
                 Ok(header) => {
-                    self.index.note(position, &header, &rest[header.size()..header.frame_bytes()]);
-                    self.index.end = self.index.end.after(&header, rest);
+                    self.index.push(&header, rest);
                     rest = &rest[header.frame_bytes()..];
                 }
                 Err(Corrupt::SHORT) => break,
@@ -84,6 +86,12 @@ impl Scan {
     /// The end of the frames found sound so far.
     pub fn end(&self) -> End {
         self.index.end
+    }
+
+    /// Checks the rest of the file, which may stop inside a frame. Returns the index of those before that.
+    pub fn whole_frames(mut self) -> Result<Index, Unsound> {
+        while self.step()? > 0 {}
+        Ok(self.index)
     }
 
     /// Checks the rest of the file and then `tail`, which together must end exactly at `end`.

@@ -9,6 +9,7 @@ mod failover;
 pub(super) mod lasting;
 pub(super) mod losses;
 mod members;
+mod misplaced;
 mod ranges;
 mod readers;
 mod reports;

@@ -250,6 +250,18 @@ impl SimDisk {
         self.rot(path, |image| image.truncate(size));
     }
 
+    /// Puts `bytes` at a position, as a misdirected write does. The file keeps its size.
+    pub fn overwrite(&self, path: &str, position: usize, bytes: &[u8]) {
+        self.rot(path, |image| image.iter_mut().skip(position).zip(bytes).for_each(|(old, new)| *old = *new));
+    }
+
+    /// Gives a file the contents of another, if both exist, as a careless restore does.
+    pub fn copy_over(&self, from: &str, to: &str) {
+        if let Some(contents) = self.contents(from) {
+            self.rot(to, |image| image.clone_from(&contents));
+        }
+    }
+
     /// Deletes a file behind its owner's back.
     pub fn lose_file(&self, path: &str) {
         let mut state = self.state.lock();

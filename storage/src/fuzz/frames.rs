@@ -64,7 +64,7 @@ fn check_frames(from: End, bytes: Bytes) -> bool {
     assert_eq!(run.to().bytes - from.bytes, run.bytes().len() as u64);
     let mut index = Index::default();
     index.extend(&run);
-    assert_eq!(Index::decode(&index.encode()), Ok(index));
+    assert_eq!(Index::decode(&index.encode()).map(|stored| stored.encode()), Ok(index.encode()));
 
     let mut again = Vec::new();
     for (position, header, body) in run.frames() {

@@ -28,9 +28,8 @@ pub fn check(input: &[u8]) -> bool {
         assert_eq!(Index::decode(&index.encode()).as_ref(), Ok(index));
         let seeks = [Offset(0), index.end.offset].map(Seek::Offset).into_iter().chain([Seek::Time(Millis(1))]);
         for seek in seeks {
-            let Some((bytes, _)) = index.window(seek, Budget { records: 1, bytes: 1 }, index.end.bytes) else {
-                continue;
-            };
+            let Some(span) = index.span_of_records(seek, Budget { records: 1, bytes: 1 }, index.end) else { continue };
+            let bytes = span.bytes();
             assert!(bytes.start <= bytes.end && bytes.end <= index.end.bytes, "a read of {bytes:?}");
         }
     }

@@ -64,8 +64,8 @@ fn an_index_that_points_past_its_end_is_refused() {
 #[test]
 fn the_largest_budget_reads_to_the_limit() {
     let (index, budget) = (index(), Budget { records: u32::MAX, bytes: usize::MAX });
-    let (bytes, _) = index.window(Seek::Offset(Offset(0)), budget, index.end.bytes).unwrap();
-    assert_eq!(bytes.end, index.end.bytes);
+    let span = index.span_of_records(Seek::Offset(Offset(0)), budget, index.end).unwrap();
+    assert_eq!(span.bytes().end, index.end.bytes);
 }
 
 #[test]

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use super::rebuild::mend_side_files;
 use super::writer::Op;
 use super::{Copies, Error, Status, Store};
 use crate::disk::{DRAFT, Disk, Open};
@@ -94,6 +95,7 @@ impl Store {
                 .record(segment, None, move |copies| {
                     copies.unsettled.remove(&segment);
                     copies.settled.remove(&segment);
+                    copies.rebuild_attempts.remove(&segment);
                 })
                 .await
         })
@@ -116,10 +118,19 @@ impl Store {
     }
 
     /// Reads a copy back after a read of it went wrong, and condemns it if the fault is in the copy.
-    pub(super) fn investigate(&self, segment: SegmentId) -> impl Future<Output = Result<(), Error>> + use<> {
+    ///
+    /// A settled copy must match its marker, and `seal` too if the caller knows that.
+    pub(super) fn investigate(
+        &self,
+        segment: SegmentId,
+        seal: Option<End>,
+    ) -> impl Future<Output = Result<(), Error>> + use<> {
         self.in_turn(segment, move |store| async move {
             let checked = match (store.status(segment), store.snapshot(segment)) {
-                (None, _) => store.blocking_long(move |disk| verify_settled(disk, segment)).await,
+                (None, _) => {
+                    store.0.indexes.forget(segment);
+                    store.blocking_long(move |disk| check_settled(disk, segment, seal)).await
+                }
                 (_, Some(copy)) if copy.witness.damaged => return Err(Error::Damaged),
                 (_, Some(Snapshot { witness, tail, stored: true, .. })) => {
                     store.blocking_long(move |disk| verify(disk, segment, witness.filed, &tail, witness.end)).await
@@ -212,8 +223,10 @@ impl Store {
             Marker { segment, end: index.end, uncertain: false }.write(disk, Part::Settled)
         };
         self.blocking(write).await?;
+        self.0.indexes.forget(segment);
         self.record(segment, None, move |copies| {
             copies.unsettled.remove(&segment);
+            copies.rebuild_attempts.remove(&segment);
             copies.settled.insert(segment);
         })
         .await
@@ -254,4 +267,14 @@ impl Store {
         self.submit(Op::Record { segment, witness, publish: Box::new(publish), done: Box::new(done) });
         result.await
     }
+}
+
+/// Checks the whole of a settled copy. If its log is sound, a bad index cannot mislead the next read.
+fn check_settled(disk: &dyn Disk, segment: SegmentId, seal: Option<End>) -> Result<Index, Unsound> {
+    let index = verify_settled(disk, segment)?;
+    if seal.is_some_and(|seal| seal != index.end) {
+        return Err(Unsound::Damaged("it does not match its seal".into()));
+    }
+    mend_side_files(disk, segment, &index)?;
+    Ok(index)
 }

@@ -14,9 +14,11 @@
 //!   that copy's turn does.
 //! - A file is never written below `filed`, and is cut only to a seal.
 
+mod indexes;
 mod lifecycle;
 mod read;
 mod rebuild;
+mod salvage;
 mod space;
 #[cfg(test)]
 mod tests;
@@ -142,6 +144,8 @@ struct Copy {
     /// The writer takes no more appends for it. The fence that follows makes that durable.
     closed: bool,
     failed: bool,
+    /// Once it is damaged and has been asked for frames: whether its file is its own.
+    salvageable: Option<bool>,
 }
 
 impl Copy {
@@ -165,6 +169,8 @@ struct Copies {
     full: bool,
     /// How many times a write has failed.
     failures: u64,
+    /// How many times each unfinished rebuild has been started or resumed.
+    rebuild_attempts: BTreeMap<SegmentId, u32>,
 }
 
 impl Copies {
@@ -193,7 +199,7 @@ struct Shared {
     copies: Mutex<Copies>,
     queue: Mutex<Queue>,
     turns: turns::Turns,
-    indexes: read::IndexCache,
+    indexes: indexes::IndexCache,
     faults: Notify,
 }
 

@@ -1,54 +1,30 @@
-//! Reading copies. Every frame is checked, and a copy that fails the check is investigated.
+//! Reading copies. Every frame is checked, for its contents and for its place, and a copy that fails
+//! the check is investigated.
 
-use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
-use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
-use parking_lot::Mutex;
 
 use super::{Copy, Error, Store};
 use crate::disk::{Disk, Open};
 use crate::files::Part;
-use crate::index::Index;
-use crate::recovery::verify_settled;
-use crate::{Budget, Corrupt, End, Frame, Header, Offset, ProducerTable, Run, Seek, SegmentId};
+use crate::index::{Index, SPACING};
+use crate::span::Span;
+use crate::{Budget, Corrupt, End, Frame, Header, ProducerTable, Run, Seek, SegmentId};
 
-/// How many settled copies' indexes are kept in memory.
-const CACHED_INDEXES: usize = 64;
 /// Below this, a plain read is cheaper than a mapping.
 const MAP_FROM_BYTES: u64 = 256 << 10;
 
-/// The indexes of the settled copies read most recently, the latest last.
-#[derive(Default)]
-pub(super) struct IndexCache(Mutex<VecDeque<(SegmentId, Arc<Index>)>>);
-
-impl IndexCache {
-    pub fn forget(&self, segment: SegmentId) -> Option<Arc<Index>> {
-        let mut cache = self.0.lock();
-        let position = cache.iter().rposition(|(cached, _)| *cached == segment)?;
-        cache.remove(position).map(|(_, index)| index)
-    }
-
-    fn insert(&self, segment: SegmentId, index: Arc<Index>) {
-        let mut cache = self.0.lock();
-        if cache.len() == CACHED_INDEXES {
-            cache.pop_front();
-        }
-        cache.push_back((segment, index));
-    }
-}
-
 /// Bytes to load: some from the copy's file, then some already taken from its tail.
-struct Window {
+pub(super) struct Window {
     file: Range<u64>,
     tail: Vec<u8>,
     settled: bool,
 }
 
 impl Window {
-    fn of(copy: Option<&Copy>, bytes: Range<u64>) -> Self {
+    pub fn of(copy: Option<&Copy>, bytes: Range<u64>) -> Self {
         let Some(copy) = copy.filter(|copy| !copy.tail.is_empty()) else {
             return Self { file: bytes, tail: Vec::new(), settled: copy.is_none() };
         };
@@ -108,47 +84,51 @@ impl Store {
             return Ok(Vec::new());
         }
         let locate = move |index: &Index, copy: Option<&Copy>| {
-            let found = index.window(seek, budget, limit.bytes);
-            found.map(|(bytes, first)| (bytes.end - bytes.start, Window::of(copy, bytes), first))
+            let span = index.span_of_records(seek, budget, limit)?;
+            Some((Window::of(copy, span.bytes()), span))
         };
-        let Some((size, window, first)) = self.with_index(segment, limit, locate).await? else { return Ok(Vec::new()) };
-        let decode = move |bytes: Bytes| match bytes.len() as u64 == size {
-            true => select(bytes, first, seek, budget),
-            false => Err(Corrupt::SHORT),
-        };
-        self.load(segment, window, decode).await
+        let Some((window, span)) = self.with_index(segment, limit, locate).await? else { return Ok(Vec::new()) };
+        self.load(segment, window, move |bytes| select(bytes, &span, seek, budget)).await
     }
 
     /// The frames after `from`, up to byte `limit`: about `max_bytes` of them, and at least one.
     ///
     /// A damaged copy answers too, if it has sound frames there. Salvage is made of that.
     pub async fn read_run(&self, segment: SegmentId, from: End, limit: u64, max_bytes: u64) -> Result<Run, Error> {
-        let mut size = max_bytes.max(Header::MAX_BYTES as u64);
-        loop {
-            let bytes = from.bytes..limit.min(from.bytes + size);
-            let window = {
-                let copies = self.0.copies.lock();
-                let copy = copies.unsettled.get(&segment);
-                let witness = copy.map(|copy| copy.witness).unwrap_or_default();
-                let readable = copies.settled.contains(&segment) || witness.damaged;
-                if bytes.is_empty() || !(readable || from.bytes < witness.end.bytes) {
-                    return Err(Error::EndsAt(witness.end));
-                }
-                Window::of(copy, bytes.start..if readable { bytes.end } else { bytes.end.min(witness.end.bytes) })
-            };
-            let decode = move |bytes: Bytes| match (
-                Header::decode(&bytes)?.frame_bytes() as u64,
-                Run::sound_prefix(from, bytes),
-            ) {
-                (_, (run, _)) if !run.bytes().is_empty() => Ok(Ok(run)),
-                (first_frame, _) if first_frame > size => Ok(Err(first_frame)),
-                (_, (_, fault)) => Err(fault.unwrap_or(Corrupt::SHORT)),
-            };
-            match self.load(segment, window, decode).await? {
-                Ok(run) => return Ok(run),
-                Err(first_frame) => size = first_frame,
+        let Some((window, span)) = self.locate_run(segment, from.bytes..limit, max_bytes).await? else {
+            return self.salvage(segment, from, limit, max_bytes).await;
+        };
+        let run = self.load(segment, window, move |bytes| select_run(bytes, &span, from, limit, max_bytes)).await?;
+        run.ok_or_else(|| Error::Refused(format!("the copy has no whole frame that starts at byte {}", from.bytes)))
+    }
+
+    /// Where the first `max_bytes` of `wanted` lie. `None` for a damaged copy that has no index.
+    async fn locate_run(
+        &self,
+        segment: SegmentId,
+        wanted: Range<u64>,
+        max_bytes: u64,
+    ) -> Result<Option<(Window, Span)>, Error> {
+        let locate = |index: &Index, copy: Option<&Copy>, size: u64| {
+            let end = copy.map_or(index.end, |copy| copy.witness.end);
+            if wanted.is_empty() || wanted.start >= end.bytes {
+                return Err(Error::EndsAt(end));
+            }
+            let span = index.span_of_bytes(wanted.start, size.clamp(1, wanted.end - wanted.start), end);
+            Ok(Some((Window::of(copy, span.bytes()), span)))
+        };
+        {
+            let copies = self.0.copies.lock();
+            match copies.unsettled.get(&segment) {
+                Some(copy) if !copy.witness.damaged => return locate(&copy.index, Some(copy), max_bytes),
+                Some(copy) if copy.index.end == End::EMPTY => return Ok(None),
+                // A span is checked as a whole, so short ones get closest to the damage.
+                Some(copy) => return locate(&copy.index, Some(copy), max_bytes.min(SPACING)),
+                None if !copies.settled.contains(&segment) => return Err(Error::EndsAt(End::EMPTY)),
+                None => {}
             }
         }
+        locate(&*self.settled_index(segment).await?, None, max_bytes)
     }
 
     /// The producer table as it stood at `seal`, from a copy that ends there.
@@ -177,44 +157,19 @@ impl Store {
                 None => {}
             }
         }
-        let index = match self.0.indexes.forget(segment) {
-            Some(index) => index,
-            None => Arc::new(self.load_index(segment).await?),
-        };
-        self.0.indexes.insert(segment, index.clone());
-        if index.end.bytes < end.bytes { Err(Error::EndsAt(index.end)) } else { Ok(look(&index, None)) }
-    }
-
-    async fn load_index(&self, segment: SegmentId) -> Result<Index, Error> {
-        let path = Part::Index.path(segment);
-        let stored = move |disk: &dyn Disk| {
-            let file = disk.open(&Part::Index.path(segment), Open::Read).ok()?;
-            Index::decode(&crate::disk::read_window(&*file, 0..file.size().ok()?).ok()?).ok()
-        };
-        if let Some(index) = self.blocking(stored).await {
-            return Ok(index);
+        let index = self.settled_index(segment).await?;
+        if index.end == end {
+            return Ok(look(&index, None));
         }
-        let derive = move |store: Store| async move {
-            if let Some(status) = store.status(segment) {
-                return Err(Error::EndsAt(status.end));
-            }
-            // A reader that was ahead in line may have done the work.
-            if let Some(index) = store.blocking(stored).await {
-                return Ok(index);
-            }
-            let index =
-                store.judge(segment, store.blocking_long(move |disk| verify_settled(disk, segment)).await).await?;
-            let bytes = index.encode();
-            if let Err(error) = store.blocking(move |disk| disk.open(&path, Open::Create)?.write_at(0, &[&bytes])).await
-            {
-                tracing::warn!(%segment, %error, "an index could not be stored");
-            }
-            Ok(index)
-        };
-        self.in_turn(segment, derive).await
+        // An end of another size may be a commit point from before the seal, and is no proof of damage.
+        // The caller comes back with the seal, and the scrub compares the copy with it too.
+        if index.end.bytes == end.bytes {
+            self.investigate(segment, Some(end)).await?;
+        }
+        Err(Error::Refused(format!("the copy is settled at another end, byte {}", index.end.bytes)))
     }
 
-    async fn load<T: Send + 'static>(
+    pub(super) async fn load<T: Send + 'static>(
         &self,
         segment: SegmentId,
         window: Window,
@@ -228,26 +183,40 @@ impl Store {
         };
         match loaded {
             Ok(value) => Ok(value),
-            Err(error) => self.investigate(segment).await.and(Err(Error::Refused(format!("a read failed: {error}")))),
+            Err(error) => {
+                self.investigate(segment, None).await.and(Err(Error::Refused(format!("a read failed: {error}"))))
+            }
         }
     }
 }
 
-/// Picks a read's records out of whole frames, the first of which starts at `first`.
-fn select(mut bytes: Bytes, first: Offset, seek: Seek, mut budget: Budget) -> Result<Vec<Frame>, Corrupt> {
-    if Header::decode(&bytes)?.label.first != first {
-        return Err(Corrupt("a frame is not where the index says"));
+/// How many of a frame's records come before the place where a read starts.
+fn records_before(seek: Seek, header: &Header) -> u32 {
+    match seek {
+        Seek::Offset(offset) => offset.0.saturating_sub(header.label.first.0).min(header.count.into()) as u32,
+        Seek::Time(time) if header.label.append_time < time => header.count,
+        Seek::Time(_) => 0,
     }
+}
+
+/// Picks a read's records out of the bytes of a span.
+fn select(mut bytes: Bytes, span: &Span, seek: Seek, mut budget: Budget) -> Result<Vec<Frame>, Corrupt> {
+    let mut passed_over = 0;
+    let mut has_begun = false;
+    span.check(&bytes, |header| {
+        has_begun |= records_before(seek, header) < header.count;
+        if !has_begun {
+            passed_over += header.frame_bytes();
+        }
+    })?;
+    bytes.advance(passed_over);
+
     let mut frames = Vec::new();
     while !bytes.is_empty() {
         let header = Header::decode(&bytes)?;
-        let skip = match seek {
-            Seek::Offset(offset) => offset.0.saturating_sub(header.label.first.0).min(header.count.into()) as u32,
-            Seek::Time(time) if header.label.append_time < time => header.count,
-            Seek::Time(_) => 0,
-        };
+        let skip = records_before(seek, &header);
         if skip == header.count {
-            bytes.advance(header.frame_bytes().min(bytes.len()));
+            bytes.advance(header.frame_bytes());
             continue;
         }
         let Some(Frame { mut label, batch }) = Frame::take(&mut bytes)? else { continue };
@@ -259,4 +228,22 @@ fn select(mut bytes: Bytes, first: Offset, seek: Seek, mut budget: Budget) -> Re
         }
     }
     Ok(frames)
+}
+
+/// Picks the frames after `from` out of the bytes of a span. `None` if none starts there and ends by `limit`.
+fn select_run(bytes: Bytes, span: &Span, from: End, limit: u64, max_bytes: u64) -> Result<Option<Run>, Corrupt> {
+    let mut position = span.start;
+    let mut run_end = from.bytes;
+    span.check(&bytes, |header| {
+        let frame_end = position + header.frame_bytes() as u64;
+        let fits = position == from.bytes || frame_end <= from.bytes.saturating_add(max_bytes);
+        if position == run_end && fits && frame_end <= limit {
+            run_end = frame_end;
+        }
+        position = frame_end;
+    })?;
+    if run_end == from.bytes {
+        return Ok(None);
+    }
+    Run::verify(from, bytes.slice((from.bytes - span.start) as usize..(run_end - span.start) as usize)).map(Some)
 }

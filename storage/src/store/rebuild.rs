@@ -8,6 +8,12 @@ use crate::recovery::settled_end;
 use crate::scan::{Scan, Unsound};
 use crate::{End, Run, SegmentId};
 
+/// A rebuild starts from nothing on this attempt, and each time that the count of attempts has doubled.
+///
+/// Frames from a damaged copy may be wrong ones, which no other copy can continue. The doubling leaves
+/// ever more attempts to a long rebuild that is merely interrupted.
+const RESTART_AT_ATTEMPT: u32 = 4;
+
 /// A copy in the making. The old one, if any, stays as it is until this one is verified.
 pub struct Rebuild {
     store: Store,
@@ -19,14 +25,19 @@ impl Store {
     /// Starts a rebuild, or resumes one from the sound frames that it had written.
     pub fn rebuild(&self, segment: SegmentId) -> impl Future<Output = Result<Rebuild, Error>> + use<> {
         self.in_turn(segment, move |store| async move {
+            let attempt = {
+                let mut copies = store.0.copies.lock();
+                let attempts = copies.rebuild_attempts.entry(segment).or_default();
+                *attempts += 1;
+                *attempts
+            };
+            let restarts = attempt >= RESTART_AT_ATTEMPT && attempt.is_power_of_two();
             let resume = move |disk: &dyn Disk| {
                 let path = Part::Rebuild.path(segment);
-                let Ok(mut scan) = Scan::open(disk, &path, None) else {
-                    return disk.open(&path, Open::Create).map(|_| End::EMPTY);
-                };
-                while let Ok(1..) = scan.step() {}
-                disk.open(&path, Open::Write)?.set_size(scan.end().bytes)?;
-                Ok(scan.end())
+                let end = if restarts { End::EMPTY } else { sound_end(disk, &path)? };
+                let how = if end == End::EMPTY { Open::Create } else { Open::Write };
+                disk.open(&path, how)?.set_size(end.bytes)?;
+                Ok::<_, Error>(end)
             };
             let end = store.blocking_long(resume).await?;
             Ok(Rebuild { store, segment, end })
@@ -57,18 +68,39 @@ impl Store {
             Ok(()) => Ok(()),
             Err(Unsound::Unchecked(error)) => Err(Error::Refused(error.to_string())),
             // The copy may just have been deleted or replaced: look again, in its turn.
-            Err(Unsound::Damaged(_)) => self.investigate(segment).await,
+            Err(Unsound::Damaged(_)) => self.investigate(segment, Some(seal)).await,
         }
     }
 }
 
+/// The end of the sound frames at the start of a file, which may be missing.
+fn sound_end(disk: &dyn Disk, path: &str) -> Result<End, Error> {
+    let mut end = End::EMPTY;
+    let scanned = Scan::open(disk, path, None).and_then(|mut scan| {
+        loop {
+            let read = scan.step();
+            end = scan.end();
+            if read? == 0 {
+                return Ok(());
+            }
+        }
+    });
+    match scanned {
+        Ok(()) | Err(Unsound::Damaged(_)) => Ok(end),
+        Err(Unsound::Unchecked(error)) => Err(Error::Refused(error.to_string())),
+    }
+}
+
 /// Checks what lies beside a sound log. A bad index is only removed: the next read derives it again.
-fn mend_side_files(disk: &dyn Disk, segment: SegmentId, index: &Index) -> Result<(), Unsound> {
+pub(super) fn mend_side_files(disk: &dyn Disk, segment: SegmentId, index: &Index) -> Result<(), Unsound> {
     let path = Part::Index.path(segment);
     if disk.read_durable(&path).map_err(Unsound::Unchecked)?.is_some_and(|stored| stored != index.encode()) {
         disk.remove(&path).map_err(Unsound::Unchecked)?;
     }
-    settled_end(disk, segment).map(drop)
+    if settled_end(disk, segment)? != index.end {
+        return Err(Unsound::Damaged("its settled marker names another end".into()));
+    }
+    Ok(())
 }
 
 impl Rebuild {
