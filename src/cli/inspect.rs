@@ -3,13 +3,13 @@
 //! Copies are judged by the code that recovery runs. The identity and Raft's snapshot are read as
 //! docs/formats.md describes them. Raft's log is not opened, since opening it writes to it.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 use serde::{Deserialize, Serialize};
-use waxwing_storage::disk::{Disk, LocalDisk, Open};
+use waxwing_storage::disk::{Disk, LocalDisk, Open, is_about_bytes};
 use waxwing_storage::{Condition, End, Inspected};
 
 use super::output::{Output, Text, counted, size};
@@ -85,7 +85,14 @@ impl Report {
         };
         let mut damage = Vec::from_iter(fault.map(str::to_owned));
         let checks = [("raft/log", check_raft_log(&disk)), ("raft/snapshot", check_raft_snapshot(&disk))];
-        damage.extend(checks.into_iter().filter_map(|(path, check)| Some(format!("{path}: {}", check.err()?))));
+        for (path, check) in checks {
+            let Err(fault) = check else { continue };
+            // A file that may not be read is not damaged, and cannot be vouched for either.
+            if fault.downcast_ref::<io::Error>().is_some_and(|error| !is_about_bytes(error)) {
+                return Err(fault.context(format!("{path} cannot be checked")));
+            }
+            damage.push(format!("{path}: {fault}"));
+        }
         damage.extend(
             copies.iter().filter_map(|copy| Some(format!("segment {}: {}", copy.segment, copy.damage.as_ref()?))),
         );

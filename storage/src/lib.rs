@@ -4,6 +4,7 @@
 //!
 //! This crate is internal to Waxwing. Its interface may change in any release.
 
+mod access;
 pub mod disk;
 mod executor;
 mod files;

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-use crate::disk::Disk;
+use crate::disk::{Disk, naming};
 use crate::files::{self, Marker, Part};
 use crate::index::Index;
 use crate::journal::entry::Witness;
@@ -104,7 +104,7 @@ pub(crate) fn survey(disk: &dyn Disk, salt: u64) -> io::Result<Survey> {
 fn list(disk: &dyn Disk, dir: &str) -> io::Result<Vec<String>> {
     match disk.list(dir) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-        names => disk.sync_dir(dir).and(names),
+        names => disk.sync_dir(dir).and(names).map_err(naming(dir)),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::disk::{Disk, File, Open, is_shortage};
+use crate::disk::{Disk, File, Open, is_about_bytes, naming};
 use crate::index::Index;
 use crate::{Corrupt, End, Header};
 
@@ -20,10 +20,11 @@ pub(crate) enum Unsound {
     Unchecked(io::Error),
 }
 
-impl From<io::Error> for Unsound {
-    fn from(error: io::Error) -> Self {
+impl Unsound {
+    /// What a failure to open or read the file at `path` shows.
+    pub fn of(path: &str, error: io::Error) -> Self {
         match error.kind() {
-            _ if is_shortage(&error) => Self::Unchecked(error),
+            _ if !is_about_bytes(&error) => Self::Unchecked(naming(path)(error)),
             io::ErrorKind::NotFound => Self::Damaged("its file is missing".into()),
             io::ErrorKind::UnexpectedEof => Self::Damaged("its file is too short".into()),
             _ => Self::Damaged(format!("its file cannot be read: {error}")),
@@ -33,6 +34,7 @@ impl From<io::Error> for Unsound {
 
 /// A pass over the first bytes of a log, in steps, so that a caller can pace it.
 pub(crate) struct Scan {
+    path: String,
     file: Box<dyn File>,
     read: u64,
     size: u64,
@@ -44,11 +46,13 @@ pub(crate) struct Scan {
 impl Scan {
     /// Starts on the first `size` bytes of a file, or on all of it.
     pub fn open(disk: &dyn Disk, path: &str, size: Option<u64>) -> Result<Self, Unsound> {
-        let cached = disk.open(path, Open::Read)?;
+        let unsound = |error| Unsound::of(path, error);
+        let cached = disk.open(path, Open::Read).map_err(unsound)?;
         // A failed sync says nothing about bytes that an earlier one made durable.
-        cached.sync().and_then(|()| cached.drop_cache()).map_err(Unsound::Unchecked)?;
-        let size = size.map_or_else(|| cached.size(), Ok)?;
-        Ok(Self { file: disk.open(path, Open::Direct)?, read: 0, size, partial: Vec::new(), index: Index::default() })
+        cached.sync().and_then(|()| cached.drop_cache()).map_err(naming(path)).map_err(Unsound::Unchecked)?;
+        let size = size.map_or_else(|| cached.size(), Ok).map_err(unsound)?;
+        let file = disk.open(path, Open::DirectRead).map_err(unsound)?;
+        Ok(Self { path: path.to_owned(), file, read: 0, size, partial: Vec::new(), index: Index::default() })
     }
 
     /// Checks some more. Returns how many bytes it read: 0 once there are none left.
@@ -56,7 +60,7 @@ impl Scan {
         let (start, bytes) = (self.partial.len(), STEP_BYTES.min(self.size - self.read));
         if bytes > 0 {
             self.partial.resize(start + bytes as usize, 0);
-            self.file.read_at(self.read, &mut self.partial[start..])?;
+            self.file.read_at(self.read, &mut self.partial[start..]).map_err(|error| Unsound::of(&self.path, error))?;
             self.read += bytes;
             self.check_whole_frames()?;
         }

@@ -1,13 +1,15 @@
-//! `waxwing inspect`, on the directories that real nodes leave behind.
+//! The directories that real nodes leave behind, as `waxwing inspect` and the next start judge them.
 
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
 use serde_json::{Value, json};
+use tokio::time::timeout;
 use waxwing::Segment;
 
-use crate::fixture::{Cluster, PROGRAM, contents};
+use crate::fixture::{Cluster, PATIENCE, PROGRAM, contents};
 
 /// A killed node with two records in a settled segment, and one in the open segment after it.
 async fn stopped_node() -> (Cluster, [Segment; 2]) {
@@ -42,6 +44,45 @@ fn rot(path: &Path, text: &str) {
     let position = bytes.windows(text.len()).position(|window| window == text.as_bytes()).unwrap();
     bytes[position] ^= 4;
     fs::write(path, bytes).unwrap();
+}
+
+/// Runs the binary as a user to whom file modes apply. It must fail, and its last words are returned.
+async fn failure_of(cluster: &Cluster, words: &str) -> String {
+    let mut command = tokio::process::Command::new(PROGRAM);
+    if rustix::process::geteuid().is_root() {
+        command = tokio::process::Command::new("setpriv");
+        command.args(["--inh-caps=-all", "--bounding-set=-dac_override,-dac_read_search", PROGRAM]);
+    }
+    command.args(words.split(' ')).current_dir(cluster.dir.path()).kill_on_drop(true);
+    let output = timeout(PATIENCE, command.output()).await.expect("it keeps running").unwrap();
+    assert!(!output.status.success(), "{output:?}");
+    String::from_utf8(output.stderr).unwrap().lines().last().unwrap().to_owned()
+}
+
+#[tokio::test]
+async fn a_file_that_may_not_be_read_is_named_and_all_is_as_it_was_once_it_may() {
+    let (mut cluster, [sealed, active]) = stopped_node().await;
+    let before = report(&cluster);
+    let serve =
+        format!("serve --name n0 --data-dir n0 --http {} --peer {}", cluster.address(0), cluster.peer_address(0));
+    let logs = [active, sealed].map(|segment| format!("segments/{:020}.log", segment.id));
+    let others = ["segments", "journal/log", "journal/checkpoint", "identity", "raft/log", "raft/snapshot"];
+    for name in logs.iter().map(String::as_str).chain(others) {
+        let path = cluster.data_dir(0).join(name);
+        let permissions = path.metadata().unwrap().permissions();
+        fs::set_permissions(&path, Permissions::from_mode(0o000)).unwrap();
+        for words in [&serve, "inspect n0"] {
+            let failure = failure_of(&cluster, words).await;
+            assert!(failure.contains(name) && failure.contains("Permission denied"), "{words}, {name}: {failure}");
+        }
+        fs::set_permissions(&path, permissions).unwrap();
+        assert_eq!(report(&cluster), before, "{name}");
+    }
+
+    cluster.boot(0);
+    cluster.healthy().await;
+    cluster.command("produce t").feed(b"fourth\n").await.ok();
+    assert_eq!(cluster.read_all(0, "t").await.len(), 4);
 }
 
 #[tokio::test]

@@ -55,11 +55,11 @@ impl Disk for LocalDisk {
     fn open(&self, path: &str, how: Open) -> io::Result<Box<dyn File>> {
         let file = fs::OpenOptions::new()
             .read(true)
-            .write(how != Open::Read)
+            .write(how.writes())
             .create(how == Open::Create)
             .truncate(how == Open::Create)
             .open(self.root.join(path))?;
-        let direct = how == Open::Direct && bypass_cache(&file);
+        let direct = how.is_direct() && bypass_cache(&file);
         Ok(Box::new(LocalFile { file, direct, staging: self.staging.clone(), on_sync: self.on_sync.clone() }))
     }
 

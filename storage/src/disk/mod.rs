@@ -8,12 +8,14 @@ mod local;
 mod sim;
 mod staging;
 
-use std::io;
 use std::ops::Range;
+use std::{fmt, io};
+
+use rustix::io::Errno;
 
 pub use local::LocalDisk;
 #[cfg(any(test, feature = "sim"))]
-pub use sim::{Fault, SimDisk};
+pub use sim::{Denied, Fault, SimDisk};
 
 /// The alignment of direct I/O, and the unit in which the journal and growing files are written.
 pub const BLOCK: u64 = 4096;
@@ -28,8 +30,20 @@ pub enum Open {
     /// An existing file, past the page cache where the file system allows. Positions, and the
     /// lengths of writes, are multiples of [`BLOCK`].
     Direct,
+    /// The same, read-only.
+    DirectRead,
     /// A new or emptied file. Its name is durable once its directory is synced.
     Create,
+}
+
+impl Open {
+    fn writes(self) -> bool {
+        !matches!(self, Self::Read | Self::DirectRead)
+    }
+
+    fn is_direct(self) -> bool {
+        matches!(self, Self::Direct | Self::DirectRead)
+    }
 }
 
 /// A data directory.
@@ -76,7 +90,7 @@ pub(crate) fn read_window<F: File + ?Sized>(file: &F, window: Range<u64>) -> io:
 /// The same, with zeros for each block that the device cannot read. The contents' checksums then find it, as they find rot.
 pub(crate) fn read_what_is_left(file: &dyn File, window: Range<u64>) -> io::Result<Vec<u8>> {
     let error = match read_window(file, window.clone()) {
-        Err(error) if !is_shortage(&error) => error,
+        Err(error) if is_about_bytes(&error) => error,
         read => return read,
     };
     let size = window.end - window.start;
@@ -100,11 +114,11 @@ impl dyn Disk + '_ {
     /// The whole of a checksummed file as the device holds it, or `None` if there is no such file.
     /// A block that cannot be read comes as zeros.
     pub fn read_durable(&self, path: &str) -> io::Result<Option<Vec<u8>>> {
-        match self.open_uncached(path) {
-            Ok(file) => read_what_is_left(&*file, 0..file.size()?).map(Some),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(error),
-        }
+        let file = match self.open_uncached(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            file => file.map_err(naming(path))?,
+        };
+        file.size().and_then(|size| read_what_is_left(&*file, 0..size)).map(Some).map_err(naming(path))
     }
 
     /// Gives a file new contents, durably. A power cut leaves the old contents or the new.
@@ -125,11 +139,60 @@ fn parent(path: &str) -> &str {
     path.rsplit_once('/').map_or("", |(dir, _)| dir)
 }
 
-/// Whether a failure is a shortage of space or descriptors, which says nothing about stored data.
+/// Whether a failure shows that a file's bytes are missing or bad, or did not reach the device.
+///
+/// Of the system's errors only those named here do. The others, such as no permission, a read-only file
+/// system, or a lack of descriptors, memory or space, leave the bytes as they were.
+pub fn is_about_bytes(error: &io::Error) -> bool {
+    match errno(error) {
+        // File systems report a failed checksum as BADMSG, and the block layer as ILSEQ.
+        Some(Errno::IO | Errno::NOENT | Errno::BADMSG | Errno::ILSEQ) => true,
+        // A corrupt file system, and a bad sector under direct I/O.
+        #[cfg(target_os = "linux")]
+        Some(Errno::UCLEAN | Errno::NODATA) => true,
+        Some(_) => false,
+        // The program's own finding, such as a file that ends too soon.
+        None => true,
+    }
+}
+
+/// Whether a failure is a passing lack of descriptors or memory, and so no fault of the disk.
 pub(crate) fn is_shortage(error: &io::Error) -> bool {
-    use rustix::io::Errno;
-    matches!(
-        Errno::from_io_error(error),
-        Some(Errno::NOSPC | Errno::DQUOT | Errno::MFILE | Errno::NFILE | Errno::NOMEM)
-    )
+    matches!(errno(error), Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM))
+}
+
+/// The system's number for a failure, also after [`naming`] has wrapped it.
+fn errno(error: &io::Error) -> Option<Errno> {
+    match error.get_ref().and_then(|inner| inner.downcast_ref::<Named>()) {
+        Some(named) => errno(&named.cause),
+        None => Errno::from_io_error(error),
+    }
+}
+
+pub(crate) fn is_out_of_space(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}
+
+/// A failure, with the path that it befell.
+#[derive(Debug)]
+struct Named {
+    path: String,
+    cause: io::Error,
+}
+
+impl fmt::Display for Named {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.path, self.cause)?;
+        if self.cause.kind() == io::ErrorKind::PermissionDenied {
+            write!(f, "; let this process's user read and write the whole data directory, as `chown -R` does")?;
+        }
+        Ok(())
+    }
+}
+
+impl std::error::Error for Named {}
+
+/// Adds a path to an error's message, and keeps its kind.
+pub(crate) fn naming(path: &str) -> impl Fn(io::Error) -> io::Error {
+    move |cause| io::Error::new(cause.kind(), Named { path: path.to_owned(), cause })
 }

@@ -29,6 +29,17 @@ pub enum Fault {
     Halt,
 }
 
+/// What the system refuses to do with a path, though the bytes there are sound.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Denied {
+    /// Opening a file in any way, or listing a directory.
+    Opening,
+    /// Reading from a file that is open.
+    Reading,
+    /// Opening a file for writing, or writing to one that is open.
+    Writing,
+}
+
 /// A handle on a simulated disk. Clones share it.
 #[derive(Clone)]
 pub struct SimDisk {
@@ -44,6 +55,8 @@ struct State {
     capacity: u64,
     faults: BTreeMap<Fault, u64>,
     fired: u64,
+    /// By the path of a file or of its directory.
+    denials: BTreeMap<String, (Denied, Errno)>,
     dirs: BTreeSet<String>,
     names: BTreeMap<String, Arc<Mutex<Inode>>>,
     durable_names: BTreeMap<String, Arc<Mutex<Inode>>>,
@@ -132,6 +145,11 @@ impl State {
         true
     }
 
+    fn permit(&self, path: &str, action: Denied) -> io::Result<()> {
+        let mut denials = [path, parent(path)].into_iter().filter_map(|path| self.denials.get(path));
+        denials.find(|(denied, _)| *denied == action).map_or(Ok(()), |(_, cause)| Err((*cause).into()))
+    }
+
     fn relink(&mut self, change: Relink) {
         change.apply(&mut self.names);
         self.unsynced.push(change);
@@ -159,6 +177,7 @@ impl SimDisk {
             capacity: u64::MAX,
             faults: BTreeMap::new(),
             fired: 0,
+            denials: BTreeMap::new(),
             dirs: BTreeSet::from([String::new()]),
             names: BTreeMap::new(),
             durable_names: BTreeMap::new(),
@@ -202,9 +221,16 @@ impl SimDisk {
         self.state.lock().faults.insert(fault, after);
     }
 
-    /// Disarms the faults that have not fired.
+    /// Makes an action fail with `cause`, on a file or on a directory and the files in it. It outlasts a restart.
+    pub fn deny(&self, path: &str, action: Denied, cause: Errno) {
+        self.state.lock().denials.insert(path.to_owned(), (action, cause));
+    }
+
+    /// Disarms the faults that have not fired, and lifts every denial.
     pub fn clear_faults(&self) {
-        self.state.lock().faults.clear();
+        let mut state = self.state.lock();
+        state.faults.clear();
+        state.denials.clear();
     }
 
     /// How many faults have fired.
@@ -294,6 +320,10 @@ impl SimDisk {
 impl Disk for SimDisk {
     fn open(&self, path: &str, how: Open) -> io::Result<Box<dyn File>> {
         let mut state = if how == Open::Create { self.change()? } else { self.look()? };
+        state.permit(path, Denied::Opening)?;
+        if how.writes() {
+            state.permit(path, Denied::Writing)?;
+        }
         let inode = match state.names.get(path) {
             Some(inode) => inode.clone(),
             None if how == Open::Create && state.dirs.contains(parent(path)) => {
@@ -306,7 +336,7 @@ impl Disk for SimDisk {
         if how == Open::Create {
             inode.lock().resize(0);
         }
-        Ok(Box::new(SimFile { disk: self.clone(), inode, how }))
+        Ok(Box::new(SimFile { disk: self.clone(), path: path.to_owned(), inode, how }))
     }
 
     fn create_dir(&self, dir: &str) -> io::Result<()> {
@@ -316,6 +346,7 @@ impl Disk for SimDisk {
 
     fn list(&self, dir: &str) -> io::Result<Vec<String>> {
         let state = self.look()?;
+        state.permit(dir, Denied::Opening)?;
         if !state.dirs.contains(dir) {
             return Err(Errno::NOENT.into());
         }
@@ -355,13 +386,15 @@ impl Disk for SimDisk {
 
 struct SimFile {
     disk: SimDisk,
+    /// The name that it was opened by.
+    path: String,
     inode: Arc<Mutex<Inode>>,
     how: Open,
 }
 
 impl SimFile {
     fn assert_aligned(&self, value: u64) {
-        assert!(self.how != Open::Direct || value.is_multiple_of(BLOCK), "direct I/O is not aligned");
+        assert!(!self.how.is_direct() || value.is_multiple_of(BLOCK), "direct I/O is not aligned");
     }
 }
 
@@ -373,7 +406,8 @@ impl File for SimFile {
 
     fn read_at(&self, position: u64, buffer: &mut [u8]) -> io::Result<()> {
         self.assert_aligned(position);
-        let _state = self.disk.look()?;
+        let state = self.disk.look()?;
+        state.permit(&self.path, Denied::Reading)?;
         let inode = self.inode.lock();
         let (start, end) = (position as usize, position as usize + buffer.len());
         if inode.unreadable.range(start / SECTOR..end.div_ceil(SECTOR)).next().is_some() {
@@ -384,11 +418,12 @@ impl File for SimFile {
     }
 
     fn write_at(&self, position: u64, parts: &[&[u8]]) -> io::Result<()> {
-        assert_ne!(self.how, Open::Read, "a write to a read-only file");
+        assert!(self.how.writes(), "a write to a read-only file");
         let bytes = parts.concat();
         self.assert_aligned(position);
         self.assert_aligned(bytes.len() as u64);
         let mut state = self.disk.change()?;
+        state.permit(&self.path, Denied::Writing)?;
         state.claim(&self.inode, position + bytes.len() as u64)?;
         let fails = state.fires(Fault::Write);
         let written = if fails { state.random.random_range(0..=bytes.len()) } else { bytes.len() };

@@ -23,7 +23,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use self::entry::Witnesses;
 use crate::Corrupt;
-use crate::disk::{BLOCK, Disk, File, Open, read_what_is_left};
+use crate::disk::{BLOCK, Disk, File, Open, is_about_bytes, naming, read_what_is_left};
 use crate::files::{disclose, enclose};
 
 pub(crate) const DIR: &str = "journal";
@@ -95,7 +95,7 @@ impl Replay {
     pub fn read(disk: &dyn Disk, salt: u64) -> io::Result<Self> {
         let log = match disk.open_uncached(LOG) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-            log => read_latest(&*log?, salt)?,
+            log => log.and_then(|log| read_latest(&*log, salt)).map_err(naming(LOG))?,
         };
         Ok(Self::of(&disk.read_durable(CHECKPOINT)?.unwrap_or_default(), &log, salt))
     }
@@ -190,14 +190,17 @@ impl Journal {
         let mut first = Head { generation, sequence: 0, size: 0, crc: 0 }.encode(salt);
         first.resize(BLOCK as usize, 0);
         let size = size.next_multiple_of(BLOCK);
-        let found = disk.open(LOG, Open::Read).and_then(|log| log.size());
-        if !found.is_ok_and(|found| found == size) {
+        let is_usable = match disk.open(LOG, Open::Read).and_then(|log| log.size()) {
+            Err(error) if is_about_bytes(&error) => false,
+            found => found.map_err(naming(LOG))? == size,
+        };
+        if !is_usable {
             let mut blocks = vec![&ZEROS[..]; (size / BLOCK) as usize];
             blocks[0] = &first;
-            disk.replace(LOG, &blocks)?;
+            disk.replace(LOG, &blocks).map_err(naming(LOG))?;
         }
         // A torn first group must not be taken, at the next start, for one of this generation.
-        let log = disk.open(LOG, Open::Direct)?;
+        let log = disk.open(LOG, Open::Direct).map_err(naming(LOG))?;
         log.write_at(0, &[&first])?;
         log.sync()?;
         log.drop_cache()?;
@@ -241,5 +244,5 @@ fn write_checkpoint(disk: &dyn Disk, generation: u64, amnesia: bool, entries: &[
     body.put_u64_le(generation);
     body.put_u8(amnesia.into());
     body.put_slice(entries);
-    disk.replace(CHECKPOINT, &[&enclose(body)])
+    disk.replace(CHECKPOINT, &[&enclose(body)]).map_err(naming(CHECKPOINT))
 }

@@ -23,7 +23,8 @@ struct Snapshot {
     witness: Witness,
     tail: Arc<Vec<u8>>,
     stored: bool,
-    failed: bool,
+    /// A change failed or was refused partway, so the files may differ from `witness`.
+    in_doubt: bool,
 }
 
 impl Store {
@@ -144,7 +145,8 @@ impl Store {
     fn snapshot(&self, segment: SegmentId) -> Option<Snapshot> {
         let copies = self.0.copies.lock();
         let copy = copies.unsettled.get(&segment)?;
-        Some(Snapshot { witness: copy.witness, tail: copy.tail.clone(), stored: copy.stored, failed: copy.failed })
+        let in_doubt = copy.failed || copy.interrupted;
+        Some(Snapshot { witness: copy.witness, tail: copy.tail.clone(), stored: copy.stored, in_doubt })
     }
 
     /// `None` for a settled copy.
@@ -158,19 +160,18 @@ impl Store {
     /// `None` for a settled copy.
     async fn ensure_fenced(&self, segment: SegmentId) -> Result<Option<Snapshot>, Error> {
         let Some(copy) = self.close(segment).await else { return Ok(None) };
-        let Snapshot { witness, tail, stored, failed } = copy.clone();
+        let Snapshot { witness, tail, stored, in_doubt } = copy.clone();
         if witness.damaged {
             return Err(Error::Damaged);
         }
         if stored {
-            let check = move |disk: &dyn Disk| match failed {
+            let check = move |disk: &dyn Disk| match in_doubt {
                 true => verify(disk, segment, witness.filed, &tail, witness.end).map(drop),
-                false if disk.open(&Part::Log.path(segment), Open::Read)?.size()? >= witness.filed => Ok(()),
-                false => Err(Unsound::Damaged("its file is too short".into())),
+                false => check_size(disk, segment, witness.filed),
             };
             self.judge(segment, self.blocking(check).await).await?;
         }
-        if witness.fenced && !failed {
+        if witness.fenced && !in_doubt {
             return Ok(Some(copy));
         }
         self.refence(segment, copy, witness.end, None).await.map(Some)
@@ -179,7 +180,7 @@ impl Store {
     /// Makes a closed copy end at `end`, fenced, and wholly in its file. `run` is what it lacks.
     async fn refence(&self, segment: SegmentId, copy: Snapshot, end: End, run: Option<Run>) -> Result<Snapshot, Error> {
         let witness = Witness { end, filed: end.bytes, fenced: true, ..copy.witness };
-        let unchanged = witness == copy.witness && !copy.failed;
+        let unchanged = witness == copy.witness && !copy.in_doubt;
         let more = run.as_ref().map(|run| run.bytes().clone()).unwrap_or_default();
         let write = move |disk: &dyn Disk| {
             let log = disk.open(&Part::Log.path(segment), if copy.stored { Open::Write } else { Open::Create })?;
@@ -201,6 +202,7 @@ impl Store {
         let publish = move |copies: &mut Copies| {
             let copy = copies.unsettled.entry(segment).or_default();
             (copy.witness, copy.tail, copy.stored, copy.failed) = (witness, Arc::default(), true, false);
+            copy.interrupted = false;
             run.inspect(|run| copy.index.extend(run));
         };
         let result = match self.blocking(write).await {
@@ -210,10 +212,15 @@ impl Store {
         };
         if let Err(error) = &result {
             tracing::error!(%segment, %error, "a copy could not be fenced");
-            self.0.copies.lock().latch_failed(segment);
-            self.0.faults.notify_one();
+            let mut copies = self.0.copies.lock();
+            if let Error::Failed(_) = error {
+                copies.latch_failed(segment);
+                self.0.faults.notify_one();
+            } else {
+                copies.unsettled.entry(segment).or_default().interrupted = true;
+            }
         }
-        result.map(|()| Snapshot { witness, tail: Arc::default(), stored: true, failed: false })
+        result.map(|()| Snapshot { witness, tail: Arc::default(), stored: true, in_doubt: false })
     }
 
     /// Marks a copy settled. `index` comes from reading it back and finding that it matches its seal.
@@ -267,6 +274,12 @@ impl Store {
         self.submit(Op::Record { segment, witness, publish: Box::new(publish), done: Box::new(done) });
         result.await
     }
+}
+
+fn check_size(disk: &dyn Disk, segment: SegmentId, filed: u64) -> Result<(), Unsound> {
+    let path = Part::Log.path(segment);
+    let size = disk.open(&path, Open::Read).and_then(|log| log.size()).map_err(|error| Unsound::of(&path, error))?;
+    if size >= filed { Ok(()) } else { Err(Unsound::Damaged("its file is too short".into())) }
 }
 
 /// Checks the whole of a settled copy. If its log is sound, a bad index cannot mislead the next read.

@@ -36,11 +36,11 @@ use tokio::sync::{Notify, Semaphore};
 pub use self::rebuild::Rebuild;
 use self::space::Reserve;
 use self::writer::{Op, Queue, Writer};
-use crate::disk::{Disk, is_shortage};
+use crate::disk::{Disk, is_out_of_space, is_shortage, naming};
 use crate::index::Index;
 use crate::journal::entry::{self, Witness};
 use crate::journal::{self, Condition, Journal};
-use crate::{End, Executor, Run, SegmentId, files, recovery};
+use crate::{End, Executor, Run, SegmentId, access, files, recovery};
 
 /// How many reads, fences and other short jobs are on the disk at once. Each takes a thread.
 const MAX_JOBS: usize = 12;
@@ -99,10 +99,13 @@ pub enum Error {
 
 impl From<&io::Error> for Error {
     fn from(error: &io::Error) -> Self {
-        match error.kind() {
-            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::Full,
-            _ if is_shortage(error) => Self::Refused(error.to_string()),
-            _ => Self::Failed(error.to_string()),
+        if is_out_of_space(error) {
+            Self::Full
+        } else if is_shortage(error) {
+            Self::Refused(error.to_string())
+        } else {
+            // This includes a disk that has turned read-only, so that the node's work moves elsewhere.
+            Self::Failed(error.to_string())
         }
     }
 }
@@ -144,6 +147,8 @@ struct Copy {
     /// The writer takes no more appends for it. The fence that follows makes that durable.
     closed: bool,
     failed: bool,
+    /// A fence or a fill was refused partway, so its files may be ahead of `witness`.
+    interrupted: bool,
     /// Once it is damaged and has been asked for frames: whether its file is its own.
     salvageable: Option<bool>,
 }
@@ -215,10 +220,12 @@ impl Store {
         Journal::start(disk, options.journal_bytes, options.salt, 1, false, &[]).map(drop)
     }
 
-    /// Recovers a store. Damage does not stop it: that shows in each copy's status. Blocks.
+    /// Recovers a store. Damage does not stop it: that shows in each copy's status. A file
+    /// that it may not read or write does, before any copy is judged. Blocks.
     pub fn open(disk: Arc<dyn Disk>, executor: Executor, options: Options) -> io::Result<Self> {
         let mut reserve = Reserve::release(&*disk, options.reserve())?;
         make_dirs(&*disk)?;
+        access::check(&*disk)?;
         let survey = recovery::survey(&*disk, options.salt)?;
         survey.drafts.iter().try_for_each(|draft| disk.remove(draft))?;
         match survey.journal {
@@ -316,7 +323,7 @@ impl Store {
 }
 
 fn make_dirs(disk: &dyn Disk) -> io::Result<()> {
-    disk.create_dir(files::DIR)?;
-    disk.create_dir(journal::DIR)?;
+    disk.create_dir(files::DIR).map_err(naming(files::DIR))?;
+    disk.create_dir(journal::DIR).map_err(naming(journal::DIR))?;
     disk.sync_dir("")
 }

@@ -138,6 +138,7 @@ impl Rebuild {
                     Marker { segment, end: seal, uncertain: false }.write(disk, Part::Sealed)?;
                     Ok(index)
                 }
+                Err(Unsound::Unchecked(error)) => Err(Error::Refused(error.to_string())),
                 Err(unsound) => {
                     disk.remove(&path)?;
                     Err(Error::Refused(format!("the rebuilt copy does not match its seal: {unsound}")))

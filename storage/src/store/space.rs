@@ -3,7 +3,7 @@
 
 use std::io;
 
-use crate::disk::{Disk, Open};
+use crate::disk::{Disk, Open, naming};
 
 const RESERVE: &str = "journal/reserve";
 
@@ -15,7 +15,7 @@ pub(super) struct Reserve {
 impl Reserve {
     /// Starts with the reserve given up, which lets recovery write on a full disk.
     pub fn release(disk: &dyn Disk, size: u64) -> io::Result<Self> {
-        disk.remove(RESERVE)?;
+        disk.remove(RESERVE).map_err(naming(RESERVE))?;
         Ok(Self { size, held: false })
     }
 

@@ -1,5 +1,6 @@
 //! The store on a simulated disk that drops, tears and fails.
 
+mod access;
 mod misplaced;
 mod operations;
 mod properties;
