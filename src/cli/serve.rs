@@ -67,7 +67,7 @@ impl Serve {
             thread::spawn(exit_with_stdin);
         }
 
-        // The usual soft limit of 1,024 files is less than the connections that a node takes.
+        // A node fits its connections to the soft limit on open files, and the usual 1,024 leaves room for few.
         let files = getrlimit(Resource::Nofile);
         if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }) {
             warn!(%error, "cannot raise the limit on open files");

@@ -3,6 +3,7 @@
 mod access;
 mod answer;
 mod body;
+mod capacity;
 mod cluster;
 mod console;
 mod events;

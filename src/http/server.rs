@@ -1,19 +1,25 @@
 //! Connections: accepting them, and ending them without losing an answer.
 
+use std::collections::VecDeque;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
 use axum::http::header::CONNECTION;
+use axum::middleware::map_response;
+use axum::response::Response;
+use axum::routing::any_service;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::{debug, warn};
 
+use super::capacity::{Capacity, MAX_OVERFLOW};
 use super::router;
 use crate::api::{Code, Error, Outcome};
 use crate::broker::Broker;
@@ -31,30 +37,32 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(60);
 const BRIEF_TIMEOUT: Duration = Duration::from_secs(5);
 /// Bounds a request's head, and what one connection reads ahead.
 const BUFFER_BYTES: usize = 128 << 10;
-/// How many connections past the limit are being told so. The next ones are just closed.
-const MAX_REFUSING: usize = 256;
+/// How long a connection past the limit is safe from being closed to make room for a newer one.
+const OVERFLOW_GRACE: Duration = Duration::from_millis(25);
+/// The routes that are answered past the limit too. A node that is full of clients must not be taken for dead.
+const PROBES: [&str; 2] = ["/healthz", "/readyz"];
 
 /// Serves until `stop`. It then ends event streams and parked polls, and finishes the other requests in flight.
 pub(crate) async fn serve(mut listener: Box<dyn Listener>, broker: Broker, stop: CancellationToken) {
-    let (limit, network) = (broker.config().max_connections, broker.env().network.clone());
-    let crowded = Error::new(Code::Overloaded, format!("the node has {limit} connections, which is --max-connections"));
-    let refuser = Router::new().fallback(async move || ([(CONNECTION, "close")], crowded.or_outcome(Outcome::None)));
-    let (router, mut connections, mut refusing) = (router(broker, stop.clone()), JoinSet::new(), JoinSet::new());
+    let capacity = Capacity::of_this_process(broker.config().max_connections);
+    if capacity.is_short_of_files() {
+        warn!("{}", capacity.explain());
+    }
+    let network = broker.env().network.clone();
+    let router = router(broker, stop.clone());
+    let refuser = refuser(&router, capacity);
+    let mut connections = JoinSet::new();
+    let mut overflow = Overflow::default();
     loop {
         tokio::select! {
             biased;
             () = stop.cancelled() => break,
             Some(ended) = connections.join_next() => ended.expect("a route panicked"),
-            Some(_) = refusing.join_next() => {}
             accepted = listener.accept() => match accepted {
-                Ok(stream) if connections.len() < limit => {
+                Ok(stream) if connections.len() < capacity.connections() => {
                     connections.spawn(connection(network.clone(), stream, router.clone(), stop.child_token()));
                 }
-                Ok(stream) if refusing.len() < MAX_REFUSING => {
-                    let refuse = connection(network.clone(), stream, refuser.clone(), stop.child_token());
-                    refusing.spawn(timeout(BRIEF_TIMEOUT, refuse));
-                }
-                Ok(_) => {}
+                Ok(stream) => overflow.admit(connection(network.clone(), stream, refuser.clone(), stop.child_token())).await,
                 Err(error) => {
                     warn!(%error, "cannot accept an HTTP connection");
                     sleep(ACCEPT_PAUSE).await;
@@ -65,6 +73,47 @@ pub(crate) async fn serve(mut listener: Box<dyn Listener>, broker: Broker, stop:
     drop(listener);
     if timeout(STOP_GRACE, connections.join_all()).await.is_err() {
         warn!("cut HTTP connections that were still busy {STOP_GRACE:?} after the stop began");
+    }
+}
+
+/// Answers one request on a connection past the limit: a probe as `router` does, and any other with a refusal.
+fn refuser(router: &Router, capacity: Capacity) -> Router {
+    let refusal = Error::new(Code::Overloaded, capacity.explain()).or_outcome(Outcome::None);
+    let mut refuser = Router::new().fallback(async move || refusal);
+    for probe in PROBES {
+        refuser = refuser.route(probe, any_service(router.clone()));
+    }
+    refuser.layer(map_response(async |response: Response| ([(CONNECTION, "close")], response)))
+}
+
+/// The connections past the limit, the oldest first.
+///
+/// A newcomer takes the place of the oldest, so that clients who connect and say nothing cannot keep a probe out.
+#[derive(Default)]
+struct Overflow(VecDeque<Overflowing>);
+
+struct Overflowing {
+    accepted: Instant,
+    task: AbortOnDropHandle<()>,
+}
+
+impl Overflow {
+    async fn admit(&mut self, connection: impl Future<Output = ()> + Send + 'static) {
+        let task = AbortOnDropHandle::new(tokio::spawn(async { _ = timeout(BRIEF_TIMEOUT, connection).await }));
+        self.0.retain(|held| !held.task.is_finished());
+        self.0.push_back(Overflowing { accepted: Instant::now(), task });
+        if self.0.len() == MAX_OVERFLOW {
+            self.close_oldest().await;
+        }
+    }
+
+    /// Returns once its descriptor is free. Newer connections wait in the kernel's queue meanwhile, and hold none.
+    async fn close_oldest(&mut self) {
+        let Some(Overflowing { accepted, mut task }) = self.0.pop_front() else { return };
+        if timeout_at(accepted + OVERFLOW_GRACE, &mut task).await.is_err() {
+            task.abort();
+            _ = task.await;
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! Past a limit a client is refused at once, and the others are still served.
 
+use std::process::Command;
+
 use bytes::Bytes;
 use futures_util::future::join_all;
 use rand::{Rng, SeedableRng};
@@ -9,9 +11,10 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use crate::fixture::{Cluster, PATIENCE, Writers, until};
+use crate::fixture::{Cluster, PATIENCE, PROGRAM, Writers, until};
 
 const HEALTH_CHECK: &[u8] = b"GET /healthz HTTP/1.1\r\nhost: localhost\r\n\r\n";
+const LIST_TOPICS: &[u8] = b"GET /v1/topics HTTP/1.1\r\nhost: localhost\r\n\r\n";
 
 async fn open(address: &str, opening: &[u8]) -> TcpStream {
     let mut stream = TcpStream::connect(address).await.unwrap();
@@ -25,6 +28,29 @@ async fn answers_200(stream: &mut TcpStream) -> bool {
     &status == b"HTTP/1.1 200"
 }
 
+fn raise_own_file_limit() {
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
+}
+
+/// Has the cluster's nodes run with this soft and hard limit on open files.
+fn limit_open_files(cluster: &mut Cluster, limit: usize) {
+    let script = format!("#!/bin/sh\nulimit -n {limit} && exec '{PROGRAM}' \"$@\"\n");
+    cluster.program = cluster.dir.path().join("limited");
+    // Another process writes it. If this one did, a child of another test could inherit it open, and make it busy.
+    let mut write = Command::new("sh");
+    write.args(["-c", r#"printf %s "$1" > "$0" && chmod +x "$0""#]).arg(&cluster.program).arg(script);
+    assert!(write.status().unwrap().success());
+}
+
+async fn open_idle(address: &str, count: usize) -> Vec<TcpStream> {
+    let mut idle = Vec::new();
+    for _ in 0..count {
+        idle.push(open(address, b"").await);
+    }
+    idle
+}
+
 fn upload(bytes: usize) -> String {
     format!("POST /v1/topics/bulk/records?format=raw HTTP/1.1\r\nhost: localhost\r\ncontent-length: {bytes}\r\n\r\n")
 }
@@ -35,13 +61,49 @@ async fn a_connection_past_the_limit_is_told_so_and_there_is_room_again_once_oth
     let (http, address) = (cluster.http(0), cluster.address(0));
     // A connection of the fixture's may still hold a place, so each of these is seen to have got one.
     let enter = async || {
-        let mut stream = open(&address, HEALTH_CHECK).await;
+        let mut stream = open(&address, LIST_TOPICS).await;
         answers_200(&mut stream).await.then_some(stream)
     };
     let idle = join_all((0..8).map(|_| until("a connection is let in", &enter, Option::is_some))).await;
     http.get("/v1/topics").await.problem(503, "overloaded", "--max-connections");
+    http.get("/healthz").await.ok();
     drop(idle);
     until("there is room", async || http.get("/v1/topics").await.status, |status| *status == 200).await;
+}
+
+#[tokio::test]
+async fn idle_clients_leave_descriptors_for_storage_peers_and_probes_under_a_limit_of_1024() {
+    raise_own_file_limit();
+    let mut cluster = Cluster::unstarted(3, &[]);
+    limit_open_files(&mut cluster, 1024);
+    cluster.found().await;
+    cluster.create("t", json!({})).await;
+    let (http, address) = (cluster.http(0), cluster.address(0));
+
+    let mut idle = open_idle(&address, 1100).await;
+    idle.extend(open_idle(&cluster.peer_address(0), 500).await);
+    let refusal = http.get("/v1/topics").await.problem(503, "overloaded", "limit of 1024 open files");
+    assert_eq!(refusal["outcome"], "none");
+
+    // Each probe has idle clients both ahead of it and behind it.
+    for probe in ["/healthz", "/readyz"].repeat(3) {
+        idle.extend(open_idle(&address, 150).await);
+        let mut stream = open(&address, format!("GET {probe} HTTP/1.1\r\nhost: localhost\r\n\r\n").as_bytes()).await;
+        idle.extend(open_idle(&address, 150).await);
+        assert!(answers_200(&mut stream).await, "{probe}");
+    }
+
+    // Without the third node, each ack needs the crowded one to open new files.
+    cluster.kill(2);
+    let mut writers = Writers::start(&cluster.client_of(1), "t");
+    for _ in 0..3 {
+        writers.advance().await;
+        cluster.client_of(1).seal("t", 0).await.unwrap();
+    }
+    let acknowledged = writers.finish().await;
+    assert!(!cluster.log(0).contains("Too many open files"));
+    drop(idle);
+    acknowledged.check(&cluster.read_all(0, "t").await);
 }
 
 #[tokio::test]
@@ -95,8 +157,7 @@ async fn while_stalled_uploads_hold_the_budget_large_requests_are_refused_and_sm
 
 #[tokio::test]
 async fn ordinary_writers_lose_nothing_while_a_node_is_abused_on_both_ports() {
-    let files = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
+    raise_own_file_limit();
     let mut cluster = Cluster::start(3).await;
     cluster.create("t", json!({})).await;
     cluster.create("bulk", json!({})).await;
