@@ -1,12 +1,18 @@
 //! Raft's answers to other nodes.
 
 use bytes::Bytes;
+use openraft::errors::Fatal;
+use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse};
+use tokio::task::JoinHandle;
 
 use super::message::Request;
 use super::store::Image;
-use super::types::{Snapshot, SnapshotMeta, Vote};
+use super::types::{Snapshot, SnapshotMeta, Types, Vote};
 use super::{Consensus, Error};
 use crate::codec::{self, encode};
+
+/// Requests are refused while Raft has this many to answer, which bounds what piles up behind a hung disk.
+pub(super) const MAX_UNANSWERED: usize = 64;
 
 /// The parts of a snapshot received so far, from one leader.
 #[derive(Default)]
@@ -38,11 +44,15 @@ impl Arriving {
 impl Consensus {
     /// The other end of [`Transport::call`](super::Transport::call).
     pub async fn receive(&self, request: Bytes) -> Result<Bytes, Error> {
+        self.check_running()?;
         let reply = match codec::decode(&request).map_err(Error::refused)? {
-            Request::Append(request) => encode(&self.raft.append_entries(request).await?),
-            Request::PreVote(request) => encode(&self.raft.pre_vote(request).await?),
-            Request::Vote(request) => encode(&self.raft.vote(request).await?),
-            Request::Transfer(request) => encode(&self.raft.handle_transfer_leader(request).await?),
+            Request::Append(request) => encode(&self.answer_append(request).await?),
+            Request::PreVote(request) => encode(&self.answer_pre_vote(&request)),
+            Request::Vote(request) => encode(&self.ask(|node| async move { node.answer_vote(request).await }).await?),
+            Request::Transfer(request) => {
+                self.record_giving_up(*request.from_leader());
+                encode(&self.ask(|node| async move { Ok(node.raft.handle_transfer_leader(request).await?) }).await?)
+            }
             Request::SnapshotPart { vote, position, bytes } => {
                 self.arriving.lock().extend(vote, position, &bytes)?;
                 Vec::new()
@@ -55,10 +65,60 @@ impl Consensus {
         Ok(reply.into())
     }
 
+    /// openraft answers even a heartbeat only once every earlier entry is synced, so a slow disk would
+    /// pass for a dead node. An append that asks for nothing more to be stored is answered here instead.
+    async fn answer_append(&self, request: AppendEntriesRequest<Types>) -> Result<AppendEntriesResponse<Types>, Error> {
+        self.record_hearing(request.vote);
+        let is_stored = self.has_stored(&request);
+        let commits_more = request.leader_commit.min(self.log.last()) > self.log.committed();
+        let append = |node: Self| async move { Ok(node.raft.append_entries(request).await?) };
+        if !is_stored {
+            return self.ask(append).await;
+        }
+        if commits_more {
+            self.start(append)?;
+        }
+        Ok(AppendEntriesResponse::Success)
+    }
+
+    /// Whether success is already the true answer: this node has voted for nobody later than the
+    /// sender, and has synced the sender's log as far as the request reaches.
+    fn has_stored(&self, request: &AppendEntriesRequest<Types>) -> bool {
+        let Some(synced) = self.raft.watch_log_progress().get() else { return false };
+        request.entries.is_empty()
+            && self.log.vote() == Some(request.vote)
+            && synced.vote == request.vote
+            && synced.last_log_id >= request.prev_log_id
+    }
+
+    async fn ask<T, F>(&self, call: impl FnOnce(Self) -> F) -> Result<T, Error>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T, Error>> + Send + 'static,
+    {
+        self.start(call)?.await.map_err(|error| Error::Stopped(error.to_string()))?
+    }
+
+    /// Runs a call on Raft as a task, so that it counts as unanswered even after its sender has given up.
+    fn start<T, F>(&self, call: impl FnOnce(Self) -> F) -> Result<JoinHandle<Result<T, Error>>, Error>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T, Error>> + Send + 'static,
+    {
+        let permit = self.unanswered.clone().try_acquire_owned();
+        let permit = permit.map_err(|_| Error::refused("too many requests are waiting for the disk"))?;
+        let call = call(self.clone());
+        Ok(tokio::spawn(async move {
+            let answer = call.await;
+            drop(permit);
+            answer
+        }))
+    }
+
     /// A failure to install stops Raft, so a damaged snapshot, or one with no room, is refused first.
     async fn assemble(&self, from: Vote, meta: SnapshotMeta) -> Result<Snapshot, Error> {
         let bytes = self.arriving.lock().take(from)?;
-        let snapshots = self.snapshots.upgrade().ok_or(openraft::errors::Fatal::Stopped)?;
+        let snapshots = self.snapshots.upgrade().ok_or(Fatal::Stopped)?;
         let admitted = self
             .executor
             .run(move || snapshots.admit(&meta, &bytes).map(|()| Snapshot { meta, snapshot: Image::Memory(bytes) }));

@@ -1,12 +1,10 @@
 //! Founding the group, and changing who belongs to it and who leads.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
+use openraft::ChangeMembers;
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::{InitializeError, RaftError};
-use openraft::raft::TransferLeaderRequest;
-use openraft::{ChangeMembers, Instant};
 
 use super::{Consensus, Error, await_commit};
 use crate::DiskId;
@@ -45,7 +43,7 @@ impl Consensus {
     /// Starts to hand over to a voter; [`status`](Self::status) shows the result. There is no way
     /// back: if `to` does not take over, an ordinary election follows.
     pub async fn transfer_leadership(&self, to: DiskId) -> Result<(), Error> {
-        if !self.raft.is_leader() {
+        if self.leadership().is_none() {
             return Err(Error::NotLeader);
         }
         if self.raft.voter_ids().all(|voter| voter != to) {
@@ -55,24 +53,6 @@ impl Consensus {
             self.raft.trigger().transfer_leader(to).await?;
         }
         Ok(())
-    }
-
-    /// Stops standing by a leader that seems dead, so that this node would vote for another at once.
-    ///
-    /// Being wrong is safe: reads do not rest on leases, and an election still needs a majority that agrees.
-    pub async fn give_up_on(&self, leader: DiskId) -> Result<(), Error> {
-        let vote = self.raft.server_metrics().borrow_watched().vote;
-        if vote.leader_id.node_id == leader && leader != *self.raft.node_id() {
-            // A transfer ends the lease on every follower, and this one names no follower as the heir.
-            let ended = self.raft.handle_transfer_leader(TransferLeaderRequest::new(vote, leader, None)).await?;
-            ended.map_err(Error::refused)?;
-        }
-        Ok(())
-    }
-
-    /// Stands for election now, if a majority would vote for this node. Otherwise nothing changes.
-    pub async fn campaign(&self) -> Result<(), Error> {
-        Ok(self.raft.trigger().elect(true).await?)
     }
 
     /// On the leader, the members whose log is near its own, itself included. They need not be alive.
@@ -87,21 +67,11 @@ impl Consensus {
             .collect()
     }
 
-    /// Whether this node leads, and a quorum has acknowledged that within the election timeout.
-    pub fn hears_quorum(&self) -> bool {
-        let metrics = self.raft.metrics();
-        let metrics = metrics.borrow_watched();
-        let lease = Duration::from_millis(self.raft.config().election_timeout_max);
-        let alone = metrics.membership_config.voter_ids().eq([metrics.id]);
-        metrics.state.is_leader()
-            && (alone || metrics.last_quorum_acked.is_some_and(|at| at.into_inner().elapsed() < lease))
-    }
-
     async fn change(&self, change: ChangeMembers<DiskId, String>) -> Result<(), Error> {
-        let led = self.raft.is_leader();
+        self.check_can_commit()?;
         match await_commit(self.raft.change_membership(change, true)).await {
             // A change may take two entries, and it may be the second that was turned away.
-            Err(Error::NotLeader) if led => Err(Error::Unknown),
+            Err(Error::NotLeader) => Err(Error::Unknown),
             result => result.map(drop),
         }
     }

@@ -1,11 +1,14 @@
 //! The Raft group that agrees on the metadata. No openraft type leaves this module.
 //!
 //! A proposal is appended to the [`store`], sent by [`outbound`] to the other nodes' [`inbound`], and
-//! once a quorum of voters has synced it, applied by every node's [`machine`].
+//! once a quorum of voters has synced it, applied by every node's [`machine`]. The timers that keep
+//! or replace a leader are in [`election`].
 //!
 //! A node applies only committed entries, but it may restart from an earlier one than it had reached,
 //! and it may lag at any time. What must be current waits for a proposal's index or a read index.
 
+mod contact;
+mod election;
 mod error;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
@@ -23,21 +26,23 @@ use std::io;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use openraft::ReadPolicy;
+use openraft::LinearizerOption;
 use openraft::async_runtime::WatchReceiver;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
+use tokio::time::timeout;
 use waxwing_storage::disk::Disk;
 use waxwing_storage::{Executor, Millis};
 
+use self::contact::Contact;
 pub use self::error::{Error, OpenError};
-use self::inbound::Arriving;
+use self::inbound::{Arriving, MAX_UNANSWERED};
 pub use self::message::Transport;
 pub use self::options::Options;
 use self::outbound::Network;
 pub use self::status::Status;
-use self::store::Snapshots;
+use self::store::{Reader, Snapshots};
 use self::types::{Proposal, Raft, Runtime};
 use crate::{Command, Metadata, Outcome};
 
@@ -58,6 +63,11 @@ pub struct Applied {
 #[derive(Clone)]
 pub struct Consensus {
     raft: Raft,
+    options: Options,
+    log: Reader,
+    contact: Arc<Contact>,
+    /// A permit for each request that Raft has been given and has not answered.
+    unanswered: Arc<Semaphore>,
     executor: Executor,
     metadata: Arc<RwLock<Metadata>>,
     /// Senders, so that the channels stay open after Raft has stopped.
@@ -88,7 +98,10 @@ impl Consensus {
         let (log, machine) = store::open(disk, &executor, in_use.subscribe()).await?;
         let (metadata, applied) = (machine.metadata.clone(), machine.applied.clone());
         let snapshots = Arc::downgrade(&machine.snapshots);
-        let network = Network { transport, executor: executor.clone(), status: status.subscribe() };
+        let reader = log.reader();
+        let contact = Arc::new(Contact::default());
+        let network =
+            Network { transport, executor: executor.clone(), status: status.subscribe(), contact: contact.clone() };
 
         // The store has been verified, so a failure from here on is no sign of loss.
         let starting = Runtime::scope(options.seed, Raft::new(options.id, config, network, log, machine));
@@ -99,8 +112,23 @@ impl Consensus {
             raft.trigger().elect(false).await.map_err(io::Error::other)?;
         }
         status.send_replace(Status::of(&raft.server_metrics().borrow_watched()));
-        tokio::spawn(status::publish(raft.clone(), status.clone()));
-        Ok(Self { raft, executor, metadata, applied, status, arriving: Arc::default(), snapshots, in_use })
+        tokio::spawn(status::publish(raft.clone(), contact.watch_leader(), status.clone()));
+        let consensus = Self {
+            raft,
+            options,
+            log: reader,
+            contact,
+            unanswered: Arc::new(Semaphore::new(MAX_UNANSWERED)),
+            executor,
+            metadata,
+            applied,
+            status,
+            arriving: Arc::default(),
+            snapshots,
+            in_use,
+        };
+        tokio::spawn(consensus.clone().run_timers());
+        Ok(consensus)
     }
 
     /// On the leader, commits `commands` as one entry and applies them.
@@ -109,6 +137,7 @@ impl Consensus {
         if proposal.size() > MAX_PROPOSAL_BYTES {
             return Err(Error::refused(format_args!("{proposal} exceed the limit of {MAX_PROPOSAL_BYTES}")));
         }
+        self.check_can_commit()?;
         let response = await_commit(self.raft.client_write(proposal)).await?;
         Ok(Applied { index: response.log_id.index, outcomes: response.data })
     }
@@ -116,7 +145,15 @@ impl Consensus {
     /// On the leader, confirms with a quorum that it still leads. A node that has applied the
     /// returned index has seen everything committed before this call.
     pub async fn read_index(&self) -> Result<u64, Error> {
-        Ok(self.raft.get_read_linearizer(ReadPolicy::ReadIndex).await?.read_log_id().index())
+        self.check_running()?;
+        self.leadership().ok_or(Error::NotLeader)?;
+        // The heartbeat that confirms the read may wait for the reply to the one before it.
+        let patience = 2 * self.options.election_timeout;
+        let fresh_quorum = LinearizerOption::new(Some(Duration::ZERO), true).with_wait_timeout(patience);
+        // openraft's own limit does not run while it waits for the disk.
+        let confirmed = timeout(patience, self.raft.get_read_linearizer(fresh_quorum)).await;
+        let linearizer = confirmed.map_err(|_| Error::NotLeader)??;
+        Ok(linearizer.read_log_id().index())
     }
 
     /// The applied state. Entries wait while the guard is held.
@@ -140,8 +177,18 @@ impl Consensus {
         }
         self.in_use.closed().await;
     }
+
+    fn check_running(&self) -> Result<(), Error> {
+        Ok(self.raft.metrics().borrow_watched().running_state.clone()?)
+    }
+
+    /// A leader that is cut off turns a proposal away, since it could only leave the result unknown.
+    fn check_can_commit(&self) -> Result<(), Error> {
+        self.check_running()?;
+        if self.hears_quorum() { Ok(()) } else { Err(Error::NotLeader) }
+    }
 }
 
 async fn await_commit<T, E: Into<Error>>(write: impl Future<Output = Result<T, E>>) -> Result<T, Error> {
-    tokio::time::timeout(COMMIT_TIMEOUT, write).await.map_err(|_| Error::Unknown)?.map_err(Into::into)
+    timeout(COMMIT_TIMEOUT, write).await.map_err(|_| Error::Unknown)?.map_err(Into::into)
 }

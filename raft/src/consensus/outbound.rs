@@ -15,15 +15,18 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use waxwing_storage::Executor;
 
+use super::contact::Contact;
 use super::message::{Request, Transport};
 use super::status::Status;
 use super::store::Image;
 use super::types::{Snapshot, Types, Vote};
 use crate::{DiskId, codec};
 
-/// openraft suggests one heartbeat interval for an append, which a slow fsync would never meet.
-/// It applies its own, shorter timeouts to heartbeats and votes.
+/// For a call that needs no disk, and for a member to show that it is alive during one that does.
 const CALL_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// For a member to store entries or a vote. A shorter wait would only send a slow disk the same again.
+pub(super) const STORE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// For a part of a snapshot, which may queue behind other bulk data.
 const PART_TIMEOUT: Duration = Duration::from_secs(5);
@@ -42,6 +45,7 @@ pub(super) struct Network {
     pub transport: Arc<dyn Transport>,
     pub executor: Executor,
     pub status: watch::Receiver<Status>,
+    pub contact: Arc<Contact>,
 }
 
 impl RaftNetworkFactory<Types> for Network {
@@ -68,7 +72,8 @@ impl Peer {
         let (bulk, timeout) = match request {
             Request::SnapshotPart { .. } => (true, PART_TIMEOUT),
             Request::Install { .. } => (true, INSTALL_TIMEOUT),
-            _ => (false, CALL_TIMEOUT),
+            Request::Append(_) | Request::Vote(_) => (false, STORE_TIMEOUT),
+            Request::PreVote(_) | Request::Transfer(_) => (false, CALL_TIMEOUT),
         };
         let reply = self.network.transport.call(self.id, &self.address(), codec::encode(&request).into(), bulk);
         Ok(codec::decode(&tokio::time::timeout(timeout, reply).await??)?)
@@ -77,6 +82,16 @@ impl Peer {
     /// Every failure counts as unreachable, which is what makes openraft pause before it retries.
     async fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T, RPCError<Types>> {
         self.exchange(request).await.map_err(|error| Unreachable::new(&error).into())
+    }
+
+    /// Resolves once the member has acknowledged nothing, not even a heartbeat, for a whole [`CALL_TIMEOUT`].
+    async fn falls_silent(&self, leader: Vote) {
+        loop {
+            tokio::time::sleep(CALL_TIMEOUT).await;
+            if self.network.contact.acknowledged_at(self.id, leader).is_none_or(|at| at.elapsed() >= CALL_TIMEOUT) {
+                return;
+            }
+        }
     }
 
     async fn send_snapshot(&self, vote: Vote, snapshot: Snapshot) -> io::Result<SnapshotResponse<Types>> {
@@ -98,7 +113,16 @@ impl RaftNetworkV2<Types> for Peer {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
-        self.call(Request::Append(request)).await
+        let leader = request.vote;
+        let response = tokio::select! {
+            biased;
+            response = self.call(Request::Append(request)) => response?,
+            () = self.falls_silent(leader) => return Err(Unreachable::new(&io::Error::from(io::ErrorKind::TimedOut)).into()),
+        };
+        if !matches!(response, AppendEntriesResponse::HigherVote(_)) {
+            self.network.contact.record_acknowledgement(self.id, leader);
+        }
+        Ok(response)
     }
 
     async fn pre_vote(

@@ -8,6 +8,7 @@ use openraft::metrics::RaftServerMetrics;
 use tokio::sync::watch;
 
 use super::Error;
+use super::contact::LeaderNews;
 use super::types::{Raft, Types};
 use crate::DiskId;
 
@@ -42,15 +43,29 @@ impl Status {
 }
 
 /// Keeps `status` current until Raft ends.
-pub(super) async fn publish(raft: Raft, status: watch::Sender<Status>) {
+pub(super) async fn publish(
+    raft: Raft,
+    mut leader_news: watch::Receiver<Option<LeaderNews>>,
+    status: watch::Sender<Status>,
+) {
     let mut server = raft.server_metrics();
     loop {
         let metrics = server.borrow_watched().clone();
-        let next = Status::of(&metrics);
+        let mut next = Status::of(&metrics);
+        // Raft shows a new leader only once its vote is stored. A node with a hung disk must still find the leader.
+        let heard = leader_news.borrow_and_update().map(|news| news.event().leader);
+        if let Some(vote) = heard.filter(|vote| *vote > metrics.vote) {
+            next.leader = Some(vote.leader_id.node_id);
+            next.term = vote.leader_id.term;
+        }
         status.send_if_modified(|current| std::mem::replace(current, next.clone()) != next);
-        let stopped = is_demoted_leader(&metrics) && hand_over(&raft).await.is_err();
-        if stopped || server.changed().await.is_err() {
+        if is_demoted_leader(&metrics) && hand_over(&raft).await.is_err() {
             break;
+        }
+        tokio::select! {
+            biased;
+            changed = server.changed() => if changed.is_err() { break },
+            Ok(()) = leader_news.changed() => {}
         }
     }
     let failure = match raft.is_initialized().await {

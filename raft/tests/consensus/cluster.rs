@@ -10,18 +10,22 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use waxwing_raft::{Applied, Command, Consensus, DiskId, Error, Options, Transport};
-use waxwing_storage::disk::SimDisk;
+use waxwing_storage::disk::{Disk, SimDisk};
 use waxwing_storage::{Executor, Millis};
+
+use crate::disk::{AilingDisk, Condition, pausing_executor};
 
 pub const SNAPSHOT_EVERY: u64 = 20;
 const LATENCY: Duration = Duration::from_millis(1);
-const PATIENCE: Duration = Duration::from_secs(10);
+const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Wires {
     /// By address.
     pub listening: BTreeMap<String, Consensus>,
     pub isolated: BTreeSet<DiskId>,
+    /// What distance adds to each call, half on the way out and half on the way back.
+    round_trip: Duration,
     pub bulk_calls: usize,
     /// Every request, in order.
     pub transcript: Vec<(DiskId, DiskId, Bytes)>,
@@ -39,10 +43,17 @@ impl Transport for Port {
         let linked = !wires.isolated.contains(&self.from) && !wires.isolated.contains(&to);
         let node = wires.listening.get(address).filter(|_| linked).cloned();
         wires.bulk_calls += usize::from(bulk && node.is_some());
-        Box::pin(async move {
-            sleep(LATENCY).await;
-            node.ok_or(io::ErrorKind::ConnectionRefused)?.receive(request).await.map_err(io::Error::other)
-        })
+        let one_way = wires.round_trip / 2;
+        // A request that is on its way arrives even if the caller has stopped waiting.
+        let exchange = tokio::spawn(async move {
+            sleep(LATENCY + one_way).await;
+            let reply = node.ok_or(io::ErrorKind::ConnectionRefused)?.receive(request).await;
+            if !one_way.is_zero() {
+                sleep(one_way).await;
+            }
+            reply.map_err(io::Error::other)
+        });
+        Box::pin(async move { exchange.await? })
     }
 }
 
@@ -50,6 +61,8 @@ pub struct Cluster {
     seed: u64,
     pub wires: Arc<Mutex<Wires>>,
     pub disks: BTreeMap<DiskId, SimDisk>,
+    pub conditions: BTreeMap<DiskId, Arc<Mutex<Condition>>>,
+    executor: Executor,
     /// Those that are running.
     pub nodes: BTreeMap<DiskId, Consensus>,
     joined: u64,
@@ -74,8 +87,28 @@ pub async fn until<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
 impl Cluster {
     /// Founds a group of nodes 1 to `size`.
     pub async fn found(size: u64, seed: u64) -> Self {
-        let mut cluster =
-            Self { seed, wires: Arc::default(), disks: BTreeMap::new(), nodes: BTreeMap::new(), joined: 0 };
+        Self::found_apart(size, seed, Duration::ZERO).await
+    }
+
+    pub async fn found_apart(size: u64, seed: u64, round_trip: Duration) -> Self {
+        Self::found_on(size, seed, Wires { round_trip, ..Wires::default() }, Executor::tasks()).await
+    }
+
+    /// Founds a group whose syncs can be made slow.
+    pub async fn found_with_pauses(size: u64, seed: u64) -> Self {
+        Self::found_on(size, seed, Wires::default(), pausing_executor()).await
+    }
+
+    async fn found_on(size: u64, seed: u64, wires: Wires, executor: Executor) -> Self {
+        let mut cluster = Self {
+            seed,
+            wires: Arc::new(Mutex::new(wires)),
+            disks: BTreeMap::new(),
+            conditions: BTreeMap::new(),
+            executor,
+            nodes: BTreeMap::new(),
+            joined: 0,
+        };
         let founders: BTreeMap<_, _> = (1..=size).map(DiskId).map(|id| (id, address(id))).collect();
         for &id in founders.keys() {
             cluster.add_blank(id).await;
@@ -92,10 +125,11 @@ impl Cluster {
     }
 
     pub async fn start(&mut self, id: DiskId) {
-        self.start_on(id, Arc::new(self.disks[&id].clone())).await;
+        let condition = self.conditions.entry(id).or_default().clone();
+        self.start_on(id, Arc::new(AilingDisk { disk: self.disks[&id].clone(), condition })).await;
     }
 
-    pub async fn start_on(&mut self, id: DiskId, disk: Arc<SimDisk>) {
+    pub async fn start_on(&mut self, id: DiskId, disk: Arc<dyn Disk>) {
         let options = Options {
             id,
             seed: self.seed << 8 | id.0,
@@ -104,7 +138,7 @@ impl Cluster {
             snapshot_every: SNAPSHOT_EVERY,
         };
         let port = Arc::new(Port { from: id, wires: self.wires.clone() });
-        let node = Consensus::open(disk, Executor::tasks(), port, options).await.unwrap();
+        let node = Consensus::open(disk, self.executor.clone(), port, options).await.unwrap();
         self.wires.lock().listening.insert(address(id), node.clone());
         self.nodes.insert(id, node);
     }

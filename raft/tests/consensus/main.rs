@@ -1,6 +1,8 @@
 //! The Raft group, through its public interface.
 
 mod cluster;
+mod disk;
 mod faults;
 mod leadership;
 mod membership;
+mod slowness;

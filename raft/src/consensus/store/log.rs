@@ -5,12 +5,14 @@ use std::fmt::Debug;
 use std::io;
 use std::ops::RangeBounds;
 use std::sync::Arc;
+use std::time::Duration;
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::TypeConfigExt;
 use openraft::{EntryPayload, LogIdOptionExt, LogState, RaftLogReader};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 
 use super::database::{Change, Contents};
 use super::writer::Write;
@@ -19,14 +21,26 @@ use crate::consensus::types::{Entry, LogId, Types, Vote};
 /// An append message takes no more entries once it holds this much.
 const MESSAGE_BYTES: usize = 1 << 20;
 
+/// The latest write of a vote. Raft does nothing else during one.
+#[derive(Clone, Copy)]
+pub(in crate::consensus) enum VoteWrite {
+    Running,
+    Finished { at: Instant, took: Duration },
+}
+
 pub(in crate::consensus) struct Log {
     contents: Arc<RwLock<Contents>>,
+    vote_write: Arc<Mutex<Option<VoteWrite>>>,
     writer: mpsc::Sender<Write>,
 }
 
 impl Log {
     pub(super) fn new(contents: Contents, writer: mpsc::Sender<Write>) -> Self {
-        Self { contents: Arc::new(RwLock::new(contents)), writer }
+        Self { contents: Arc::new(RwLock::new(contents)), vote_write: Arc::default(), writer }
+    }
+
+    pub fn reader(&self) -> Reader {
+        Reader { contents: self.contents.clone(), vote_write: self.vote_write.clone() }
     }
 
     async fn submit(&mut self, change: Change, done: IOFlushed<Types>) -> io::Result<()> {
@@ -58,11 +72,15 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn get_log_reader(&mut self) -> Reader {
-        Reader(self.contents.clone())
+        self.reader()
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
-        self.persist(Change::Vote(*vote)).await
+        let began = Instant::now();
+        *self.vote_write.lock() = Some(VoteWrite::Running);
+        self.persist(Change::Vote(*vote)).await?;
+        *self.vote_write.lock() = Some(VoteWrite::Finished { at: Instant::now(), took: began.elapsed() });
+        Ok(())
     }
 
     /// Not worth an fsync: the next leader tells a restarted node what it had not stored.
@@ -88,24 +106,49 @@ impl RaftLogStorage<Types> for Log {
         self.persist(Change::Truncate(last.next_index())).await
     }
 
+    /// Does not wait, since that would stop heartbeats. A stored snapshot covers the entries, so a crash
+    /// that undoes the purge loses nothing. If it fails, so does the next write.
     async fn purge(&mut self, last: LogId) -> io::Result<()> {
-        self.persist(Change::Purge(last)).await
+        self.submit(Change::Purge(last), IOFlushed::noop()).await
     }
 }
 
-pub(in crate::consensus) struct Reader(Arc<RwLock<Contents>>);
+/// Shows each change from the moment that it is queued, and never waits for Raft or the disk.
+#[derive(Clone)]
+pub(in crate::consensus) struct Reader {
+    contents: Arc<RwLock<Contents>>,
+    vote_write: Arc<Mutex<Option<VoteWrite>>>,
+}
+
+impl Reader {
+    pub fn vote(&self) -> Option<Vote> {
+        self.contents.read().header.vote
+    }
+
+    pub fn vote_write(&self) -> Option<VoteWrite> {
+        *self.vote_write.lock()
+    }
+
+    pub fn last(&self) -> Option<LogId> {
+        self.contents.read().last()
+    }
+
+    pub fn committed(&self) -> Option<LogId> {
+        self.contents.read().header.committed
+    }
+}
 
 impl RaftLogReader<Types> for Reader {
     async fn try_get_log_entries<R>(&mut self, range: R) -> io::Result<Vec<Entry>>
     where
         R: RangeBounds<u64> + Clone + Debug + Send,
     {
-        Ok(self.0.read().entries.range(range).map(|(_, entry)| entry.clone()).collect())
+        Ok(self.contents.read().entries.range(range).map(|(_, entry)| entry.clone()).collect())
     }
 
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
         let (mut entries, mut bytes) = (Vec::new(), 0);
-        for (_, entry) in self.0.read().entries.range(start..end) {
+        for (_, entry) in self.contents.read().entries.range(start..end) {
             if bytes >= MESSAGE_BYTES {
                 break;
             }
@@ -118,6 +161,6 @@ impl RaftLogReader<Types> for Reader {
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
-        Ok(self.0.read().header.vote)
+        Ok(self.vote())
     }
 }

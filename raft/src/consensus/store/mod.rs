@@ -22,7 +22,7 @@ use waxwing_storage::Executor;
 use waxwing_storage::disk::Disk;
 
 use self::database::{Change, Database};
-pub(super) use self::log::Log;
+pub(super) use self::log::{Log, Reader, VoteWrite};
 pub(super) use self::snapshots::{Image, Snapshots, decode_image, encode_image};
 use super::machine::Machine;
 

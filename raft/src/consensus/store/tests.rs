@@ -96,7 +96,11 @@ impl Store {
                 self.log.blocking_append(entries).await.map_err(io::Error::other)
             }
             Step::Truncate(last) => self.log.truncate_after(Some(last)).await,
-            Step::Purge(last) => self.log.purge(last).await,
+            Step::Purge(last) => {
+                self.log.purge(last).await?;
+                // A purge is durable once a later write is.
+                self.log.save_vote(&self.log.reader().vote().unwrap_or(Vote::new(0, DiskId(1)))).await
+            }
             Step::Snapshot(last) => {
                 let meta = SnapshotMeta { last_log_id: Some(last), ..SnapshotMeta::default() };
                 let mut metadata = Metadata::default();

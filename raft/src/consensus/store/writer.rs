@@ -11,8 +11,9 @@ use super::database::{Change, Database, Header};
 use super::{InUse, LOG, within};
 use crate::consensus::types::Types;
 
-/// Raft waits when this many writes are queued.
-const QUEUED_WRITES: usize = 256;
+/// Raft waits when this many writes are queued. A leader then sends no heartbeats, and is replaced.
+/// A queued write costs little, since its entries share their bytes with the log in memory.
+const QUEUED_WRITES: usize = 65_536;
 
 pub(super) struct Write {
     pub change: Change,
