@@ -2,12 +2,11 @@
 
 use std::fs;
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use serde_json::json;
 use tempfile::TempDir;
 use waxwing::{Client, Code, ProduceOptions, Record, Role};
 
-use crate::fixture::{Cluster, Http, Port, Reply, until, waxwing};
+use crate::fixture::{Authority, Cluster, Http, Port, Reply, until, waxwing};
 
 const ADMIN: &str = "the-admin-token-0123456789";
 const SECRET: &str = "the-cluster-secret-0123456789";
@@ -166,42 +165,41 @@ async fn a_node_with_the_wrong_secret_cannot_join_and_says_why() {
     assert_eq!(cluster.healthy().await.nodes.len(), 2);
 }
 
-/// An authority's certificate, and a certificate and a key for loopback that it has signed.
-fn certificates() -> [String; 3] {
-    let mut authority = CertificateParams::default();
-    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    let (authority, key) =
-        (CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap(), KeyPair::generate().unwrap());
-    let certificate = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap().signed_by(&key, &authority).unwrap();
-    [authority.pem(), certificate.pem(), key.serialize_pem()]
-}
-
 #[tokio::test]
 async fn tls_covers_both_ports_and_each_side_checks_the_certificate() {
-    let (keys, [authority, certificate, key]) = (TempDir::new().unwrap(), certificates());
-    let (ca, cert, key) = (save(&keys, "ca", &authority), save(&keys, "cert", &certificate), save(&keys, "key", &key));
+    let keys = TempDir::new().unwrap();
+    let install = |authority: &Authority| {
+        let issued = authority.issue();
+        [("ca", authority.pem()), ("cert", issued.certificate), ("key", issued.key)]
+            .map(|(name, pem)| save(&keys, name, &pem))
+    };
+    let authority = Authority::generate();
+    let [ca, cert, key] = install(&authority);
     let mut cluster = guarded(3, &keys, &["--tls-ca", &ca, "--tls-cert", &cert, "--tls-key", &key]);
-    cluster.authority = Some(authority);
+    cluster.authority = Some(authority.pem());
     cluster.found().await;
     cluster.create("t", json!({})).await;
     let produce = cluster.command(&format!("produce t --tls-ca {ca} --token {ADMIN}"));
     produce.feed(&b"0123456789\n".repeat(100_000)).await.ok();
     assert_eq!(cluster.client_of(2).topic("t").await.unwrap().ranges[0].end_offset, 100_000);
 
-    let [other_authority, certificate, key] = certificates();
-    let wary = cluster.client().with_ca(other_authority.as_bytes()).unwrap();
+    let other_authority = Authority::generate();
+    let wary = cluster.client().with_ca(other_authority.pem().as_bytes()).unwrap();
     assert!(wary.topics().await.unwrap_err().detail.contains("certificate"));
     assert!(Client::new(&cluster.address(0)).unwrap().topics().await.unwrap_err().detail.contains("https://"));
 
     // It has the secret, but it trusts another authority.
-    _ = [("ca", other_authority), ("cert", certificate), ("key", key)].map(|(name, pem)| save(&keys, name, &pem));
+    install(&other_authority);
     let outsider = cluster.join();
     until("it complains", async || cluster.log(outsider), |log| log.contains("invalid peer certificate")).await;
 }
 
 #[tokio::test]
 async fn a_weak_secret_or_a_wrong_key_is_refused_by_its_flag() {
-    let (keys, [_, certificate, _], [.., key]) = (TempDir::new().unwrap(), certificates(), certificates());
+    let keys = TempDir::new().unwrap();
+    let authority = Authority::generate();
+    let certificate = authority.issue().certificate;
+    let key = authority.issue().key;
     let (http, peer) = (Port::any(), Port::any());
     let serve = async |flags: String| {
         waxwing(&format!("serve --name n --data-dir data --http {http} --peer {peer} {flags}"))

@@ -70,14 +70,47 @@ async fn format_1_opens_with_its_records_cursors_producer_group_and_token() {
 }
 
 #[tokio::test]
+async fn format_1_stays_until_it_is_raised_and_keeps_its_records_afterwards() {
+    let mut cluster = restored(&[]);
+    cluster.found().await;
+    let http = cluster.http(0);
+    let view = http.get("/v1/cluster").await.ok();
+    assert_eq!(view["format"], 1);
+    assert_eq!(view["nodes"][0]["latest_format"], 2);
+    let before = cluster.read_all(0, "orders").await;
+
+    cluster.command("cluster upgrade").run().await.ok();
+    cluster.kill(0);
+    cluster.boot(0);
+    cluster.healthy().await;
+    assert_eq!(http.get("/v1/cluster").await.ok()["format"], 2);
+    assert_eq!(cluster.read_all(0, "orders").await, before);
+    assert_eq!(http.drain("orders", &format!("cursor={}", saved("cursor")), &[]).await.len(), 10);
+}
+
+#[tokio::test]
+async fn a_new_cluster_starts_at_the_latest_format_and_an_upgrade_changes_nothing() {
+    let cluster = Cluster::start(3).await;
+    let http = cluster.http(0);
+    let view = http.get("/v1/cluster").await.ok();
+    assert_eq!(view["format"], 2);
+    for node in view["nodes"].as_array().unwrap() {
+        assert_eq!(node["latest_format"], 2);
+        assert_eq!(node["trouble"], json!([]));
+    }
+    http.post("/v1/cluster/upgrade", "").await.ok();
+    assert_eq!(http.get("/v1/cluster").await.ok()["format"], 2);
+}
+
+#[tokio::test]
 async fn a_directory_from_a_newer_format_is_refused_and_left_untouched() {
     let mut cluster = restored(&[]);
-    let line = saved("n0/identity").lines().next().unwrap().replace(r#""format":1"#, r#""format":2,"new":true"#);
+    let line = saved("n0/identity").lines().next().unwrap().replace(r#""format":1"#, r#""format":3,"new":true"#);
     let identity = format!("{line}\n{:08x}\n", crc32fast::hash(line.as_bytes()));
     fs::write(cluster.data_dir(0).join("identity"), identity).unwrap();
     let before = contents(&cluster.data_dir(0));
     cluster.boot(0);
     assert!(!cluster.ended(0).await.success());
-    assert!(cluster.log(0).contains("it has format 2, and this release reads format 1"), "{}", cluster.log(0));
+    assert!(cluster.log(0).contains("it has format 3, and this release reads"), "{}", cluster.log(0));
     assert!(contents(&cluster.data_dir(0)) == before);
 }

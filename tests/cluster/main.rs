@@ -19,4 +19,6 @@ mod operating;
 mod pipeline;
 mod produce;
 mod read;
+mod releases;
+mod sickness;
 mod topics;

@@ -4,11 +4,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::time::SystemTime;
 
 use waxwing::{Appended, Record, StoredRecord};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::fixture::text;
+use crate::fixture::{CLOCK_TOLERANCE, text};
 
 pub const MAX_RECORDS_PER_REQUEST: u8 = 8;
 const KEYS_PER_WRITER: u64 = 12;
@@ -56,6 +57,8 @@ pub enum Fate {
 
 struct Request {
     records: u8,
+    /// The true time before its first attempt.
+    sent: SystemTime,
     fate: Fate,
     /// A bit for each record that has been seen at some position.
     stored: u8,
@@ -80,7 +83,7 @@ impl Ledger {
     pub fn begin(&mut self, writer: u8, records: u8) -> (u32, Vec<Record>) {
         let requests = self.requests.entry(writer).or_default();
         let request = requests.len() as u32;
-        requests.push(Request { records, fate: Fate::UnderWay, stored: 0 });
+        requests.push(Request { records, sent: SystemTime::now(), fate: Fate::UnderWay, stored: 0 });
         (request, (0..records).map(|index| Id { writer, request, index }.record()).collect())
     }
 
@@ -116,7 +119,7 @@ impl Ledger {
         self.log.iter().map(|(range, ids)| (*range, ids.len() as u64)).collect()
     }
 
-    /// No position shows two values, no record has two positions, and nothing refused appears.
+    /// No position shows two values, no record has two positions, nothing refused appears, and append times are true.
     pub fn observe(&mut self, node: usize, stored: &StoredRecord) -> Id {
         let (id, range, offset) = (Id::of(stored), stored.range, stored.offset as usize);
         self.count("read", 1);
@@ -132,6 +135,8 @@ impl Ledger {
         let request = request.unwrap_or_else(|| panic!("no one sent {stored:?}"));
         assert_ne!(request.fate, Fate::Refused, "n{node} shows a refused record: {stored:?}");
         assert_eq!(request.stored & 1 << id.index, 0, "n{node} shows a record for the second time: {stored:?}");
+        let plausible = request.sent - CLOCK_TOLERANCE..=SystemTime::now() + CLOCK_TOLERANCE;
+        assert!(plausible.contains(&stored.append_time), "the append time is outside {plausible:?}: {stored:?}");
         request.stored |= 1 << id.index;
         id
     }
@@ -139,7 +144,7 @@ impl Ledger {
     /// Once everything has been read: each acknowledged record is where its answer said, and no refused one is there.
     pub fn audit(&self) {
         for (&writer, requests) in &self.requests {
-            for (request, Request { records, fate, stored }) in (0..).zip(requests) {
+            for (request, Request { records, fate, stored, .. }) in (0..).zip(requests) {
                 match fate {
                     Fate::Acknowledged(parts) => {
                         let at = |part: &Appended| {

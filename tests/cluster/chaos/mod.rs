@@ -1,4 +1,5 @@
-//! Kills, freezes and partitions of real processes under load, and the promise checked throughout.
+//! Kills, freezes, partitions, sick disks and wrong clocks, on real processes under load. The promise is checked
+//! throughout.
 //!
 //! `cargo test --test cluster chaos -- --ignored --nocapture`
 //!
@@ -14,7 +15,6 @@
 mod ledger;
 mod load;
 mod nemesis;
-mod proxy;
 
 use std::fmt::Debug;
 use std::str::FromStr;
@@ -28,8 +28,7 @@ use waxwing::{Error, RangeState, Segment, SegmentState};
 
 use self::load::Load;
 use self::nemesis::Nemesis;
-use self::proxy::Proxy;
-use crate::fixture::{Cluster, eventually, number};
+use crate::fixture::{Cluster, Consumer, Proxy, eventually, number};
 
 const TOPIC: &str = "chaos";
 const REPLICAS: usize = 3;
@@ -45,7 +44,7 @@ fn setting<T: FromStr<Err: Debug>>(name: &str) -> Option<T> {
 // The proxy needs a thread of its own, since this one blocks on processes and files.
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 #[ignore = "runs for WAXWING_CHAOS_SECONDS"]
-async fn nothing_acknowledged_is_lost_to_kills_freezes_and_partitions() {
+async fn nothing_acknowledged_is_lost_to_faults_of_processes_networks_disks_or_clocks() {
     let length = Duration::from_secs(setting("WAXWING_CHAOS_SECONDS").unwrap_or(45));
     let seed = setting("WAXWING_CHAOS_SEED").unwrap_or_else(rand::random::<u64>);
     let nodes = setting("WAXWING_CHAOS_NODES").unwrap_or(REPLICAS);
@@ -56,14 +55,18 @@ async fn nothing_acknowledged_is_lost_to_kills_freezes_and_partitions() {
     if let Some(program) = setting("WAXWING_CHAOS_BINARY") {
         cluster.program = program;
     }
+    cluster.allow_machine_faults();
     cluster.dir.disable_cleanup(true);
     let (program, dir) = (cluster.program.display(), cluster.dir.path().display());
     println!("WAXWING_CHAOS_SEED={seed}: {nodes} nodes of {program} for {length:?}, in {dir}");
     let proxy = Proxy::before(&mut cluster, nodes).await;
     cluster.found().await;
-    cluster.create(TOPIC, json!({"ranges": 2, "replicas": REPLICAS, "segment_bytes": "16KiB"})).await;
+    // No record gets this old, so only a wrong clock could expire one.
+    let settings = json!({"ranges": 2, "replicas": REPLICAS, "segment_bytes": "16KiB", "retention_age": "1d"});
+    cluster.create(TOPIC, settings).await;
 
     let mut load = Load::start(&cluster, nodes, &mut rng);
+    let consumer = Consumer::start(&cluster.client(), TOPIC);
     load.advance().await;
     let (mut nemesis, began, mut reports) = (Nemesis::new(nodes, rng), Instant::now(), 1);
     while began.elapsed() < length {
@@ -74,11 +77,13 @@ async fn nothing_acknowledged_is_lost_to_kills_freezes_and_partitions() {
         }
     }
 
+    nemesis.mend_clock(&mut cluster);
     let calm = Instant::now();
     load.during(cluster.healthy()).await;
     load.advance().await;
     println!("healthy, and every producer and reader moving, {:.1?} after the last fault", calm.elapsed());
     let ledger = load.finish().await;
+    consumer.finish().await;
     let segments = seal_and_compare_copies(&mut cluster).await;
     for node in 0..nodes {
         load::read_everything(&cluster.client_of(node), node, &ledger).await;
