@@ -115,7 +115,7 @@ impl Consensus {
         }))
     }
 
-    /// A failure to install stops Raft, so a damaged snapshot, or one with no room, is refused first.
+    /// A damaged snapshot would stop Raft, and one with no room would hold it up, so both are refused first.
     async fn assemble(&self, from: Vote, meta: SnapshotMeta) -> Result<Snapshot, Error> {
         let bytes = self.arriving.lock().take(from)?;
         let snapshots = self.snapshots.upgrade().ok_or(Fatal::Stopped)?;

@@ -83,7 +83,7 @@ impl RaftStateMachine<Types> for Machine {
         Ok(())
     }
 
-    /// A failure to store a snapshot stops Raft, so on a full disk it is put off until the next is due.
+    /// On a full disk the snapshot is put off until the next is due, so that its image does not wait in memory.
     async fn try_create_snapshot_builder(&mut self, force: bool) -> Option<Draft> {
         let draft = self.get_snapshot_builder().await;
         let (snapshots, size) = (self.snapshots.clone(), draft.image.len());
@@ -104,16 +104,19 @@ impl RaftStateMachine<Types> for Machine {
     }
 
     async fn install_snapshot(&mut self, meta: &SnapshotMeta, image: Image) -> io::Result<()> {
-        let (snapshots, metadata, saved) = (self.snapshots.clone(), self.metadata.clone(), meta.clone());
-        let installed = self.executor.run(move || {
+        let decoding = self.executor.run(move || {
             let bytes = image.read(0..image.size())?;
-            let (_, mut other) = decode_image(&bytes)?;
-            snapshots.save(saved, &bytes)?;
+            let (_, metadata) = decode_image(&bytes)?;
+            io::Result::Ok((bytes, metadata))
+        });
+        let (bytes, mut other) = decoding.await?;
+        self.snapshots.save(&self.executor, meta, &bytes).await?;
+        let metadata = self.metadata.clone();
+        let swapping = self.executor.run(move || {
             // A swap, so that the old state is freed outside the lock.
             std::mem::swap(&mut *metadata.write(), &mut other);
-            io::Result::Ok(())
         });
-        installed.await?;
+        swapping.await;
         self.position = meta.clone();
         self.applied.send_replace(applied_index(meta));
         Ok(())
@@ -136,8 +139,7 @@ impl RaftSnapshotBuilder<Types> for Draft {
     type SnapshotData = Image;
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
-        let (snapshots, meta, image) = (self.snapshots.clone(), self.meta.clone(), self.image.clone());
-        self.executor.run(move || snapshots.save(meta, &image)).await?;
+        self.snapshots.save(&self.executor, &self.meta, &self.image).await?;
         Ok(Snapshot { meta: self.meta.clone(), snapshot: Image::Memory(self.image.clone()) })
     }
 }

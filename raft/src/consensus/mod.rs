@@ -172,6 +172,8 @@ impl Consensus {
 
     /// Stops Raft, and waits until nothing holds the disk.
     pub async fn shutdown(&self) {
+        // Raft may be waiting for a write that is waiting out a shortage.
+        self.in_use.send_replace(());
         if let Err(error) = self.raft.shutdown().await {
             tracing::error!(%error, "Raft did not stop cleanly");
         }

@@ -5,4 +5,5 @@ mod disk;
 mod faults;
 mod leadership;
 mod membership;
+mod shortages;
 mod slowness;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use waxwing_storage::disk::{Disk, Open};
 
 use super::backend::Backend;
-use super::{LOG, corrupt};
+use super::{DIR, LOG, LOG_DRAFT, corrupt};
 use crate::codec;
 use crate::consensus::types::{Entry, LogId, Vote};
 
@@ -37,6 +37,7 @@ pub(super) enum Change {
 }
 
 /// All that the database holds.
+#[derive(Clone)]
 pub(super) struct Contents {
     pub header: Header,
     pub entries: BTreeMap<u64, Entry>,
@@ -81,6 +82,19 @@ impl Database {
         Ok((database, contents))
     }
 
+    /// Puts a new file that holds `contents` in the log's place, durably. A power cut leaves the old file or the new.
+    pub fn replace(disk: &dyn Disk, contents: &Contents) -> io::Result<Self> {
+        // A draft that failed may hold pages that a sync will never write, so its file is not used again.
+        disk.remove(LOG_DRAFT)?;
+        let database = match Self::write_draft(disk, contents) {
+            Ok(database) => database,
+            Err(error) => return disk.remove(LOG_DRAFT).and(Err(error)),
+        };
+        disk.rename(LOG_DRAFT, LOG)?;
+        disk.sync_dir(DIR)?;
+        Ok(database)
+    }
+
     /// Makes `changes` and the `header` that results from them durable, together.
     pub fn commit<'a>(&self, header: &Header, changes: impl IntoIterator<Item = &'a Change>) -> io::Result<()> {
         self.write(header, changes).map_err(explain)
@@ -88,6 +102,13 @@ impl Database {
 
     pub fn close(self) -> io::Result<()> {
         self.0.close().map_err(explain)
+    }
+
+    fn write_draft(disk: &dyn Disk, contents: &Contents) -> io::Result<Self> {
+        let database = Self::on(Backend::new(disk.open(LOG_DRAFT, Open::Create)?)?)?;
+        let entries = Change::Append(contents.entries.values().cloned().collect());
+        database.commit(&contents.header, [&entries])?;
+        Ok(database)
     }
 
     fn on(backend: Backend) -> io::Result<Self> {

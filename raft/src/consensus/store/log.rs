@@ -35,8 +35,8 @@ pub(in crate::consensus) struct Log {
 }
 
 impl Log {
-    pub(super) fn new(contents: Contents, writer: mpsc::Sender<Write>) -> Self {
-        Self { contents: Arc::new(RwLock::new(contents)), vote_write: Arc::default(), writer }
+    pub(super) fn new(contents: Arc<RwLock<Contents>>, writer: mpsc::Sender<Write>) -> Self {
+        Self { contents, vote_write: Arc::default(), writer }
     }
 
     pub fn reader(&self) -> Reader {
@@ -44,12 +44,11 @@ impl Log {
     }
 
     async fn submit(&mut self, change: Change, done: IOFlushed<Types>) -> io::Result<()> {
-        let header = {
-            let mut contents = self.contents.write();
-            contents.apply(&change);
-            contents.header
-        };
-        self.writer.send(Write { change, header, done }).await.map_err(|_| writer_ended())
+        let place = self.writer.reserve().await.map_err(|_| writer_ended())?;
+        let mut contents = self.contents.write();
+        contents.apply(&change);
+        place.send(Write { change, header: contents.header, done });
+        Ok(())
     }
 
     async fn persist(&mut self, change: Change) -> io::Result<()> {

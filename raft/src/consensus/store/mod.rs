@@ -9,6 +9,7 @@
 mod backend;
 mod database;
 mod log;
+mod shortage;
 mod snapshots;
 #[cfg(test)]
 mod tests;
@@ -17,6 +18,7 @@ mod writer;
 use std::io;
 use std::sync::Arc;
 
+use parking_lot::RwLock;
 use tokio::sync::watch;
 use waxwing_storage::Executor;
 use waxwing_storage::disk::Disk;
@@ -28,9 +30,12 @@ use super::machine::Machine;
 
 const DIR: &str = "raft";
 const LOG: &str = "raft/log";
+const LOG_DRAFT: &str = "raft/log.draft";
 const SNAPSHOT: &str = "raft/snapshot";
+const SNAPSHOT_DRAFT: &str = "raft/snapshot.draft";
 
 /// Held by whatever may still touch the disk, so that its sender can wait for the last to let go.
+/// The sender marks it changed at shutdown, which ends any wait for a shortage to pass.
 pub(super) type InUse = watch::Receiver<()>;
 
 pub(super) fn format(disk: &(dyn Disk + 'static)) -> io::Result<()> {
@@ -47,9 +52,11 @@ pub(super) fn format(disk: &(dyn Disk + 'static)) -> io::Result<()> {
 
 pub(super) async fn open(disk: Arc<dyn Disk>, executor: &Executor, in_use: InUse) -> io::Result<(Log, Machine)> {
     let held = in_use.clone();
+    let writers_disk = disk.clone();
     let opened = executor.run(move || {
-        // The last process may have died between renaming a snapshot and syncing the name.
+        // The last process may have died between renaming a file and syncing the name.
         disk.sync_dir(DIR).map_err(within(DIR))?;
+        disk.remove(LOG_DRAFT).map_err(within(LOG_DRAFT))?;
         let (snapshots, metadata) = Snapshots::open(disk.clone(), held).map_err(within(SNAPSHOT))?;
         let (database, mut contents) = Database::open(&*disk).map_err(within(LOG))?;
 
@@ -66,7 +73,8 @@ pub(super) async fn open(disk: Arc<dyn Disk>, executor: &Executor, in_use: InUse
         Ok((database, contents, snapshots, metadata))
     });
     let (database, contents, snapshots, metadata) = opened.await?;
-    let writer = writer::spawn(database, executor.clone(), in_use);
+    let contents = Arc::new(RwLock::new(contents));
+    let writer = writer::spawn(database, contents.clone(), writers_disk, executor.clone(), in_use);
     Ok((Log::new(contents, writer), Machine::new(snapshots, metadata, executor.clone())))
 }
 

@@ -1,4 +1,4 @@
-//! The latest snapshot. Every call but [`Snapshots::current`] blocks.
+//! The latest snapshot. Every call but [`Snapshots::current`] and [`Snapshots::save`] blocks.
 //!
 //! Its **image** is the same on disk and on the wire: the position, the metadata, and a CRC-32 of both.
 
@@ -8,9 +8,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use waxwing_storage::Executor;
 use waxwing_storage::disk::{Disk, File, Open};
 
-use super::{InUse, SNAPSHOT, corrupt, within};
+use super::shortage::outlast;
+use super::{InUse, SNAPSHOT, SNAPSHOT_DRAFT, corrupt, within};
 use crate::Metadata;
 use crate::consensus::types::{Snapshot, SnapshotMeta};
 
@@ -72,7 +74,7 @@ pub(in crate::consensus) struct Snapshots {
     /// Held while the file is replaced: a snapshot may be built while another is installed.
     saving: Mutex<()>,
     /// Last, so that it is dropped after the disk.
-    _in_use: InUse,
+    in_use: InUse,
 }
 
 impl Snapshots {
@@ -84,18 +86,32 @@ impl Snapshots {
         let image = Image::of(disk.open_uncached(SNAPSHOT)?)?;
         let (meta, metadata) = decode_image(&image.read(0..image.size())?)?;
         let current = Mutex::new(Snapshot { meta, snapshot: image });
-        Ok((Self { disk, current, saving: Mutex::new(()), _in_use: in_use }, metadata))
+        Ok((Self { disk, current, saving: Mutex::new(()), in_use }, metadata))
     }
 
     pub fn current(&self) -> Snapshot {
         self.current.lock().clone()
     }
 
-    /// Makes `image` the current snapshot, durably, unless a later one already is.
-    pub fn save(&self, meta: SnapshotMeta, image: &[u8]) -> io::Result<()> {
+    /// Makes `image` the current snapshot, durably, unless a later one already is. Waits out a shortage.
+    pub async fn save(self: &Arc<Self>, executor: &Executor, meta: &SnapshotMeta, image: &Bytes) -> io::Result<()> {
+        let attempt = || {
+            let snapshots = self.clone();
+            let meta = meta.clone();
+            let image = image.clone();
+            executor.run(move || snapshots.replace(meta, &image))
+        };
+        outlast(SNAPSHOT, self.in_use.clone(), attempt).await.map_err(within(SNAPSHOT))
+    }
+
+    fn replace(&self, meta: SnapshotMeta, image: &[u8]) -> io::Result<()> {
         let _saving = self.saving.lock();
         if meta.last_log_id > self.current().meta.last_log_id {
-            self.disk.replace(SNAPSHOT, &[image]).map_err(within(SNAPSHOT))?;
+            // The draft of a failed attempt is not used again, and its space counts as room.
+            self.disk.remove(SNAPSHOT_DRAFT)?;
+            // An attempt that cannot fit would only fill the disk under everything else.
+            self.check_free(image.len(), 0)?;
+            self.disk.replace(SNAPSHOT, &[image])?;
             let snapshot = Image::of(self.disk.open(SNAPSHOT, Open::Read)?)?;
             *self.current.lock() = Snapshot { meta, snapshot };
         }
@@ -103,7 +119,11 @@ impl Snapshots {
     }
 
     pub fn check_room(&self, size: usize) -> io::Result<()> {
-        if self.disk.free_bytes()? < size as u64 + MARGIN_BYTES {
+        self.check_free(size, MARGIN_BYTES)
+    }
+
+    fn check_free(&self, size: usize, margin: u64) -> io::Result<()> {
+        if self.disk.free_bytes()? < size as u64 + margin {
             return Err(io::Error::new(io::ErrorKind::StorageFull, format!("no room for a snapshot of {size} bytes")));
         }
         Ok(())

@@ -238,6 +238,27 @@ async fn an_interrupted_format_leaves_the_old_store_an_empty_one_or_none() {
 }
 
 #[tokio::test]
+async fn an_interrupted_replacement_of_the_log_leaves_the_old_one_or_the_new() {
+    let old = database::Header::default();
+    let new = database::Header { vote: Some(Vote::new(1, DiskId(1))), ..old };
+    let contents = database::Contents { header: new, entries: [(0, entry(1, 0, 9000))].into() };
+    for after in 0.. {
+        let disk = formatted(after);
+        disk.inject(Fault::Halt, after);
+        let replaced = Database::replace(&disk, &contents);
+        let disk = disk.power_cut();
+        let memory = Store::open(&disk).await.unwrap().memory().await;
+        let is_new = memory.vote == new.vote && memory.entries == [entry(1, 0, 9000)];
+        let is_old = memory.vote == old.vote && memory.entries.is_empty();
+        assert_eq!(disk.paths(), [LOG, SNAPSHOT]);
+        if replaced.is_ok() {
+            return assert!(is_new);
+        }
+        assert!(is_old || is_new, "after {after} steps");
+    }
+}
+
+#[tokio::test]
 async fn a_flipped_bit_changes_nothing_or_is_a_loss() {
     let remains = Remains::new().await;
     let log = &remains.files[0].1;

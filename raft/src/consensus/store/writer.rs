@@ -1,13 +1,20 @@
 //! The one task that writes the database: in order, and with one commit for whatever queued during the last.
+//!
+//! A file is never written again after a failure, since a second fsync could succeed and mean nothing.
+//! If the cause was a shortage, the log in memory is written to a new file once that is possible, and
+//! the queued writes wait. Any other failure stops Raft.
 
 use std::io;
 use std::sync::Arc;
 
 use openraft::storage::IOFlushed;
+use parking_lot::RwLock;
 use tokio::sync::mpsc;
 use waxwing_storage::Executor;
+use waxwing_storage::disk::Disk;
 
-use super::database::{Change, Database, Header};
+use super::database::{Change, Contents, Database, Header};
+use super::shortage::{is_shortage, outlast};
 use super::{InUse, LOG, within};
 use crate::consensus::types::Types;
 
@@ -22,34 +29,102 @@ pub(super) struct Write {
     pub done: IOFlushed<Types>,
 }
 
+struct Writer {
+    disk: Arc<dyn Disk>,
+    executor: Executor,
+    /// A change is made here and queued under one lock, so this always ends with the last write queued.
+    contents: Arc<RwLock<Contents>>,
+    queue: mpsc::Receiver<Write>,
+    /// Taken from the queue, and not yet reported done.
+    group: Vec<Write>,
+    /// Last, so that it is dropped after the disk.
+    in_use: InUse,
+}
+
 /// Starts the writer, which closes the database once the sender is dropped.
-pub(super) fn spawn(database: Database, executor: Executor, in_use: InUse) -> mpsc::Sender<Write> {
+pub(super) fn spawn(
+    database: Database,
+    contents: Arc<RwLock<Contents>>,
+    disk: Arc<dyn Disk>,
+    executor: Executor,
+    in_use: InUse,
+) -> mpsc::Sender<Write> {
     let (sender, queue) = mpsc::channel(QUEUED_WRITES);
-    tokio::spawn(async move {
-        run(database, queue, executor).await;
-        drop(in_use);
-    });
+    tokio::spawn(Writer { disk, executor, contents, queue, group: Vec::new(), in_use }.run(database));
     sender
 }
 
-async fn run(mut database: Database, mut queue: mpsc::Receiver<Write>, executor: Executor) {
-    // Nothing is written after a failure, since a second fsync could succeed and mean nothing.
-    let mut health: Result<(), Arc<io::Error>> = Ok(());
-    let mut group = Vec::new();
-    while queue.recv_many(&mut group, QUEUED_WRITES).await > 0 {
-        let committed = executor.run(move || {
-            let header = group[group.len() - 1].header;
-            let health = health.and_then(|()| {
-                database.commit(&header, group.iter().map(|write| &write.change)).map_err(within(LOG)).map_err(Arc::new)
-            });
-            for write in group.drain(..) {
-                write.done.io_completed(health.clone().map_err(io::Error::other));
-            }
-            (database, health, group)
-        });
-        (database, health, group) = committed.await;
+impl Writer {
+    async fn run(mut self, mut database: Database) {
+        while self.queue.recv_many(&mut self.group, QUEUED_WRITES).await > 0 {
+            database = match self.store_group(database).await {
+                Ok(database) => database,
+                Err(error) => return self.fail_every_write(within(LOG)(error)).await,
+            };
+        }
+        if let Err(error) = self.executor.run(move || database.close()).await {
+            tracing::warn!(%error, "{LOG} did not close cleanly");
+        }
     }
-    if let (Err(error), Ok(())) = (executor.run(move || database.close()).await, health) {
-        tracing::warn!(%error, "{LOG} did not close cleanly");
+
+    /// Returns the database that takes the next group.
+    async fn store_group(&mut self, database: Database) -> io::Result<Database> {
+        let mut group = std::mem::take(&mut self.group);
+        let committing = self.executor.run(move || {
+            let header = group[group.len() - 1].header;
+            let committed = database.commit(&header, group.iter().map(|write| &write.change));
+            if committed.is_ok() {
+                report_done(&mut group);
+            }
+            (group, committed.map(|()| database))
+        });
+        let (group, committed) = committing.await;
+        self.group = group;
+        match committed {
+            Err(error) if is_shortage(&error) => {
+                tracing::warn!(%error, "{LOG} is being replaced after a failed write");
+                self.replace_database().await
+            }
+            committed => committed,
+        }
+    }
+
+    async fn replace_database(&mut self) -> io::Result<Database> {
+        let contents = Arc::new(self.take_all_queued());
+        let attempt = || {
+            let disk = self.disk.clone();
+            let contents = contents.clone();
+            self.executor.run(move || Database::replace(&*disk, &contents))
+        };
+        let database = outlast(LOG, self.in_use.clone(), attempt).await?;
+        report_done(&mut self.group);
+        Ok(database)
+    }
+
+    /// Adds every queued write to the group, and returns the log as it is after the last of them.
+    fn take_all_queued(&mut self) -> Contents {
+        let contents = self.contents.read();
+        while let Ok(write) = self.queue.try_recv() {
+            self.group.push(write);
+        }
+        contents.clone()
+    }
+
+    async fn fail_every_write(&mut self, error: io::Error) {
+        let error = Arc::new(error);
+        loop {
+            for write in self.group.drain(..) {
+                write.done.io_completed(Err(io::Error::other(error.clone())));
+            }
+            if self.queue.recv_many(&mut self.group, QUEUED_WRITES).await == 0 {
+                return;
+            }
+        }
+    }
+}
+
+fn report_done(group: &mut Vec<Write>) {
+    for write in group.drain(..) {
+        write.done.io_completed(Ok(()));
     }
 }
