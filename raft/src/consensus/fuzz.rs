@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
-use openraft::raft::{AppendEntriesResponse, SnapshotResponse, TransferLeaderResponse, VoteResponse};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use waxwing_storage::{End, Millis, SegmentId};
 
-use super::message::Request;
-use super::types::Types;
+use super::wire::{AppendReply, Request, TransferReply, Vote, VoteReply};
 use crate::{Closing, Command, DiskId, GroupCommand, Placement, Settings, TopicId, codec};
 
 /// What a proposal holds.
@@ -34,10 +32,10 @@ pub fn samples() -> Vec<Vec<u8>> {
 pub fn check(input: &[u8]) -> bool {
     reads::<Request>(input)
         | reads::<Commands>(input)
-        | reads::<AppendEntriesResponse<Types>>(input)
-        | reads::<VoteResponse<Types>>(input)
-        | reads::<TransferLeaderResponse<Types>>(input)
-        | reads::<SnapshotResponse<Types>>(input)
+        | reads::<AppendReply>(input)
+        | reads::<VoteReply>(input)
+        | reads::<TransferReply>(input)
+        | reads::<Vote>(input)
 }
 
 fn reads<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> bool {

@@ -2,12 +2,12 @@
 
 use bytes::Bytes;
 use openraft::errors::Fatal;
-use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse};
+use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest};
 use tokio::task::JoinHandle;
 
-use super::message::Request;
 use super::store::Image;
 use super::types::{Snapshot, SnapshotMeta, Types, Vote};
+use super::wire::{self, AppendReply, Request, TransferReply, VoteReply};
 use super::{Consensus, Error};
 use crate::codec::{self, encode};
 
@@ -46,20 +46,30 @@ impl Consensus {
     pub async fn receive(&self, request: Bytes) -> Result<Bytes, Error> {
         self.check_running()?;
         let reply = match codec::decode(&request).map_err(Error::refused)? {
-            Request::Append(request) => encode(&self.answer_append(request).await?),
-            Request::PreVote(request) => encode(&self.answer_pre_vote(&request)),
-            Request::Vote(request) => encode(&self.ask(|node| async move { node.answer_vote(request).await }).await?),
+            Request::Append(request) => {
+                let request = request.try_into().map_err(Error::refused)?;
+                encode(&AppendReply::from(self.answer_append(request).await?))
+            }
+            Request::PreVote(request) => encode(&VoteReply::from(self.answer_pre_vote(&request.into()))),
+            Request::Vote(request) => {
+                let vote = |node: Self| async move { node.answer_vote(request.into()).await };
+                encode(&VoteReply::from(self.ask(vote).await?))
+            }
             Request::Transfer(request) => {
+                let request = TransferLeaderRequest::<Types>::from(request);
                 self.record_giving_up(*request.from_leader());
-                encode(&self.ask(|node| async move { Ok(node.raft.handle_transfer_leader(request).await?) }).await?)
+                let transfer = |node: Self| async move { Ok(node.raft.handle_transfer_leader(request).await?) };
+                encode(&TransferReply::from(self.ask(transfer).await?))
             }
             Request::SnapshotPart { vote, position, bytes } => {
-                self.arriving.lock().extend(vote, position, &bytes)?;
+                self.arriving.lock().extend(vote.into(), position, &bytes)?;
                 Vec::new()
             }
             Request::Install { vote, meta } => {
-                let snapshot = self.assemble(vote, meta).await?;
-                encode(&self.raft.install_full_snapshot(vote, snapshot).await?)
+                let vote = vote.into();
+                let snapshot = self.assemble(vote, meta.try_into().map_err(Error::refused)?).await?;
+                let installed = self.raft.install_full_snapshot(vote, snapshot).await?;
+                encode(&wire::Vote::from(installed.vote))
             }
         };
         Ok(reply.into())

@@ -1,4 +1,5 @@
-//! The Raft group that agrees on the metadata. No openraft type leaves this module.
+//! The Raft group that agrees on the metadata. No openraft type leaves this module, and none is
+//! sent or stored: [`wire`] has those types.
 //!
 //! A proposal is appended to the [`store`], sent by [`outbound`] to the other nodes' [`inbound`], and
 //! once a quorum of voters has synced it, applied by every node's [`machine`]. The timers that keep
@@ -15,12 +16,13 @@ pub mod fuzz;
 mod inbound;
 mod machine;
 mod membership;
-mod message;
 mod options;
 mod outbound;
 mod status;
 mod store;
+mod transport;
 mod types;
+mod wire;
 
 use std::io;
 use std::sync::{Arc, Weak};
@@ -38,11 +40,11 @@ use waxwing_storage::{Executor, Millis};
 use self::contact::Contact;
 pub use self::error::{Error, OpenError};
 use self::inbound::{Arriving, MAX_UNANSWERED};
-pub use self::message::Transport;
 pub use self::options::Options;
 use self::outbound::Network;
 pub use self::status::Status;
 use self::store::{Reader, Snapshots};
+pub use self::transport::Transport;
 use self::types::{Proposal, Raft, Runtime};
 use crate::{Command, Metadata, Outcome};
 

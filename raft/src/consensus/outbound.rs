@@ -16,10 +16,11 @@ use tokio::sync::watch;
 use waxwing_storage::Executor;
 
 use super::contact::Contact;
-use super::message::{Request, Transport};
 use super::status::Status;
 use super::store::Image;
+use super::transport::Transport;
 use super::types::{Snapshot, Types, Vote};
+use super::wire::{self, AppendReply, Request, TransferReply, VoteReply};
 use crate::{DiskId, codec};
 
 /// For a call that needs no disk, and for a member to show that it is alive during one that does.
@@ -99,9 +100,11 @@ impl Peer {
         for position in (0..size).step_by(PART_BYTES as usize) {
             let image = snapshot.snapshot.clone();
             let bytes = self.network.executor.run(move || image.read(position..size.min(position + PART_BYTES)));
-            self.exchange::<()>(Request::SnapshotPart { vote, position, bytes: bytes.await? }).await?;
+            self.exchange::<()>(Request::SnapshotPart { vote: vote.into(), position, bytes: bytes.await? }).await?;
         }
-        self.exchange(Request::Install { vote, meta: snapshot.meta }).await
+        let install = Request::Install { vote: vote.into(), meta: (&snapshot.meta).into() };
+        let receivers_vote: wire::Vote = self.exchange(install).await?;
+        Ok(SnapshotResponse::new(receivers_vote.into()))
     }
 }
 
@@ -114,15 +117,15 @@ impl RaftNetworkV2<Types> for Peer {
         _: RPCOption,
     ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
         let leader = request.vote;
-        let response = tokio::select! {
+        let reply = tokio::select! {
             biased;
-            response = self.call(Request::Append(request)) => response?,
+            reply = self.call::<AppendReply>(Request::Append(request.into())) => reply?,
             () = self.falls_silent(leader) => return Err(Unreachable::new(&io::Error::from(io::ErrorKind::TimedOut)).into()),
         };
-        if !matches!(response, AppendEntriesResponse::HigherVote(_)) {
+        if !matches!(reply, AppendReply::HigherVote(_)) {
             self.network.contact.record_acknowledgement(self.id, leader);
         }
-        Ok(response)
+        Ok(reply.into())
     }
 
     async fn pre_vote(
@@ -130,7 +133,7 @@ impl RaftNetworkV2<Types> for Peer {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.call(Request::PreVote(request)).await
+        self.call::<VoteReply>(Request::PreVote(request.into())).await.map(Into::into)
     }
 
     async fn vote(
@@ -138,7 +141,7 @@ impl RaftNetworkV2<Types> for Peer {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.call(Request::Vote(request)).await
+        self.call::<VoteReply>(Request::Vote(request.into())).await.map(Into::into)
     }
 
     async fn transfer_leader(
@@ -146,7 +149,7 @@ impl RaftNetworkV2<Types> for Peer {
         request: TransferLeaderRequest<Types>,
         _: RPCOption,
     ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
-        self.call(Request::Transfer(request)).await
+        self.call::<TransferReply>(Request::Transfer(request.into())).await.map(Into::into)
     }
 
     async fn full_snapshot(

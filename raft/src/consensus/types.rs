@@ -23,7 +23,7 @@ openraft::declare_raft_types!(
 pub(super) type Runtime = DeterministicRng<TokioRuntime>;
 
 pub(super) type Raft = openraft::Raft<Types, Machine>;
-pub(super) type Entry = alias::EntryOf<Types>;
+pub(super) type Entry = alias::DefaultEntryOf<Types>;
 pub(super) type LogId = alias::LogIdOf<Types>;
 pub(super) type Vote = alias::VoteOf<Types>;
 pub(super) type Snapshot = alias::SnapshotOf<Types, Image>;

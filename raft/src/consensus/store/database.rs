@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::io;
 
 use redb::{ReadableDatabase, ReadableTable, TableDefinition};
-use serde::{Deserialize, Serialize};
 use waxwing_storage::disk::{Disk, Open};
 
 use super::backend::Backend;
 use super::{DIR, LOG, LOG_DRAFT, corrupt};
 use crate::codec;
 use crate::consensus::types::{Entry, LogId, Vote};
+use crate::consensus::wire;
 
 const HEADER: TableDefinition<(), &[u8]> = TableDefinition::new("header");
 const ENTRIES: TableDefinition<u64, &[u8]> = TableDefinition::new("entries");
@@ -18,13 +18,38 @@ const ENTRIES: TableDefinition<u64, &[u8]> = TableDefinition::new("entries");
 /// Reads are served from [`Contents`], so only the pages that a commit rewrites need to be cached.
 const CACHE_BYTES: usize = 1 << 20;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Header {
     pub vote: Option<Vote>,
     /// The entry before the first.
     pub purged: Option<LogId>,
     /// Stored along with the next change, so after a crash it may lag.
     pub committed: Option<LogId>,
+}
+
+pub(super) fn encode_header(header: &Header) -> Vec<u8> {
+    codec::encode_stored(&wire::Header {
+        vote: header.vote.map(Into::into),
+        purged: header.purged.map(Into::into),
+        committed: header.committed.map(Into::into),
+    })
+}
+
+fn decode_header(bytes: &[u8]) -> io::Result<Header> {
+    let header: wire::Header = codec::decode_stored(bytes)?;
+    Ok(Header {
+        vote: header.vote.map(Into::into),
+        purged: header.purged.map(Into::into),
+        committed: header.committed.map(Into::into),
+    })
+}
+
+pub(super) fn encode_entry(entry: &Entry) -> Vec<u8> {
+    codec::encode_stored(&wire::Entry::from(entry))
+}
+
+fn decode_entry(bytes: &[u8]) -> io::Result<Entry> {
+    Ok(codec::decode_stored::<wire::Entry>(bytes)?.try_into()?)
 }
 
 pub(super) enum Change {
@@ -121,11 +146,11 @@ impl Database {
         let transaction = self.0.begin_read()?;
         let header =
             transaction.open_table(HEADER)?.get(())?.ok_or_else(|| corrupt("there is no header"))?.value().to_vec();
-        let header = codec::decode_stored(&header).map_err(io::Error::from)?;
+        let header = decode_header(&header)?;
         let mut entries = BTreeMap::new();
         for row in transaction.open_table(ENTRIES)?.iter()? {
             let (index, entry) = row?;
-            entries.insert(index.value(), codec::decode_stored(entry.value()).map_err(io::Error::from)?);
+            entries.insert(index.value(), decode_entry(entry.value())?);
         }
         Ok(Contents { header, entries })
     }
@@ -134,14 +159,14 @@ impl Database {
         let mut transaction = self.0.begin_write()?;
         // With one phase, rot in the last commit would pass for a torn write, and be rolled back.
         transaction.set_two_phase_commit(true);
-        transaction.open_table(HEADER)?.insert((), &*codec::encode_stored(header))?;
+        transaction.open_table(HEADER)?.insert((), &*encode_header(header))?;
         let mut table = transaction.open_table(ENTRIES)?;
         for change in changes {
             match change {
                 Change::Vote(_) => {}
                 Change::Append(entries) => {
                     for entry in entries {
-                        table.insert(entry.log_id.index, &*codec::encode_stored(entry))?;
+                        table.insert(entry.log_id.index, &*encode_entry(entry))?;
                     }
                 }
                 Change::Truncate(first) => table.retain_in(*first.., |_, _| false)?,

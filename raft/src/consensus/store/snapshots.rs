@@ -15,6 +15,7 @@ use super::shortage::outlast;
 use super::{InUse, SNAPSHOT, SNAPSHOT_DRAFT, corrupt, within};
 use crate::Metadata;
 use crate::consensus::types::{Snapshot, SnapshotMeta};
+use crate::consensus::wire;
 
 /// Free space to leave beside a new snapshot, for what others write meanwhile.
 const MARGIN_BYTES: u64 = 1 << 20;
@@ -54,7 +55,7 @@ impl Image {
 }
 
 pub(in crate::consensus) fn encode_image(meta: &SnapshotMeta, metadata: &Metadata) -> Bytes {
-    let mut bytes = metadata.encode_snapshot(meta);
+    let mut bytes = metadata.encode_snapshot(&wire::SnapshotMeta::from(meta));
     bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
     bytes.into()
 }
@@ -62,7 +63,8 @@ pub(in crate::consensus) fn encode_image(meta: &SnapshotMeta, metadata: &Metadat
 pub(in crate::consensus) fn decode_image(bytes: &[u8]) -> io::Result<(SnapshotMeta, Metadata)> {
     match bytes.split_last_chunk() {
         Some((body, checksum)) if crc32fast::hash(body).to_le_bytes() == *checksum => {
-            Ok(Metadata::decode_snapshot(body)?)
+            let (meta, metadata) = Metadata::decode_snapshot::<wire::SnapshotMeta>(body)?;
+            Ok((meta.try_into()?, metadata))
         }
         _ => Err(corrupt("the snapshot does not match its checksum")),
     }

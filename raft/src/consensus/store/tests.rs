@@ -8,7 +8,7 @@ use waxwing_storage::disk::{BLOCK, Fault, Open, SimDisk};
 use super::*;
 use crate::consensus::OpenError;
 use crate::consensus::types::{Entry, LogId, Proposal, Runtime, SnapshotMeta, Types, Vote};
-use crate::{Command, DiskId, Metadata, codec};
+use crate::{Command, DiskId, Metadata};
 
 /// openraft's suite asks for this.
 impl From<u64> for DiskId {
@@ -335,12 +335,13 @@ async fn the_log_grows_past_its_reserve_and_keeps_the_space() {
 fn the_stored_bytes_are_pinned() {
     let vote = Some(Vote::new_committed(3, DiskId(2)));
     let header = database::Header { vote, purged: Some(log_id(2, 9)), committed: None };
-    assert_eq!(codec::encode_stored(&header), [1, 1, 3, 2, 1, 1, 2, 1, 9, 0]);
+    assert_eq!(database::encode_header(&header), [1, 1, 3, 2, 1, 1, 2, 1, 9, 0]);
     let entry = Entry::new_normal(log_id(2, 9), Proposal::new(Millis(5), &[]));
-    assert_eq!(codec::encode_stored(&entry), [1, 2, 1, 9, 1, 3, 1, 10, 0]);
+    assert_eq!(database::encode_entry(&entry), [1, 2, 1, 9, 1, 3, 1, 10, 0]);
 
     let membership = std::collections::BTreeMap::from([(DiskId(4), "a".to_owned())]).into();
     let last_membership = openraft::StoredMembership::new(Some(log_id(1, 7)), membership);
     let meta = SnapshotMeta { last_log_id: Some(log_id(2, 9)), last_membership };
-    assert_eq!(codec::encode(&meta), [1, 2, 1, 9, 1, 1, 1, 7, 1, 1, 4, 1, 4, 1, b'a', 0]);
+    let image = encode_image(&meta, &Metadata::default());
+    assert!(image.starts_with(&[1, 1, 2, 1, 9, 1, 1, 1, 7, 1, 1, 4, 1, 4, 1, b'a', 0]));
 }
