@@ -25,7 +25,7 @@ groups:
         expr: up{job="waxwing"} == 0 or waxwing_ready == 0
         for: 1m
         labels: {severity: warning}
-        annotations: {summary: "{{ $labels.instance }} is not serving."}
+        annotations: {summary: "{{ $labels.instance }} is down, sick or cut off. `waxwing cluster status` says which."}
       - alert: WaxwingUnderReplicated
         expr: max(waxwing_under_replicated_segments) > 0
         for: 15m

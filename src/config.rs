@@ -112,7 +112,10 @@ pub struct Config {
     /// How long a pass goes on starting cuts, and then confirmations
     #[arg(long, env = "WAXWING_SETTLE_BUDGET", default_value = "2s", value_parser = Duration::parse, help_heading = "Healing")]
     pub settle_budget: Duration,
-    /// The most copies that one pass settles, and the most that it repairs
+    /// The most copies that one pass settles [default: --heal-batch]
+    #[arg(long, env = "WAXWING_SETTLE_BATCH", help_heading = "Healing")]
+    pub settle_batch: Option<usize>,
+    /// The most segments that one pass repairs
     #[arg(long, env = "WAXWING_HEAL_BATCH", default_value = "64", help_heading = "Healing")]
     pub heal_batch: usize,
     /// How long a node may be dead before its copies are made again elsewhere
@@ -155,6 +158,10 @@ impl Config {
         Self { name: name.into(), data_dir: data_dir.into(), ..defaults }
     }
 
+    pub(crate) fn settle_batch(&self) -> usize {
+        self.settle_batch.unwrap_or(self.heal_batch)
+    }
+
     /// Refuses a bad setting by name.
     pub(crate) fn validate(&self) -> Result<(), String> {
         const MILLISECOND: Duration = Duration::from_millis(1);
@@ -191,6 +198,7 @@ impl Config {
             ("journal-bytes", self.journal_bytes, 64 << 10..=1 << 30),
             ("snapshot-every", self.snapshot_every, 1..=1 << 30),
             ("heal-batch", self.heal_batch as u64, 1..=4096),
+            ("settle-batch", self.settle_batch() as u64, 1..=4096),
             ("repair-rate", self.repair_rate, 1024..=1 << 40),
             ("scrub-rate", self.scrub_rate, 1024..=1 << 40),
         ] {

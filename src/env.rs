@@ -41,7 +41,8 @@ pub(crate) struct Env {
     pub disk: Arc<dyn Disk>,
     pub executor: Executor,
     pub network: Arc<dyn Network>,
-    pub clock: Arc<dyn Fn() -> Millis + Send + Sync>,
+    /// Only [`Clock`](crate::clock::Clock) reads it. Timeouts use tokio's clock.
+    pub wall_clock: Arc<dyn Fn() -> Millis + Send + Sync>,
     /// Outside the simulator, it is fit for secrets.
     pub randomness: Arc<dyn Fn() -> u64 + Send + Sync>,
     pub secrets: Arc<Secrets>,
@@ -55,16 +56,11 @@ impl Env {
             disk: Arc::new(disk),
             executor: Executor::threads(),
             network: Arc::new(Tcp),
-            clock: Arc::new(|| Millis(jiff::Timestamp::now().as_millisecond())),
+            wall_clock: Arc::new(|| Millis(jiff::Timestamp::now().as_millisecond())),
             randomness: Arc::new(rand::random),
             secrets: Arc::default(),
             metrics,
         }
-    }
-
-    /// The wall clock, which may jump either way. Timeouts use tokio's clock instead.
-    pub fn now(&self) -> Millis {
-        (self.clock)()
     }
 
     pub fn random(&self) -> u64 {

@@ -9,8 +9,10 @@
 #![warn(missing_docs)]
 
 mod api;
+mod backoff;
 mod broker;
 mod client;
+mod clock;
 mod config;
 mod control;
 mod env;

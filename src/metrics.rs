@@ -13,6 +13,7 @@ pub(crate) struct Metrics {
     pub produced_bytes: IntCounter,
     pub read_records: IntCounter,
     pub read_bytes: IntCounter,
+    pub forgotten_producers: IntCounter,
     pub failed_produces: IntCounterVec,
     pub heal_actions: IntCounterVec,
 }
@@ -46,6 +47,10 @@ impl Default for Metrics {
             produced_bytes: count("produced_bytes_total", "Their size."),
             read_records: count("read_records_total", "Records that this node has given to readers."),
             read_bytes: count("read_bytes_total", "Their size."),
+            forgotten_producers: count(
+                "forgotten_producers_total",
+                "Producers that a range led here forgot before their time, since it knew too many.",
+            ),
             failed_produces: count_by("code", "failed_produces_total", "Well-formed produces that got an error."),
             heal_actions: count_by("action", "heal_actions_total", "Steps applied by this node's heal coordinator."),
             registry,

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
-use waxwing_raft::{Consensus, DiskId, OpenError, Profile};
+use waxwing_raft::{Consensus, DiskId, OpenError, Profile, version_with_format};
 use waxwing_storage::disk::LocalDisk;
 use waxwing_storage::{self as storage, Executor, Store};
 
@@ -81,10 +81,12 @@ impl Node {
         let (http_listener, http_addr, http) = listen(&env, "http", &config.http, &config.advertise_http).await?;
         let (identity, store) = open_directory(&config, &env).await.map_err(|error| unusable(&config, error))?;
         let labels = config.labels.iter().cloned().collect();
-        let profile = Profile { peer: peer.clone(), http, labels, version: env!("CARGO_PKG_VERSION").into() };
+        let version = version_with_format(env!("CARGO_PKG_VERSION"));
+        let profile = Profile { peer: peer.clone(), http, labels, version };
 
         let (tasks, disk) = (Tasks::default(), Arc::downgrade(&env.disk));
         let peers = Peers::new(identity.disk, peer, env.clone(), tasks.clone());
+        peers.raise_format(identity.format());
         let control =
             Control::start(config.clone(), env, tasks, peers).await.map_err(|error| no_raft_state(&config, error))?;
         control.tasks.spawn(control.peers.clone().serve(peer_listener));

@@ -2,29 +2,34 @@
 
 use std::time::Duration;
 
-use waxwing_raft::{Command, DiskId, Member, Metadata, Segment};
+use waxwing_raft::{Command, DiskId, Format, Member, Metadata, Rejection, Segment};
 use waxwing_storage::SegmentId;
 
 use super::{Broker, PATIENCE};
 use crate::api::{self, Code, Error, ForcedSeal, HealReport, NodeStatus, Trouble};
 use crate::control::NoLeader;
 use crate::control::operator::{ForceSeal, HealNow, Survey};
+use crate::heal;
 
 /// A pass may have to wait out several timeouts of its own.
 const PASS_TIMEOUT: Duration = Duration::from_secs(60);
 /// The most ranges listed as blocked for want of a leader.
 const MAX_STRANDED: usize = 100;
+/// The most segments that a refused removal names.
+const MAX_NAMED: usize = 10;
 
 impl Broker {
     pub async fn cluster(&self) -> Result<api::Cluster, Error> {
         self.refresh().await?;
         let control = &self.control;
         let leader = control.leader().filter(|_| control.has_quorum());
-        let mut health = None;
-        for surveyor in leader.into_iter().chain([control.me]) {
-            if health.is_none() {
-                health = control.peers.call_within(PATIENCE, surveyor, &Survey).await;
-            }
+        let mut health = match leader {
+            Some(leader) => control.peers.call_within(PATIENCE, leader, &Survey).await,
+            None => None,
+        };
+        let is_from_leader = health.is_some();
+        if !is_from_leader {
+            health = control.peers.call_within(PATIENCE, control.me, &Survey).await;
         }
         let health = health
             .ok_or_else(|| Error::new(Code::Unavailable, "the survey of the cluster took too long; try again"))?;
@@ -44,16 +49,16 @@ impl Broker {
                 "learner"
             }
             .into(),
-            version: member.profile.version.clone(),
+            version: member.release().to_owned(),
             labels: member.profile.labels.clone(),
             draining: member.draining,
             copies: member.copies + metadata.unsealed().filter(|segment| segment.involves(*disk)).count() as u64,
-            latest_format: 1,
-            trouble: Vec::new(),
+            latest_format: member.latest_format().map_or(0, |format| format.0),
+            trouble: self.troubles_of(&metadata, *disk),
         };
         // Only a leader fails segments over, and so only a leader knows what is blocked.
         let mut blocked = health.blocked;
-        if leader.is_none() {
+        if !is_from_leader {
             blocked.splice(
                 ..0,
                 metadata.unsealed().filter_map(|segment| self.stranded(&metadata, segment)).take(MAX_STRANDED),
@@ -65,7 +70,7 @@ impl Broker {
             id: self.cluster_id().to_string(),
             leader: leader.map(|leader| metadata.name_of(leader).to_owned()),
             nodes,
-            format: 1,
+            format: metadata.format().0,
             under_replicated: health.under_replicated,
             unsettled: health.unsettled,
             blocked,
@@ -81,6 +86,40 @@ impl Broker {
             let topic = metadata.home_of(segment).0.name.clone();
             Trouble { topic, range: segment.range.0, segment: segment.id.0, reason }
         })
+    }
+
+    /// Raises the format to this release's latest, once every member is up on a release that knows it.
+    pub async fn upgrade(&self) -> Result<api::Cluster, Error> {
+        self.await_ready().await?;
+        self.control.catch_up().await?;
+        while self.control.metadata().format() < Format::LATEST {
+            let obstacles = self.obstacles_to_upgrade();
+            if !obstacles.is_empty() {
+                let detail = format!(
+                    "format {} needs every node to be up on a release that knows it, but {}",
+                    Format::LATEST,
+                    obstacles.join(", and ")
+                );
+                return Err(Error::new(Code::UpgradeRequired, detail));
+            }
+            // It is rejected only if a member has booted or joined meanwhile.
+            _ = self.control.propose(Command::Upgrade { format: Format::LATEST }).await?;
+        }
+        self.cluster().await
+    }
+
+    /// A node that is down may come back on any release, so its last word is not enough.
+    fn obstacles_to_upgrade(&self) -> Vec<String> {
+        let obstacle = |(disk, member): (&DiskId, &Member)| {
+            if !self.control.liveness.is_live(*disk) {
+                return Some(format!("{} is down", member.name));
+            }
+            let known = member.latest_format().unwrap_or(Format::ONE);
+            (known < Format::LATEST).then(|| format!("{} runs a release that knows only format {known}", member.name))
+        };
+        let mut obstacles: Vec<_> = self.control.metadata().members().iter().filter_map(obstacle).collect();
+        obstacles.sort();
+        obstacles
     }
 
     pub async fn heal(&self) -> Result<HealReport, Error> {
@@ -110,7 +149,13 @@ impl Broker {
                 return Err(Error::new(Code::LastCopy, detail));
             }
         }
-        self.change_member(name, Command::Drain { disk, draining }).await
+        loop {
+            let changes = self.control.metadata().drain_changes(disk);
+            match self.control.propose(Command::ChangeDrain { disk, changes, draining }).await? {
+                Err(Rejection::Superseded) => {}
+                outcome => return self.member_changed(name, outcome),
+            }
+        }
     }
 
     pub async fn remove_node(&self, name: &str, force: bool) -> Result<(), Error> {
@@ -123,13 +168,16 @@ impl Broker {
                 format!("without {name}, a majority of the voting nodes would not be up"),
             ));
         }
-        if let Some(segment) = sole_copy(&self.control.metadata(), disk).filter(|_| !force) {
-            let detail = format!(
-                "{name} holds the only copy of segment {segment}; drain it first, or force the removal and lose that"
-            );
-            return Err(Error::new(Code::LastCopy, detail));
+        if !force {
+            let at_risk = heal::at_risk_without(&self.replication, disk).await;
+            if !at_risk.is_empty() {
+                return Err(may_lose_records(name, &at_risk));
+            }
         }
-        self.change_member(name, Command::Retire { disk }).await
+        match self.control.propose(Command::Retire { disk }).await? {
+            Err(Rejection::Retired) => Ok(()),
+            outcome => self.member_changed(name, outcome),
+        }
     }
 
     async fn find_node(&self, name: &str) -> Result<DiskId, Error> {
@@ -138,16 +186,9 @@ impl Broker {
         self.control.metadata().member_named(name).ok_or_else(|| no_node(name))
     }
 
-    async fn change_member(&self, name: &str, command: Command) -> Result<(), Error> {
-        let is_removal = matches!(command, Command::Retire { .. });
-        let outcome = self.control.propose(command).await?;
+    fn member_changed(&self, name: &str, outcome: waxwing_raft::Outcome) -> Result<(), Error> {
         self.control.nudge();
-        match outcome {
-            Err(waxwing_raft::Rejection::Retired) if is_removal => Ok(()),
-            outcome => outcome.map_err(|rejection| {
-                Error::new(Code::NodeNotFound, format!("node {name} was not changed: {rejection}"))
-            }),
-        }
+        outcome.map_err(|rejection| Error::new(Code::NodeNotFound, format!("node {name} was not changed: {rejection}")))
     }
 }
 
@@ -155,10 +196,18 @@ pub(super) fn no_node(name: &str) -> Error {
     Error::new(Code::NodeNotFound, format!("no node is named {name:?}"))
 }
 
-fn sole_copy(metadata: &Metadata, disk: DiskId) -> Option<SegmentId> {
-    let matters = |segment: &&Segment| !segment.lost && segment.end_offset() != Some(segment.base);
-    let is_sole = |segment: &&Segment| {
-        segment.replicas.iter().filter(|holder| metadata.members().contains_key(holder)).eq([&disk])
+fn may_lose_records(name: &str, at_risk: &[Trouble]) -> Error {
+    let describe = |Trouble { topic, range, segment, reason }: &Trouble| {
+        format!("segment {segment} of {topic}, range {range} ({reason})")
     };
-    metadata.segments_from(SegmentId(0)).filter(matters).find(is_sole).map(|segment| segment.id)
+    let mut named: Vec<_> = at_risk.iter().take(MAX_NAMED).map(describe).collect();
+    if at_risk.len() > MAX_NAMED {
+        named.push(format!("and {} more", at_risk.len() - MAX_NAMED));
+    }
+    let detail = format!(
+        "records may be lost with {name}: {}. Start every node that is down, and drain {name} first; if that cannot \
+         be done, force the removal",
+        named.join("; ")
+    );
+    Error::new(Code::LastCopy, detail)
 }

@@ -2,20 +2,25 @@
 //!
 //! A cursor holds a frontier. A range gives way to its children only once it, and any range that it
 //! merged with, has been read to its end, so each key stays in order. It names only ranges and
-//! offsets, which never change meaning, so it is valid on any node and for ever.
+//! offsets, so it is valid on any node and for ever.
+//!
+//! Only a forced seal changes what an offset means. So a cursor also counts the topic's forced seals
+//! that it has taken into account, and one from before such a seal can be told from one after it.
 
 use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use serde::{Deserialize, Serialize};
-use waxwing_raft::{Topic, TopicId, codec};
+use waxwing_raft::{Rewind, Topic, TopicId, codec};
 use waxwing_storage::{Offset, RangeId};
 
 use crate::api::{Code, Error};
 use crate::peer::ClusterId;
 
-const VERSION: u8 = 1;
+const PLAIN: u8 = 1;
+/// The same, and then the count of forced seals. It is used only if there has been one.
+const WITH_REWINDS: u8 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Scope {
@@ -31,6 +36,9 @@ pub(super) struct Cursor {
     pub topic: TopicId,
     pub scope: Scope,
     pub positions: BTreeMap<RangeId, Offset>,
+    /// How many of the topic's forced seals its positions allow for.
+    #[serde(skip)]
+    pub rewinds: usize,
 }
 
 /// Topic ids repeat from one cluster to the next, so the checksum covers the cluster's too.
@@ -40,8 +48,10 @@ pub(super) fn checksum(cluster: ClusterId, bytes: &[u8]) -> [u8; 4] {
 
 impl Cursor {
     pub fn encode(&self, cluster: ClusterId) -> String {
-        let mut bytes = vec![VERSION];
-        codec::encode_into(self, &mut bytes);
+        let mut bytes = match self.rewinds {
+            0 => codec::encode(&(PLAIN, self)),
+            rewinds => codec::encode(&(WITH_REWINDS, self, rewinds)),
+        };
         bytes.extend(checksum(cluster, &bytes));
         BASE64.encode(bytes)
     }
@@ -55,9 +65,26 @@ impl Cursor {
         };
         let bytes = BASE64.decode(text.trim()).map_err(|_| damaged())?;
         match bytes.split_last_chunk().filter(|(body, sum)| **sum == checksum(cluster, body)).ok_or_else(damaged)?.0 {
-            [VERSION, body @ ..] => codec::decode(body).map_err(|_| damaged()),
+            [PLAIN, body @ ..] => codec::decode(body).map_err(|_| damaged()),
+            [WITH_REWINDS, body @ ..] => {
+                let (cursor, rewinds) = codec::decode(body).map_err(|_| damaged())?;
+                Ok(Self { rewinds, ..cursor })
+            }
             _ => Err(Error::new(Code::InvalidCursor, "the cursor is from a later release")),
         }
+    }
+
+    /// Takes the topic's forced seals into account. Returns one that this cursor had read past, if there is any.
+    pub fn rewind(&mut self, all: &[Rewind]) -> Option<Rewind> {
+        let mut passed = None;
+        for rewind in all.iter().skip(self.rewinds) {
+            if let Some(position) = self.positions.get_mut(&rewind.range).filter(|position| **position > rewind.to) {
+                *position = rewind.to;
+                passed = Some(*rewind);
+            }
+        }
+        self.rewinds = self.rewinds.max(all.len());
+        passed
     }
 
     /// Replaces drained ranges with their children, at offset 0.
@@ -100,7 +127,12 @@ mod tests {
 
     #[test]
     fn the_encoding_is_pinned_and_tied_to_its_cluster() {
-        let cursor = Cursor { topic: TopicId(3), scope: Scope::Topic, positions: [(RangeId(1), Offset(300))].into() };
+        let cursor = Cursor {
+            topic: TopicId(3),
+            scope: Scope::Topic,
+            positions: [(RangeId(1), Offset(300))].into(),
+            rewinds: 0,
+        };
         assert_eq!(cursor.encode(ClusterId(7)), "AQMAAQH7LAFCEQi3");
         assert_eq!(Cursor::decode(ClusterId(7), "AQMAAQH7LAFCEQi3\r\n"), Ok(cursor));
         assert_eq!(Cursor::decode(ClusterId(8), "AQMAAQH7LAFCEQi3").unwrap_err().code, Code::InvalidCursor);
@@ -113,10 +145,11 @@ mod tests {
         fn a_cursor_survives_its_encoding_and_no_edit_of_it_passes(
             positions: BTreeMap<u32, u64>,
             epoch: Option<u64>,
+            rewinds in 0..3usize,
             edit: (prop::sample::Index, char),
         ) {
             let positions = positions.into_iter().map(|(range, offset)| (RangeId(range), Offset(offset))).collect();
-            let cursor = Cursor { topic: TopicId(1), scope: epoch.map_or(Scope::Topic, Scope::Group), positions };
+            let cursor = Cursor { topic: TopicId(1), scope: epoch.map_or(Scope::Topic, Scope::Group), positions, rewinds };
             let mut text = cursor.encode(ClusterId(7));
             prop_assert_eq!(&Cursor::decode(ClusterId(7), &text).unwrap(), &cursor);
             let at = edit.0.index(text.len());

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
-use waxwing_raft::{Command, Group, GroupCommand, MAX_GROUPS, MAX_MEMBERS, Rejection, Topic, TopicId};
+use waxwing_raft::{
+    Command, Group, GroupCommand, MAX_GROUPS, MAX_MEMBERS, Metadata, Rejection, Standing, Topic, TopicId,
+};
 use waxwing_storage::{Millis, Offset, RangeId};
 
 use super::cursor::{Cursor, Scope};
 use super::read::budget;
-use super::{Broker, Fetched, topic_in};
+use super::{Broker, Fetched, Freshness, topic_in};
 use crate::api::names::{check_label, check_name};
 use crate::api::{self, Code, Error, Poll, Start};
 
@@ -38,7 +40,7 @@ impl Broker {
         let group = self.group_named(topic, group).await?;
         let given = match &poll.cursor {
             Some(text) => Some(group.decode(text).await?),
-            None => self.refresh().await.map(|()| None)?,
+            None => self.refresh().await.map(|_| None)?,
         };
         if let Some((epoch, positions)) = given.clone().filter(|_| poll.commit)
             && group.look(|_, group| positions.iter().any(|(range, offset)| *offset > group.position(*range)))?
@@ -48,14 +50,15 @@ impl Broker {
             _ = group.propose(GroupCommand::Commit { epoch, member: poll.member.clone(), positions }).await?;
         }
 
-        let resume = |_: &Topic, state: &Group| {
+        let resume = |metadata: &Metadata, state: &Group| {
             let read = |range| {
                 given.as_ref().filter(|(epoch, _)| *epoch == state.epoch).and_then(|(_, read)| read.get(range).copied())
             };
             let leased = state.members.get(&poll.member).into_iter().flat_map(|lease| &lease.ranges);
             let positions =
                 leased.map(|range| (*range, read(range).unwrap_or_default().max(state.position(*range)))).collect();
-            Cursor { topic: group.topic, scope: Scope::Group(state.epoch), positions }
+            let rewinds = metadata.rewinds(group.topic).len();
+            Cursor { topic: group.topic, scope: Scope::Group(state.epoch), positions, rewinds }
         };
         loop {
             group.renew_if_due(poll).await?;
@@ -87,25 +90,34 @@ impl Broker {
 
     pub async fn reset_group(&self, topic: &str, group: &str, start: &Start) -> Result<api::Group, Error> {
         let group = self.group_named(topic, group).await?;
-        let cursor = self.cursor_at(group.topic, start).await?;
+        let mut cursor = self.cursor_at(group.topic, start).await?;
         if cursor.scope != Scope::Topic {
             return Err(Error::invalid(
                 "a group is reset to earliest, latest, a time, or a cursor from a read of the whole topic",
             ));
         }
-        let positions = every_position(topic_in(&self.control.metadata(), group.topic)?, &cursor);
         self.control.catch_up().await?;
-        let epoch = group.look(|_, group| group.epoch)?;
-        match group.propose(GroupCommand::Reset { epoch, positions }).await? {
-            // It was made twice, or a reset or deletion came right after it.
-            Ok(()) | Err(Rejection::Superseded) => group.describe().await,
-            Err(rejection) => Err(group.error(rejection)),
+        loop {
+            let reset = {
+                let metadata = self.control.metadata();
+                let topic = topic_in(&metadata, group.topic)?;
+                cursor.rewind(metadata.rewinds(topic.id));
+                let epoch = topic.groups.get(group.name).map(|group| group.epoch);
+                GroupCommand::Reset { epoch, positions: every_position(topic, &cursor) }
+            };
+            match group.propose(reset).await? {
+                Ok(()) => return group.describe(Freshness::Current).await,
+                // A first poll has just created the group, or it was reset or deleted meanwhile.
+                Err(Rejection::Superseded) => {}
+                Err(rejection) => return Err(group.error(rejection)),
+            }
         }
     }
 
     pub async fn leave_group(&self, topic: &str, group: &str, member: &str) -> Result<(), Error> {
         check_label("member", member)?;
-        self.group_named(topic, group).await?.must(GroupCommand::Leave { member: member.to_owned() }).await
+        let leave = |seen| GroupCommand::LeaveFrom { member: member.to_owned(), seen };
+        self.group_named(topic, group).await?.change_member(member, leave).await
     }
 
     pub async fn delete_group(&self, topic: &str, group: &str) -> Result<(), Error> {
@@ -119,14 +131,15 @@ impl Broker {
     }
 
     pub async fn group(&self, topic: &str, group: &str) -> Result<api::Group, Error> {
-        self.refresh().await?;
-        self.group_named(topic, group).await?.describe().await
+        let freshness = self.refresh().await?;
+        self.group_named(topic, group).await?.describe(freshness).await
     }
 
     pub async fn groups(&self, topic: &str) -> Result<Vec<api::Group>, Error> {
-        self.refresh().await?;
+        let freshness = self.refresh().await?;
         let id = self.find_topic(topic).await?;
-        let (ranges, now) = (self.describe_topic(id).await?.ranges, self.control.env.now());
+        let ranges = self.describe_topic(id, freshness).await?.ranges;
+        let now = self.control.clock.now();
         let metadata = self.control.metadata();
         Ok(topic_in(&metadata, id)?.groups.iter().map(|(name, group)| describe(name, group, &ranges, now)).collect())
     }
@@ -134,10 +147,10 @@ impl Broker {
 
 impl Named<'_> {
     /// `None` if the group does not exist.
-    fn look<T>(self, look: impl FnOnce(&Topic, &Group) -> T) -> Result<Option<T>, Error> {
+    fn look<T>(self, look: impl FnOnce(&Metadata, &Group) -> T) -> Result<Option<T>, Error> {
         let metadata = self.broker.control.metadata();
         let topic = topic_in(&metadata, self.topic)?;
-        Ok(topic.groups.get(self.name).map(|group| look(topic, group)))
+        Ok(topic.groups.get(self.name).map(|group| look(&metadata, group)))
     }
 
     async fn propose(self, command: GroupCommand) -> Result<Result<(), Rejection>, Error> {
@@ -150,6 +163,18 @@ impl Named<'_> {
 
     async fn must(self, command: GroupCommand) -> Result<(), Error> {
         self.propose(command).await?.map_err(|rejection| self.error(rejection))
+    }
+
+    /// Makes a change that names how a member stands, and makes it again if that has changed meanwhile.
+    async fn change_member(self, member: &str, change: impl Fn(Standing) -> GroupCommand) -> Result<(), Error> {
+        let deadline = Instant::now() + super::PATIENCE;
+        loop {
+            let seen = self.broker.control.metadata().standing(self.topic, self.name, member);
+            match self.propose(change(seen)).await? {
+                Err(Rejection::Superseded) if Instant::now() < deadline => {}
+                outcome => return outcome.map_err(|rejection| self.error(rejection)),
+            }
+        }
     }
 
     fn error(self, rejection: Rejection) -> Error {
@@ -186,8 +211,9 @@ impl Named<'_> {
     /// Renews a lease once a third of it has passed, or when ranges are due to move. Returns how soon to look again.
     async fn renew_if_due(self, poll: &Poll) -> Result<Duration, Error> {
         let due_in = || {
-            let now = self.broker.control.env.now();
-            let due_in = |topic: &Topic, group: &Group| {
+            let now = self.broker.control.clock.now();
+            let due_in = |metadata: &Metadata, group: &Group| {
+                let topic = metadata.topic(self.topic)?;
                 let mine = group.members.get(&poll.member).filter(|lease| lease.lasts == poll.lease)?;
                 let expiries = group.members.values().map(|lease| lease.lasts.saturating_sub(lease.age(now)));
                 let soonest = expiries.fold((poll.lease / 3).checked_sub(mine.age(now))?, Duration::min);
@@ -198,7 +224,8 @@ impl Named<'_> {
         if let Some(due_in) = due_in()? {
             return Ok(due_in);
         }
-        self.must(GroupCommand::Renew { member: poll.member.clone(), lease: poll.lease }).await?;
+        let renew = |seen| GroupCommand::RenewFrom { member: poll.member.clone(), lease: poll.lease, seen };
+        self.change_member(&poll.member, renew).await?;
         // If this node's clock is far from the leader's, a fresh lease looks due too. Do not spin on that.
         match due_in()? {
             Some(due_in) => Ok(due_in),
@@ -209,8 +236,9 @@ impl Named<'_> {
         }
     }
 
-    async fn describe(self) -> Result<api::Group, Error> {
-        let (ranges, now) = (self.broker.describe_topic(self.topic).await?.ranges, self.broker.control.env.now());
+    async fn describe(self, freshness: Freshness) -> Result<api::Group, Error> {
+        let ranges = self.broker.describe_topic(self.topic, freshness).await?.ranges;
+        let now = self.broker.control.clock.now();
         self.look(|_, group| describe(self.name, group, &ranges, now))?.ok_or_else(|| self.error(Rejection::NotFound))
     }
 }
@@ -226,7 +254,7 @@ fn every_position(topic: &Topic, frontier: &Cursor) -> BTreeMap<RangeId, Offset>
     positions
 }
 
-fn describe(name: &str, group: &Group, ranges: &[api::Range], now: Millis) -> api::Group {
+pub(super) fn describe(name: &str, group: &Group, ranges: &[api::Range], now: Millis) -> api::Group {
     let position = |range: &api::Range| {
         let offset = group.position(RangeId(range.id)).0;
         let end_offset = range.end_offset.max(offset);
@@ -234,7 +262,7 @@ fn describe(name: &str, group: &Group, ranges: &[api::Range], now: Millis) -> ap
             range: range.id,
             offset,
             end_offset,
-            complete: true,
+            complete: range.complete,
             lag: end_offset - offset.max(range.start_offset).min(end_offset),
         }
     };
@@ -248,7 +276,7 @@ fn describe(name: &str, group: &Group, ranges: &[api::Range], now: Millis) -> ap
         name: name.to_owned(),
         members: members.collect(),
         lag: positions.iter().map(|position| position.lag).sum(),
+        complete: positions.iter().all(|position| position.complete),
         positions,
-        complete: true,
     }
 }

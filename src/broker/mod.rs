@@ -4,7 +4,9 @@
 //! refuses a request, or a name that is not found, sends it back to look again.
 
 mod cluster;
+mod condition;
 mod cursor;
+mod describe;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod gauges;
@@ -41,6 +43,13 @@ use crate::replication::{Refusal, Replication};
 const PATIENCE: Duration = Duration::from_secs(5);
 /// A refused request looks again when the metadata changes, or else after this long.
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
+
+/// Whether the local metadata has every change that was made before a request began.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Freshness {
+    Current,
+    Unsure,
+}
 
 #[derive(Clone)]
 pub(crate) struct Broker(Arc<Shared>);
@@ -84,10 +93,6 @@ impl Broker {
         *self.ready.borrow()
     }
 
-    pub fn readiness(&self) -> Result<(), Error> {
-        if self.is_ready() { Ok(()) } else { Err(Error::invalid("")) }
-    }
-
     pub fn config(&self) -> &Config {
         &self.control.config
     }
@@ -106,12 +111,13 @@ impl Broker {
 
     /// Brings the local metadata up to date if that can be done, so that an answer shows the caller's
     /// own writes. Without a leader, what this node knows is the best there is.
-    async fn refresh(&self) -> Result<(), Error> {
+    async fn refresh(&self) -> Result<Freshness, Error> {
         self.await_ready().await?;
-        if self.control.has_quorum() {
-            _ = timeout(PATIENCE / 5, self.control.catch_up()).await;
+        if !self.control.has_quorum() {
+            return Ok(Freshness::Unsure);
         }
-        Ok(())
+        let caught_up = timeout(PATIENCE / 5, self.control.catch_up()).await;
+        Ok(if caught_up.is_ok_and(|outcome| outcome.is_ok()) { Freshness::Current } else { Freshness::Unsure })
     }
 
     /// The topic of this name. It is declared missing only from metadata that is up to date.

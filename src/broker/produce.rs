@@ -269,10 +269,13 @@ impl Delivery<'_> {
         if primary != control.me && !control.liveness.is_live(primary) {
             return Some(Err(Refusal::Unreachable));
         }
-        // A frozen primary never answers. Once its segment is sealed without it, there is no point in waiting.
+        // A frozen primary never answers, and a sick one may not. Once its segment is sealed without it, there is no point in waiting.
         let is_sealed = || control.metadata().segment(segment).is_none_or(|segment| segment.seal().is_some());
         let deposed = async {
             while control.liveness.is_live(primary) || !is_sealed() {
+                if control.liveness.is_sick(primary) && is_sealed() {
+                    return sleep(MIN_ANSWER_TIME).await;
+                }
                 sleep(RETRY_PAUSE).await;
             }
         };

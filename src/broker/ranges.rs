@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use waxwing_raft::{Closing, Command, MAX_OPEN_RANGES, Metadata, Range, Topic, TopicId};
 use waxwing_storage::{RangeId, SegmentId};
 
-use super::{Broker, PATIENCE, range_closed, range_in, topic_in};
+use super::{Broker, Freshness, PATIENCE, range_closed, range_in, topic_in};
 use crate::api::{self, Code, Error};
 use crate::replication::Refusal;
 
@@ -53,7 +53,7 @@ impl Broker {
             _ = done.send(changed);
         });
         changed.await.map_err(|_| Error::new(Code::NotReady, "this node is stopping"))??;
-        self.describe_topic(topic).await
+        self.describe_topic(topic, Freshness::Current).await
     }
 
     async fn carry_out(&self, topic: TopicId, range: RangeId, change: Change) -> Result<(), Error> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep_until, timeout};
-use waxwing_raft::{DiskId, Metadata, Segment};
+use waxwing_raft::{DiskId, Metadata, Rewind, Segment};
 use waxwing_storage::{Budget, Frame, Offset, RangeId, Seek, SegmentId};
 
 use super::cursor::{Cursor, Scope};
@@ -201,6 +201,14 @@ impl Reading<'_> {
     fn plan(&mut self) -> Result<(u64, Vec<Source>), Error> {
         let metadata = self.broker.control.metadata();
         let mut next = self.cursor.clone();
+        if let Some(Rewind { range, to }) = next.rewind(metadata.rewinds(next.topic)) {
+            let detail = format!(
+                "a forced seal gave up the records of range {range} from offset {to} on, some of which this cursor had \
+                 passed, and new records take their offsets; go on from the cursor in this answer"
+            );
+            let cursor = Some(next.encode(self.broker.cluster_id()));
+            return Err(Error { cursor, ..Error::new(Code::RecordsLost, detail) });
+        }
         if next.skip_expired(topic_in(&metadata, next.topic)?) {
             let detail = "retention has dropped the records at this cursor; go on from the cursor in this answer";
             return Err(Error {

@@ -33,13 +33,14 @@ impl Broker {
             Start::Cursor(text) => self.decode_cursor(topic, text).await,
             &Start::Offset { range, offset } => {
                 self.find_range(topic, RangeId(range)).await?;
-                Ok(Cursor { topic, scope: Scope::Range, positions: [(RangeId(range), Offset(offset))].into() })
+                let positions = [(RangeId(range), Offset(offset))].into();
+                Ok(Cursor { topic, scope: Scope::Range, positions, rewinds: self.rewinds(topic) })
             }
             Start::Earliest => self.earliest(topic),
             Start::Latest => self.persevere(topic, || self.latest(topic)).await,
             Start::Time(time) => self.persevere(topic, || self.first_since(topic, millis(*time))).await,
             Start::Ago(age) => {
-                let time = self.control.env.now().0.saturating_sub(age.as_millis().try_into().unwrap_or(i64::MAX));
+                let time = self.control.clock.now().0.saturating_sub(age.as_millis().try_into().unwrap_or(i64::MAX));
                 self.persevere(topic, || self.first_since(topic, Millis(time))).await
             }
         }
@@ -59,14 +60,22 @@ impl Broker {
         if let Some((newest, _)) = cursor.positions.last_key_value() {
             self.find_range(topic, *newest).await?;
         }
+        if cursor.rewinds > self.rewinds(topic) {
+            self.control.catch_up().await?;
+        }
         Ok(cursor)
+    }
+
+    /// How many seals have been forced in a topic. A new cursor takes this before its positions, so it misses none.
+    pub(super) fn rewinds(&self, topic: TopicId) -> usize {
+        self.control.metadata().rewinds(topic).len()
     }
 
     fn earliest(&self, id: TopicId) -> Result<Cursor, Error> {
         let metadata = self.control.metadata();
         let topic = topic_in(&metadata, id)?;
         let positions = (0..topic.settings.ranges).map(|root| (RangeId(root), Offset(0))).collect();
-        let mut cursor = Cursor { topic: id, scope: Scope::Topic, positions };
+        let mut cursor = Cursor { topic: id, scope: Scope::Topic, positions, rewinds: metadata.rewinds(id).len() };
         cursor.skip_expired(topic);
         Ok(cursor)
     }
@@ -97,6 +106,7 @@ impl Broker {
                 ranges.map(|range| (range.id, range.sealed_end, metadata.head(range).cloned())).collect::<Vec<_>>(),
             )
         };
+        let rewinds = self.rewinds(id);
         let mut ranges = open_ranges()?;
         // A primary can vouch for its range. Only the leader can for one that seems to have none.
         if ranges.iter().any(|(.., head)| head.is_none()) {
@@ -110,7 +120,7 @@ impl Broker {
             Ok((range, commit.offset.max(sealed_end)))
         };
         let positions: Result<_, Trouble> = ranges.into_iter().map(position).collect();
-        Ok(positions.map(|positions| Cursor { topic: id, scope: Scope::Topic, positions }))
+        Ok(positions.map(|positions| Cursor { topic: id, scope: Scope::Topic, positions, rewinds }))
     }
 
     /// Asks each primary once for the commit points of its segments.

@@ -1,22 +1,17 @@
 //! Creating, describing, changing and deleting topics.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
-use waxwing_raft::{Command, MAX_TOPICS, Metadata, Range, Rejection, Segment, Settings, State, Topic, TopicId};
-use waxwing_storage::{End, SegmentId};
+use waxwing_raft::{Command, MAX_TOPICS, Range, Rejection, Settings, TopicId};
 
-use super::{Broker, PATIENCE, topic_in};
+use super::{Broker, Freshness, PATIENCE, topic_in};
 use crate::api::names::check_name;
-use crate::api::{self, Code, Error, RangeState, SegmentState, TopicSettings};
-use crate::replication::Refusal;
+use crate::api::{self, Code, Error, TopicSettings};
 
 const SEGMENTS_PER_PAGE: usize = 1000;
 /// How long a new topic waits for members that are just starting, so that its segments begin at full width.
 const STRAGGLER_PATIENCE: Duration = Duration::from_millis(500);
-
-type Commits = BTreeMap<SegmentId, Result<End, Refusal>>;
 
 /// `base` with the settings that were given, if they are all in bounds.
 fn overlay(base: Settings, given: &TopicSettings) -> Result<Settings, Error> {
@@ -58,7 +53,7 @@ impl Broker {
                     ));
                 }
                 Some((id, present, _)) if overlay(present, &given)? == present => {
-                    return Ok((created, self.describe_topic(id).await?));
+                    return Ok((created, self.describe_topic(id, Freshness::Current).await?));
                 }
                 Some(_) => {
                     return Err(Error::new(
@@ -116,7 +111,7 @@ impl Broker {
             }
             if self.control.propose(Command::ConfigureTopic { topic: id, revision, settings }).await?.is_ok() {
                 self.control.nudge();
-                return self.describe_topic(id).await;
+                return self.describe_topic(id, Freshness::Current).await;
             }
         }
     }
@@ -139,31 +134,27 @@ impl Broker {
     }
 
     pub async fn topic(&self, name: &str) -> Result<api::Topic, Error> {
-        self.refresh().await?;
-        self.describe_topic(self.find_topic(name).await?).await
+        let freshness = self.refresh().await?;
+        self.describe_topic(self.find_topic(name).await?, freshness).await
     }
 
     pub async fn topics(&self) -> Result<Vec<api::Topic>, Error> {
-        self.refresh().await?;
-        let commits = self.commits(|_| true).await;
+        let freshness = self.refresh().await?;
+        let ends = self.learn_ends(|_| true, freshness).await;
         let metadata = self.control.metadata();
-        Ok(metadata
-            .topics()
-            .filter(|topic| !topic.deleting)
-            .map(|topic| describe(&metadata, topic, &commits))
-            .collect())
+        Ok(metadata.topics().filter(|topic| !topic.deleting).map(|topic| ends.describe(&metadata, topic)).collect())
     }
 
-    pub(super) async fn describe_topic(&self, id: TopicId) -> Result<api::Topic, Error> {
-        let commits = self.commits(|head| head.topic == id).await;
+    pub(super) async fn describe_topic(&self, id: TopicId, freshness: Freshness) -> Result<api::Topic, Error> {
+        let ends = self.learn_ends(|head| head.topic == id, freshness).await;
         let metadata = self.control.metadata();
-        Ok(describe(&metadata, topic_in(&metadata, id)?, &commits))
+        Ok(ends.describe(&metadata, topic_in(&metadata, id)?))
     }
 
     pub async fn segments(&self, name: &str, after: Option<u64>) -> Result<api::SegmentPage, Error> {
-        self.refresh().await?;
+        let freshness = self.refresh().await?;
         let id = self.find_topic(name).await?;
-        let commits = self.commits(|head| head.topic == id).await;
+        let ends = self.learn_ends(|head| head.topic == id, freshness).await;
         let metadata = self.control.metadata();
         let later = |range: &'_ Range| {
             let skipped = range.segments.partition_point(|segment| Some(segment.0) <= after);
@@ -173,71 +164,6 @@ impl Broker {
         ids.sort_unstable();
         let next = ids.get(SEGMENTS_PER_PAGE).map(|_| ids[SEGMENTS_PER_PAGE - 1].0);
         let page = ids.into_iter().take(SEGMENTS_PER_PAGE).filter_map(|id| metadata.segment(id));
-        Ok(api::SegmentPage {
-            segments: page.map(|segment| describe_segment(&metadata, segment, &commits)).collect(),
-            next,
-        })
-    }
-
-    /// The commit points of some unsealed segments. It looks again if they roll or fail over meanwhile,
-    /// but not for long: a description is wanted most when a range is blocked.
-    async fn commits(&self, wanted: impl Fn(&Segment) -> bool) -> Commits {
-        let deadline = Instant::now() + PATIENCE / 5;
-        loop {
-            let (layout, asking) = {
-                let metadata = self.control.metadata();
-                (metadata.layout(), self.commit_points(metadata.unsealed().filter(|head| wanted(head)), false))
-            };
-            let commits = asking.await;
-            if commits.values().all(Result::is_ok) || Instant::now() >= deadline {
-                return commits;
-            }
-            self.pause(layout).await;
-        }
-    }
-}
-
-/// For a segment whose primary does not answer, the last that is certain: its start.
-fn end_of(segment: &Segment, commits: &Commits) -> End {
-    let end = segment.seal().or_else(|| commits.get(&segment.id)?.clone().ok()).unwrap_or_default();
-    End { offset: end.offset.max(segment.base), ..end }
-}
-
-fn describe(metadata: &Metadata, topic: &Topic, commits: &Commits) -> api::Topic {
-    let range = |range: &Range| api::Range {
-        id: range.id.0,
-        state: if range.is_open() { RangeState::Open } else { RangeState::Closed },
-        parents: range.parents.iter().map(|parent| parent.0).collect(),
-        start_offset: range.start.0,
-        end_offset: metadata.head(range).map_or(range.sealed_end, |head| end_of(head, commits).offset).0,
-        complete: true,
-    };
-    let settings = TopicSettings {
-        ranges: Some(topic.settings.ranges),
-        replicas: Some(topic.settings.replicas),
-        segment_bytes: Some(topic.settings.segment_bytes),
-        segment_age: Some(topic.settings.segment_age),
-        retention_bytes: Some(topic.settings.retention_bytes),
-        retention_age: Some(topic.settings.retention_age),
-    };
-    api::Topic { name: topic.name.clone(), settings, complete: true, ranges: topic.ranges.iter().map(range).collect() }
-}
-
-fn describe_segment(metadata: &Metadata, segment: &Segment, commits: &Commits) -> api::Segment {
-    let end = end_of(segment, commits);
-    api::Segment {
-        id: segment.id.0,
-        range: segment.range.0,
-        state: match segment.state {
-            State::Active => SegmentState::Active,
-            State::Sealing => SegmentState::Sealing,
-            State::Sealed(_) => SegmentState::Sealed,
-        },
-        base_offset: segment.base.0,
-        end_offset: end.offset.0,
-        bytes: end.bytes,
-        complete: true,
-        primary: metadata.name_of(segment.primary).to_owned(),
-        replicas: segment.replicas.iter().map(|disk| metadata.name_of(*disk).to_owned()).collect(),
+        Ok(api::SegmentPage { segments: page.map(|segment| ends.describe_segment(&metadata, segment)).collect(), next })
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
 use tokio::time::sleep;
-use waxwing::{Client, HealReport, Trouble};
+use waxwing::{Client, Code, HealReport, Trouble};
 
 use super::Remote;
 use super::output::{Output, Text, list, printable};
@@ -25,6 +25,8 @@ pub struct Cluster {
 enum Action {
     /// Show the nodes, and whatever is blocked or being repaired
     Status,
+    /// Raise the format once every node runs this release; no older one can be a member after that
+    Upgrade,
     /// Run one pass of the heal coordinator now
     Heal,
     /// Move a node's copies to the other nodes
@@ -40,7 +42,7 @@ enum Action {
     /// Retire a node's disk for good; a blank node of that name may then join
     Remove {
         node: String,
-        /// Even if it holds the last copy of a segment, whose records are then lost
+        /// Even if records may be lost with it; which ones is shown first
         #[arg(long)]
         force: bool,
     },
@@ -62,6 +64,9 @@ impl Cluster {
         let (client, output) = (self.remote.client()?, self.remote.output);
         match self.action {
             Action::Status => output.show(&client.cluster().await?, describe),
+            Action::Upgrade => output.show(&client.upgrade().await?, |cluster, text| {
+                text.line(format_args!("the cluster has format {}", cluster.format));
+            }),
             Action::Heal => output.show(&client.heal().await?, describe_pass),
             Action::Drain { node, cancel, no_wait } => {
                 client.drain(&node, !cancel).await?;
@@ -72,7 +77,7 @@ impl Cluster {
                 }
             }
             Action::Remove { node, force } => {
-                client.remove_node(&node, force).await?;
+                remove(&client, &node, force).await?;
                 output.done(format_args!(
                     "removed {node}; a blank node of that name may now enter, with --join or --bootstrap"
                 ))
@@ -81,6 +86,16 @@ impl Cluster {
                 force_seal(&client, blocked_segment(&client, &target, range).await?, yes, output).await
             }
         }
+    }
+}
+
+async fn remove(client: &Client, node: &str, force: bool) -> Result<()> {
+    match client.remove_node(node, false).await {
+        Err(refusal) if force && refusal.code == Code::LastCopy => {
+            eprintln!("warning: {}", printable(&refusal.detail));
+            Ok(client.remove_node(node, true).await?)
+        }
+        outcome => Ok(outcome?),
     }
 }
 
@@ -131,6 +146,7 @@ async fn force_seal(client: &Client, segment: u64, yes: bool, output: Output) ->
 
 fn describe(cluster: &waxwing::Cluster, text: &mut Text) {
     text.row(&[&"cluster", &cluster.id]);
+    text.row(&[&"format", &cluster.format]);
     text.row(&[&"leader", &cluster.leader.as_deref().unwrap_or("none")]);
     text.row(&[&"under-replicated", &cluster.under_replicated]);
     text.row(&[&"unsettled", &cluster.unsettled]);
@@ -141,6 +157,12 @@ fn describe(cluster: &waxwing::Cluster, text: &mut Text) {
             list([if node.alive { "alive" } else { "down" }].into_iter().chain(node.draining.then_some("draining")));
         let labels = list(node.labels.iter().map(|(name, value)| format!("{name}={value}")));
         text.row(&[&node.name, &state, &node.role, &node.http, &node.peer, &node.copies, &node.version, &labels]);
+    }
+    if cluster.nodes.iter().any(|node| !node.trouble.is_empty()) {
+        text.heading("NODE TROUBLE");
+    }
+    for node in &cluster.nodes {
+        node.trouble.iter().for_each(|trouble| text.row(&[&node.name, trouble]));
     }
     describe_troubles("BLOCKED", &cluster.blocked, text);
     describe_troubles("HEALING", &cluster.repairs, text);

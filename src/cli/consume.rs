@@ -109,8 +109,11 @@ impl Consume {
             (poll.cursor, poll.commit) = (Some(page.cursor), true);
             poll.wait = if self.follow { FOLLOW_WAIT } else { GROUP_WAIT };
             // An empty poll promises nothing: the rest may be leased to a member that has just died.
-            if page.records.is_empty() && !self.follow && client.group(&self.topic, group).await?.lag == 0 {
-                break;
+            if page.records.is_empty() && !self.follow {
+                let group = client.group(&self.topic, group).await?;
+                if group.complete && group.lag == 0 {
+                    break;
+                }
             }
         }
         Ok(())

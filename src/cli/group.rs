@@ -6,7 +6,7 @@ use serde_json::json;
 use waxwing::Start;
 
 use super::Remote;
-use super::output::{Text, list};
+use super::output::{Text, at_least, list};
 
 #[derive(Args)]
 pub struct Group {
@@ -42,7 +42,9 @@ impl Group {
                 let groups = client.groups(&topic).await?;
                 output.show(&json!({"groups": groups}), |_, text| {
                     text.heading("GROUP MEMBERS LAG");
-                    groups.iter().for_each(|group| text.row(&[&group.name, &group.members.len(), &group.lag]));
+                    for group in &groups {
+                        text.row(&[&group.name, &group.members.len(), &at_least(group.lag, group.complete)]);
+                    }
                 })
             }
             Action::Show { topic, group } => output.show(&client.group(&topic, &group).await?, describe),
@@ -60,11 +62,13 @@ impl Group {
 fn describe(group: &waxwing::Group, text: &mut Text) {
     text.row(&[&"group", &group.name]);
     text.row(&[&"members", &list(group.members.iter().map(|member| &member.name))]);
-    text.row(&[&"lag", &group.lag]);
+    text.row(&[&"lag", &at_least(group.lag, group.complete)]);
     text.heading("RANGE COMMITTED END LAG MEMBER");
     for position in &group.positions {
         let holder = group.members.iter().find(|member| member.ranges.contains(&position.range));
         let holder = list(holder.map(|member| &member.name));
-        text.row(&[&position.range, &position.offset, &position.end_offset, &position.lag, &holder]);
+        let end = at_least(position.end_offset, position.complete);
+        let lag = at_least(position.lag, position.complete);
+        text.row(&[&position.range, &position.offset, &end, &lag, &holder]);
     }
 }

@@ -11,7 +11,7 @@ use serde_json::json;
 use waxwing::{Client, RangeState, Segment, TopicSettings};
 
 use super::Remote;
-use super::output::{Text, list, size};
+use super::output::{Text, at_least, list, size};
 
 #[derive(Args)]
 pub struct Topic {
@@ -173,7 +173,13 @@ fn describe(topic: &waxwing::Topic, text: &mut Text) {
     text.heading("RANGE STATE PARENTS START END");
     for range in &topic.ranges {
         let state = format!("{:?}", range.state).to_lowercase();
-        text.row(&[&range.id, &state, &list(&range.parents), &range.start_offset, &range.end_offset]);
+        text.row(&[
+            &range.id,
+            &state,
+            &list(&range.parents),
+            &range.start_offset,
+            &at_least(range.end_offset, range.complete),
+        ]);
     }
 }
 
@@ -181,15 +187,21 @@ fn describe_topics(topics: &[waxwing::Topic], text: &mut Text) {
     text.heading("TOPIC RANGES REPLICAS RECORDS");
     for topic in topics {
         let records: u64 = topic.ranges.iter().map(|range| range.end_offset.saturating_sub(range.start_offset)).sum();
-        text.row(&[&topic.name, &open_ranges(topic).len(), &or_none(topic.settings.replicas), &records]);
+        text.row(&[
+            &topic.name,
+            &open_ranges(topic).len(),
+            &or_none(topic.settings.replicas),
+            &at_least(records, topic.complete),
+        ]);
     }
 }
 
 fn describe_segments(segments: &[Segment], text: &mut Text) {
     text.heading("SEGMENT RANGE STATE BASE END SIZE PRIMARY REPLICAS");
-    for Segment { id, range, state, base_offset, end_offset, bytes, primary, replicas, .. } in segments {
+    for Segment { id, range, state, base_offset, end_offset, bytes, complete, primary, replicas, .. } in segments {
         let state = format!("{state:?}").to_lowercase();
-        text.row(&[id, range, &state, base_offset, end_offset, &size(*bytes), primary, &list(replicas)]);
+        let end = at_least(end_offset, *complete);
+        text.row(&[id, range, &state, base_offset, &end, &at_least(size(*bytes), *complete), primary, &list(replicas)]);
     }
 }
 

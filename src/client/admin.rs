@@ -88,6 +88,11 @@ impl Client {
         self.ask(Call::new(Method::GET, &["cluster"])).await
     }
 
+    /// Raises the cluster's format to the latest. No older release can be a member after that.
+    pub async fn upgrade(&self) -> Result<Cluster, Error> {
+        self.ask(Call::new(Method::POST, &["cluster", "upgrade"])).await
+    }
+
     /// Runs one pass of the heal coordinator now.
     pub async fn heal(&self) -> Result<HealReport, Error> {
         self.ask(Call::new(Method::POST, &["cluster", "heal"])).await
@@ -98,7 +103,7 @@ impl Client {
         self.tell(Call::new(if on { Method::POST } else { Method::DELETE }, &["cluster", "nodes", node, "drain"])).await
     }
 
-    /// Retires a node's disk for good. It takes `force` to retire the last copy of a segment.
+    /// Retires a node's disk for good. It takes `force` if records may be lost with it.
     pub async fn remove_node(&self, node: &str, force: bool) -> Result<(), Error> {
         self.tell(Call::new(Method::DELETE, &["cluster", "nodes", node]).text("force", force.then_some("true"))).await
     }

@@ -7,20 +7,19 @@ use std::collections::BTreeMap;
 use std::io;
 
 use serde::{Deserialize, Serialize};
-use waxwing_raft::DiskId;
+use waxwing_raft::{DiskId, Format};
 use waxwing_storage::disk::Disk;
 
 use crate::peer::ClusterId;
 
 const PATH: &str = "identity";
-/// The version of everything in a data directory.
-const FORMAT: u32 = 1;
 
 /// The name and the peer address of each founder.
 pub(crate) type Founders = BTreeMap<DiskId, (String, String)>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Identity {
+    /// The cluster's format, so that a release which cannot read the directory says so. 1 while it is blank.
     format: u32,
     pub name: String,
     pub disk: DiskId,
@@ -32,7 +31,15 @@ pub(crate) struct Identity {
 
 impl Identity {
     pub fn blank(name: String, disk: DiskId) -> Self {
-        Self { format: FORMAT, name, disk, cluster: None, founders: Founders::new() }
+        Self { format: Format::ONE.0.into(), name, disk, cluster: None, founders: Founders::new() }
+    }
+
+    pub fn format(&self) -> Format {
+        Format(self.format.try_into().unwrap_or(u8::MAX))
+    }
+
+    pub fn set_format(&mut self, format: Format) {
+        self.format = format.0.into();
     }
 
     /// `None` for a directory that holds no node's data. One that has never been in a cluster has no copies.
@@ -61,12 +68,14 @@ impl Identity {
         let corrupt = || "its identity file is corrupt".to_owned();
         let mut lines = str::from_utf8(bytes).map_err(|_| corrupt())?.lines();
         let json = lines.next().filter(|json| lines.next() == Some(&checksum(json))).ok_or_else(corrupt)?;
-        match serde_json::from_str(json).map_err(|_| corrupt())? {
-            Versioned { format: FORMAT } => serde_json::from_str(json).map_err(|_| corrupt()),
-            Versioned { format } => {
-                Err(format!("it has format {format}, and this release reads format {FORMAT}: run a newer one"))
-            }
+        let Versioned { format } = serde_json::from_str(json).map_err(|_| corrupt())?;
+        if format > Format::LATEST.0.into() {
+            let latest = Format::LATEST;
+            return Err(format!(
+                "it has format {format}, and this release reads up to format {latest}: run a newer one"
+            ));
         }
+        serde_json::from_str(json).map_err(|_| corrupt())
     }
 
     pub fn write(&self, disk: &dyn Disk) -> io::Result<()> {
@@ -94,8 +103,8 @@ mod tests {
         assert_eq!(Identity::read(&disk).unwrap().as_ref(), Some(&identity));
         disk.flip_bit(PATH, 20);
         assert!(Identity::read(&disk).unwrap_err().to_string().contains("corrupt"));
-        Identity { format: 2, ..identity }.write(&disk).unwrap();
-        assert!(Identity::read(&disk).unwrap_err().to_string().contains("format 2"));
+        Identity { format: 3, ..identity }.write(&disk).unwrap();
+        assert!(Identity::read(&disk).unwrap_err().to_string().contains("format 3"));
     }
 
     #[test]

@@ -7,6 +7,7 @@ mod identity;
 pub(crate) mod operator;
 mod placement;
 mod succession;
+mod timekeeping;
 mod transport;
 mod voters;
 
@@ -22,6 +23,7 @@ use waxwing_raft::{self as raft, Applied, BootId, Command, Consensus, DiskId, Me
 pub(crate) use self::identity::Identity;
 pub(crate) use self::placement::Placer;
 use crate::Config;
+use crate::clock::Clock;
 use crate::env::Env;
 use crate::peer::{Liveness, Peers, Request, request};
 use crate::tasks::Tasks;
@@ -53,6 +55,7 @@ pub(crate) struct Control {
     pub tasks: Tasks,
     pub peers: Peers,
     pub liveness: Liveness,
+    pub clock: Clock,
     pub me: DiskId,
     pub boot: BootId,
     consensus: Consensus,
@@ -75,19 +78,34 @@ impl Control {
         let consensus =
             Consensus::open(env.disk.clone(), env.executor.clone(), Arc::new(peers.clone()), options).await?;
         transport::register(&peers, &consensus);
-        let liveness = Liveness::new(peers.clone(), config.suspect_after);
+        let clock = Clock::new(env.wall_clock.clone());
+        let liveness = Liveness::new(peers.clone(), clock.clone(), config.suspect_after);
         let (status, layout, (shared_writes, queued)) =
             (consensus.status(), watch::Sender::new(0), mpsc::channel(MAX_SHARED));
-        let control =
-            Arc::new(Self { config, env, tasks, peers, liveness, me, boot, consensus, status, layout, shared_writes });
+        let control = Arc::new(Self {
+            config,
+            env,
+            tasks,
+            peers,
+            liveness,
+            clock,
+            me,
+            boot,
+            consensus,
+            status,
+            layout,
+            shared_writes,
+        });
 
         control.peers.handle(&control, |control, Propose(commands)| async move {
-            control.consensus.propose(control.env.now(), commands).await.ok()
+            let now = (control.clock.is_set() || control.set_clock()).then(|| control.clock.now())?;
+            control.consensus.propose(now, commands).await.ok()
         });
         control.peers.handle(&control, |control, ReadIndex| async move { control.consensus.read_index().await.ok() });
         control.tasks.spawn(control.clone().follow_metadata());
         control.tasks.spawn(control.clone().share_writes(queued));
         control.tasks.spawn(control.clone().keep_voters());
+        control.tasks.spawn(control.clone().keep_time());
         control.tasks.spawn(control.clone().replace_dead_leaders());
         Ok(control)
     }
@@ -119,18 +137,27 @@ impl Control {
 
     /// Whether a command would probably commit now.
     pub fn has_quorum(&self) -> bool {
-        let (status, live) = (self.status.borrow(), self.liveness.now());
-        let voting = status.voters.iter().filter(|voter| live.contains_key(voter)).count();
-        status.leader.is_some_and(|leader| live.contains_key(&leader)) && voting > status.voters.len() / 2
+        self.leader().is_some_and(|leader| self.liveness.is_live(leader)) && self.reaches_majority()
+    }
+
+    /// Whether a majority of the voters are live, with a leader or not.
+    pub fn reaches_majority(&self) -> bool {
+        let status = self.status.borrow();
+        let live = self.liveness.now();
+        status.voters.iter().filter(|voter| live.contains_key(voter)).count() > status.voters.len() / 2
     }
 
     /// A placer that sees the cluster as this node does now.
     pub fn placer(&self, metadata: &Metadata) -> Placer {
-        Placer::new(metadata, &self.liveness.now(), &self.config.spread_label)
+        Placer::new(metadata, &self.liveness.for_placement(), &self.config.spread_label)
     }
 
     /// Commits commands in one write, and returns once this node has applied them.
+    ///
+    /// Each is put in the nearest form that the cluster's format has.
     pub async fn propose_all(&self, commands: Vec<Command>) -> Result<Vec<Outcome>, NoLeader> {
+        let format = self.metadata().format();
+        let commands = commands.into_iter().map(|command| command.in_format(format)).collect();
         let applied = self.ask_leader(&Propose(commands), LEADER_TIMEOUT).await?;
         self.catch_up_to(applied.index).await?;
         Ok(applied.outcomes)
@@ -210,6 +237,8 @@ impl Control {
     async fn follow_metadata(self: Arc<Self>) {
         let (mut applied, mut status, mut seen) = (self.applied(), self.status(), None);
         loop {
+            let index = *applied.borrow_and_update();
+            self.liveness.describe(|condition| condition.applied = index);
             let layout = self.metadata().layout();
             if seen.replace(layout) != Some(layout) {
                 self.introduce_members();
@@ -226,6 +255,7 @@ impl Control {
 
     fn introduce_members(&self) {
         let metadata = self.metadata();
+        self.peers.raise_format(metadata.format());
         for (disk, member) in metadata.members() {
             self.peers.record_address(*disk, &member.profile.peer);
             self.liveness.watch(*disk);

@@ -1,7 +1,9 @@
 //! Choosing nodes for copies. Pure: any node can do it, from its own view.
 //!
 //! In order of weight, a placement uses as many nodes as are wanted, avoids draining ones, has a
-//! primary that many nodes reach, spreads over the values of one label, and evens out primaries and bytes.
+//! primary that many nodes reach, spreads over the values of one label, avoids nodes that have lately
+//! caused a failover, and evens out primaries and bytes. A sick node is used only if there would be
+//! no placement without it.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,10 +15,12 @@ use crate::peer::Live;
 /// What an unsealed copy is taken to weigh, since its size is not yet known.
 const UNSEALED_BYTES: u64 = 64 << 20;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 struct Candidate {
     zone: Option<String>,
     draining: bool,
+    is_sick: bool,
+    is_blamed: bool,
     reaches: BTreeSet<DiskId>,
     primaries: u64,
     bytes: u64,
@@ -36,8 +40,16 @@ impl Placer {
             members().map(|(disk, member)| (*disk, member.profile.labels.get(label).cloned())).collect();
         let candidates = members().filter_map(|(disk, member)| {
             let vitals = live.get(disk).filter(|vitals| !vitals.declines_copies && member.boot.is_some())?;
-            let (zone, reaches) = (zones[disk].clone(), vitals.reaches.clone());
-            Some((*disk, Candidate { zone, draining: member.draining, reaches, primaries: 0, bytes: member.bytes }))
+            let candidate = Candidate {
+                zone: zones[disk].clone(),
+                draining: member.draining,
+                is_sick: vitals.is_sick,
+                is_blamed: vitals.is_blamed,
+                reaches: vitals.reaches.clone(),
+                primaries: 0,
+                bytes: member.bytes,
+            };
+            Some((*disk, candidate))
         });
         let mut placer = Self { candidates: candidates.collect(), zones };
         metadata.unsealed().for_each(|segment| placer.load(&segment.replicas, 1));
@@ -58,8 +70,15 @@ impl Placer {
         placer
     }
 
+    /// A placer that rules every sick node out.
+    pub fn without_sick(&self) -> Self {
+        let mut placer = self.clone();
+        placer.candidates.retain(|_, candidate| !candidate.is_sick);
+        placer
+    }
+
     pub fn takes_copies(&self, disk: DiskId) -> bool {
-        self.candidates.get(&disk).is_some_and(|candidate| !candidate.draining)
+        self.candidates.get(&disk).is_some_and(|candidate| !candidate.draining && !candidate.is_sick)
     }
 
     /// Places the segment that follows `ended`. It keeps the primary unless another is less busy.
@@ -76,13 +95,20 @@ impl Placer {
     }
 
     fn choose(&mut self, wanted: usize, incumbent: Option<DiskId>) -> Option<Placement> {
+        let replicas = self.without_sick().pick(wanted, incumbent).or_else(|| self.pick(wanted, incumbent))?;
+        self.load(&replicas, 1);
+        Some(Placement(replicas))
+    }
+
+    fn pick(&self, wanted: usize, incumbent: Option<DiskId>) -> Option<Vec<DiskId>> {
         let reachable =
             |primary: &Candidate| primary.reaches.iter().filter(|disk| self.candidates.contains_key(disk)).count();
         let (&primary, leading) = self.candidates.iter().min_by_key(|&(disk, candidate)| {
             let width = wanted.min(1 + reachable(candidate));
             // Any node may have a request to pass to the primary.
             let links = (Reverse(width), candidate.draining, Reverse(candidate.reaches.len()));
-            (links, candidate.primaries, Some(*disk) != incumbent, candidate.bytes)
+            let record = (candidate.is_sick, candidate.is_blamed);
+            (links, record, candidate.primaries, Some(*disk) != incumbent, candidate.bytes)
         })?;
         let mut replicas = vec![primary];
         while replicas.len() < wanted
@@ -90,10 +116,7 @@ impl Placer {
         {
             replicas.push(follower);
         }
-        (replicas.len() > wanted / 2).then(|| {
-            self.load(&replicas, 1);
-            Placement(replicas)
-        })
+        (replicas.len() > wanted / 2).then_some(replicas)
     }
 
     /// A node for one more copy of `bytes`, beside those on `holders`.
@@ -108,7 +131,8 @@ impl Placer {
         let best = eligible.min_by_key(|(_, candidate)| {
             let shares_zone =
                 |holder: &&DiskId| candidate.zone.is_some() && self.zones.get(holder) == Some(&candidate.zone);
-            (candidate.draining, holders.iter().filter(shares_zone).count(), candidate.bytes)
+            let in_its_zone = holders.iter().filter(shares_zone).count();
+            (candidate.is_sick, candidate.draining, in_its_zone, candidate.is_blamed, candidate.bytes)
         });
         best.map(|(disk, _)| *disk)
     }
@@ -133,7 +157,7 @@ mod tests {
         let zones: BTreeMap<_, _> = (1..).map(DiskId).zip(zones.chars().map(|zone| Some(zone.to_string()))).collect();
         let candidate = |(disk, zone): (&DiskId, &Option<String>)| {
             let reaches = zones.keys().copied().filter(|other| other != disk).collect();
-            (*disk, Candidate { zone: zone.clone(), draining: false, reaches, primaries: 0, bytes: 0 })
+            (*disk, Candidate { zone: zone.clone(), reaches, ..Candidate::default() })
         };
         Placer { candidates: zones.iter().map(candidate).collect(), zones }
     }
@@ -156,6 +180,15 @@ mod tests {
         let mut placer = placer("aaa").without(DiskId(3));
         assert_eq!(place(&mut placer, 3), [1, 2]);
         assert!(place(&mut placer.without(DiskId(2)), 3).is_empty());
+    }
+
+    #[test]
+    fn a_sick_node_gets_a_copy_only_to_make_a_majority_and_a_blamed_one_is_not_the_primary() {
+        let mut placer = placer("aaa");
+        placer.candidates.get_mut(&DiskId(1)).unwrap().is_sick = true;
+        placer.candidates.get_mut(&DiskId(2)).unwrap().is_blamed = true;
+        assert_eq!([place(&mut placer, 3), place(&mut placer, 3)], [[3, 2], [3, 2]]);
+        assert_eq!(place(&mut placer.without(DiskId(3)), 3), [2, 1]);
     }
 
     #[test]

@@ -37,7 +37,8 @@ impl Control {
     /// If this node leads, gives that to another voter, and waits until it has taken over.
     pub async fn hand_over(&self) {
         let voters = self.status.borrow().voters.clone();
-        let fit = |disk: &DiskId| *disk != self.me && voters.contains(disk) && self.liveness.is_live(*disk);
+        let is_well = |disk: DiskId| self.liveness.is_live(disk) && !self.liveness.is_sick(disk);
+        let fit = |disk: &DiskId| *disk != self.me && voters.contains(disk) && is_well(*disk);
         let heir = self.consensus.caught_up().into_iter().find(fit).filter(|_| self.leader() == Some(self.me));
         if let Some(heir) = heir {
             self.hand_over_to(heir).await;

@@ -20,7 +20,7 @@ enum Fitness {
     Voter,
     /// A learner that is serving and has caught up.
     Ready,
-    /// A voter that is draining, or has been dead for the grace period.
+    /// A voter that is draining, or has been dead or sick for the grace period.
     Replaceable,
 }
 
@@ -48,7 +48,7 @@ impl Control {
         let (status, members) = (self.status.borrow().clone(), self.members());
         let caught_up = self.consensus.caught_up();
         let voters = choose(members.iter().filter_map(|(&disk, &(_, draining))| {
-            let is_live = self.liveness.is_live(disk);
+            let is_live = self.liveness.is_live(disk) && !self.liveness.is_sick(disk);
             let seen = last_seen.entry(disk).or_insert_with(Instant::now);
             if is_live {
                 *seen = Instant::now();

@@ -19,7 +19,7 @@ pub(super) enum Condition {
     Damaged,
     /// Its node gave no report this pass, so it is neither used nor judged.
     Unknown,
-    /// Its node has been dead for the whole grace period.
+    /// Its node has been dead for the whole grace period. A thin segment gives none.
     Gone,
 }
 
@@ -64,7 +64,7 @@ impl<'a> Census<'a> {
 
     pub fn of(&self, segment: &'a Segment) -> Count<'a> {
         let condition = |disk: &DiskId| match self.reports.get(disk) {
-            None if self.gone.contains(disk) => Condition::Gone,
+            None if self.gone.contains(disk) || self.metadata.is_thin(segment.id) => Condition::Gone,
             None => Condition::Unknown,
             Some(report) if report.failed.contains(&segment.id) => Condition::Damaged,
             Some(report) => {
@@ -122,7 +122,7 @@ impl<'a> Census<'a> {
         health
     }
 
-    fn describe(&self, count: &Count<'_>) -> String {
+    pub fn describe(&self, count: &Count<'_>) -> String {
         let state = |(disk, condition): (&DiskId, &Condition)| {
             let state = match condition {
                 Condition::Settled => "has a sound copy",

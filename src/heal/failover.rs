@@ -8,13 +8,19 @@
 //!
 //! That holds for any seal quorum, so an answer may be left out if the rest still make one. What
 //! only that copy holds was then never acknowledged.
+//!
+//! Every ack needs the primary's own copy. So its fence covers them all, and is a seal quorum by itself
+//! as long as that copy is sound and certain. An **orphaned fence** is one that a primary made for a
+//! roll, a split or a merge whose command never landed. Sealing it at first sight may race with that
+//! command, which is harmless: the first seal stands, and a split or a merge that finds a successor
+//! starts again from there.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use waxwing_raft::{DiskId, Metadata, Segment, State};
-use waxwing_storage::{End, Health, Status};
+use waxwing_raft::{DiskId, Format, Metadata, Segment, State};
+use waxwing_storage::{End, Health, SegmentId, Status};
 
-use super::{Reports, orphaned_fence};
+use super::Reports;
 
 /// What each replica that answered a probe or a fence said about its copy.
 pub(super) type Answers = BTreeMap<DiskId, Status>;
@@ -37,15 +43,40 @@ pub(super) enum Cause {
     OrphanedFence,
     #[error("its primary cannot commit")]
     Stalled,
+    #[error("its primary has not taken it up")]
+    Unled,
+    #[error("its primary is sick")]
+    SickPrimary,
+    #[error("every ack would wait for a sick node")]
+    SickFollower,
+}
+
+impl Cause {
+    /// Whether the primary should be the last choice for the next segments.
+    pub fn blames_primary(self) -> bool {
+        matches!(self, Self::PrimaryRestarted | Self::PrimaryUnreachable | Self::Stalled | Self::Unled)
+    }
+
+    pub fn is_sickness(self) -> bool {
+        matches!(self, Self::SickPrimary | Self::SickFollower)
+    }
+}
+
+/// What one pass has found out about the nodes.
+#[derive(Clone)]
+pub(super) struct Findings {
+    pub reachable: BTreeSet<DiskId>,
+    pub sick: BTreeSet<DiskId>,
+    pub reports: Reports,
+    pub unled: BTreeSet<SegmentId>,
 }
 
 /// Why an unsealed segment must end, if it must.
-pub(super) fn cause(
-    metadata: &Metadata,
-    segment: &Segment,
-    reachable: &BTreeSet<DiskId>,
-    reports: &Reports,
-) -> Option<Cause> {
+pub(super) fn cause(metadata: &Metadata, segment: &Segment, findings: &Findings) -> Option<Cause> {
+    let Findings { reachable, sick, reports, unled } = findings;
+    let answering = || segment.replicas.iter().filter(|disk| reachable.contains(disk));
+    // A report closes nothing, and no report counts as no fence.
+    let of_primary = reports.get(&segment.primary);
     let has_failed = |disk: &DiskId| reports.get(disk).is_some_and(|report| report.failed.contains(&segment.id));
     let boot = metadata.members().get(&segment.primary).and_then(|member| member.boot);
     [
@@ -53,13 +84,13 @@ pub(super) fn cause(
         (metadata.topic(segment.topic).is_some_and(|topic| topic.deleting), Cause::Deleting),
         (!reachable.contains(&segment.primary), Cause::PrimaryUnreachable),
         (boot != Some(segment.boot), Cause::PrimaryRestarted),
-        (
-            segment.replicas.iter().filter(|disk| reachable.contains(disk)).count() < segment.ack_quorum,
-            Cause::TooFewReplicas,
-        ),
+        (answering().count() < segment.ack_quorum, Cause::TooFewReplicas),
         (segment.replicas.iter().any(has_failed), Cause::FailedCopy),
-        (orphaned_fence::is_orphaned(segment, reports), Cause::OrphanedFence),
-        (reports.get(&segment.primary).is_some_and(|report| report.stalled.contains(&segment.id)), Cause::Stalled),
+        (sick.contains(&segment.primary), Cause::SickPrimary),
+        (answering().filter(|disk| !sick.contains(disk)).count() < segment.ack_quorum, Cause::SickFollower),
+        (of_primary.is_some_and(|report| report.fenced.contains(&segment.id)), Cause::OrphanedFence),
+        (of_primary.is_some_and(|report| report.stalled.contains(&segment.id)), Cause::Stalled),
+        (unled.contains(&segment.id), Cause::Unled),
     ]
     .into_iter()
     .find_map(|(holds, cause)| holds.then_some(cause))
@@ -73,8 +104,17 @@ pub(super) fn has_quorum(segment: &Segment, answers: &Answers) -> bool {
         Health::Uncertain => all_answered,
         Health::Damaged => false,
     };
-    answers.values().filter(counts).count() >= segment.seal_quorum()
-        || orphaned_fence::is_quorum_alone(segment, answers)
+    let primary_suffices =
+        matches!(answers.get(&segment.primary), Some(Status { fenced: true, health: Health::Sound, .. }));
+    answers.values().filter(counts).count() >= segment.seal_quorum() || primary_suffices
+}
+
+/// Whether the answers to a probe show that a seal can follow the fences.
+///
+/// A seal by the primary's copy alone may be thin, which format 1 has no way to record.
+pub(super) fn may_fence(metadata: &Metadata, segment: &Segment, probes: &Answers) -> bool {
+    let is_primary_sound = probes.get(&segment.primary).is_some_and(|copy| copy.health == Health::Sound);
+    has_quorum(segment, probes) || (is_primary_sound && metadata.format() >= Format::TWO)
 }
 
 /// Where to seal, and what to fill first.
@@ -97,8 +137,28 @@ pub(super) fn verdict(fences: &Answers) -> Verdict {
 
 /// Says, for the operator, why the answers are not enough.
 pub(super) fn explain(metadata: &Metadata, segment: &Segment, cause: Cause, answers: &Answers) -> String {
-    let state = |disk: &DiskId| {
+    let may_return = |disk: &DiskId| !answers.contains_key(disk) && metadata.members().contains_key(disk);
+    let advice = if segment.replicas.iter().any(may_return) {
+        "It unblocks when enough nodes return; if they never will, see `waxwing cluster force-seal`"
+    } else {
+        "No other copy is left to wait for; see `waxwing cluster force-seal`"
+    };
+    format!(
+        "{cause}, and a safe seal needs {} of its {} copies: {}. {advice}",
+        segment.seal_quorum(),
+        segment.replicas.len(),
+        describe_answers(metadata, segment.replicas.iter(), answers),
+    )
+}
+
+pub(super) fn describe_answers<'a>(
+    metadata: &Metadata,
+    replicas: impl Iterator<Item = &'a DiskId>,
+    answers: &Answers,
+) -> String {
+    let describe = |disk: &DiskId| {
         let state = match answers.get(disk).map(|copy| copy.health) {
+            None if metadata.is_retired(*disk) => return "one was removed with its node".to_owned(),
             None => "does not answer",
             Some(Health::Damaged) => "has a damaged copy",
             Some(Health::Uncertain) => "may have lost its last write",
@@ -106,13 +166,8 @@ pub(super) fn explain(metadata: &Metadata, segment: &Segment, cause: Cause, answ
         };
         format!("{} {state}", metadata.name_of(*disk))
     };
-    format!(
-        "{cause}, and a safe seal needs {} of its {} copies: {}. It unblocks when enough nodes return; if they never will, \
-         see `waxwing cluster force-seal`",
-        segment.seal_quorum(),
-        segment.replicas.len(),
-        segment.replicas.iter().map(state).collect::<Vec<_>>().join(", "),
-    )
+    let states: Vec<_> = replicas.map(describe).collect();
+    if states.is_empty() { "it has none".into() } else { states.join(", ") }
 }
 
 /// Says, for the operator, why a segment with enough fences is not sealed yet.

@@ -4,6 +4,7 @@ use waxwing_raft::Command;
 use waxwing_storage::SegmentId;
 
 use super::census::Census;
+use super::filling::Ending;
 use super::sealing::Question;
 use super::{Coordinator, Pass, Planned, Seams, failover};
 use crate::api::{Code, ForcedSeal};
@@ -45,7 +46,7 @@ impl<S: Seams> Coordinator<S> {
         self.ask(Question::Probe, &mut cases, &reachable).await;
         let case = cases
             .first()
-            .filter(|case| !failover::has_quorum(&case.segment, &case.answers))
+            .filter(|case| !failover::may_fence(&self.seams.metadata(), &case.segment, &case.answers))
             .ok_or_else(|| not_blocked(id))?;
         let (base, mut end, mut applied) = (case.segment.base, failover::verdict(&case.answers).end, false);
         if confirm {
@@ -53,11 +54,10 @@ impl<S: Seams> Coordinator<S> {
             self.begin_seals(pass, &mut cases).await;
             self.ask(Question::Fence, &mut cases, &reachable).await;
             if let Some(case) = cases.first()
-                && let Some(filled) =
-                    self.fill(&case.segment, &failover::verdict(&case.answers)).await.filter(|filled| *filled >= end)
+                && let Some(filled) = self.fill(&case.segment, &case.answers).await.filter(|filled| filled.end() >= end)
             {
-                end = filled;
-                applied = !self.seal(pass, vec![(case, end)]).await.is_empty();
+                end = filled.end();
+                applied = !self.seal(pass, vec![(case, Ending::Forced(end))]).await.is_empty();
             }
         }
         let offset = end.offset.max(base).0;

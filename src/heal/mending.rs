@@ -11,7 +11,7 @@ use waxwing_storage::SegmentId;
 use super::census::Census;
 use super::overrun::{self, Unsettled};
 use super::repair::{self, Step};
-use super::{Coordinator, Pass, Planned, Reports, Seams, retention, widen, within};
+use super::{Coordinator, Memory, Pass, Planned, Reports, Seams, retention, widen, within};
 use crate::control::operator::Health;
 use crate::replication::mend::Order;
 
@@ -23,13 +23,13 @@ struct Sight {
 }
 
 /// What was sealed before some reports were asked for. They cannot speak for any other segment.
-struct Horizon {
+pub(super) struct Horizon {
     unsealed: BTreeSet<SegmentId>,
     next_segment: SegmentId,
 }
 
 impl Horizon {
-    fn covers(&self, segment: SegmentId) -> bool {
+    pub fn covers(&self, segment: SegmentId) -> bool {
         segment < self.next_segment && !self.unsealed.contains(&segment)
     }
 }
@@ -46,8 +46,13 @@ impl<S: Seams> Coordinator<S> {
         self.expire(&mut pass).await;
         self.widen(&mut pass).await;
         if let Some(sight) = self.look().await {
+            self.clear_thin(&mut pass, &sight).await;
             self.settle(&mut pass, &sight).await;
             self.repair(&mut pass, &sight).await;
+        }
+        // Acks wait for a thin segment, so its new copies are looked for at once.
+        if self.seams.metadata().thin_segments().next().is_some() {
+            pass.again |= pass.report.actions.iter().any(|action| action.applied);
         }
         self.conclude(&pass);
         pass
@@ -72,7 +77,7 @@ impl<S: Seams> Coordinator<S> {
         health
     }
 
-    fn horizon(&self) -> Horizon {
+    pub(super) fn horizon(&self) -> Horizon {
         let metadata = self.seams.metadata();
         Horizon {
             unsealed: metadata.unsealed().map(|segment| segment.id).collect(),
@@ -118,6 +123,26 @@ impl<S: Seams> Coordinator<S> {
         self.submit(pass, plan).await;
     }
 
+    /// Lets go of the acks that thin segments hold back, once enough copies are whole.
+    async fn clear_thin(&self, pass: &mut Pass, sight: &Sight) {
+        let plan = {
+            let metadata = self.seams.metadata();
+            let census = Census::new(&metadata, &sight.reports, self.gone(&metadata));
+            let is_mended = |segment: &&Segment| {
+                let count = census.of(segment);
+                sight.horizon.covers(segment.id) && count.whole().count() >= segment.ack_quorum.min(count.wanted)
+            };
+            let clear = |segment: &Segment| Planned {
+                action: "release",
+                segment: Some(segment.id),
+                detail: "enough copies hold its last records for them to be acknowledged".into(),
+                command: Command::ClearThin { segment: segment.id },
+            };
+            metadata.thin_segments().filter(is_mended).map(clear).collect()
+        };
+        self.submit(pass, plan).await;
+    }
+
     async fn widen(&self, pass: &mut Pass) {
         let narrow: Vec<_> = {
             let (metadata, live) = (self.seams.metadata(), self.seams.live());
@@ -142,7 +167,11 @@ impl<S: Seams> Coordinator<S> {
         let last = self.memory.lock().settled_up_to;
         let (copies, is_all) = {
             let metadata = self.seams.metadata();
-            overrun::plan(&Census::new(&metadata, &sight.reports, self.gone(&metadata)), last, self.config.heal_batch)
+            overrun::plan(
+                &Census::new(&metadata, &sight.reports, self.gone(&metadata)),
+                last,
+                self.config.settle_batch(),
+            )
         };
         let (to_cut, to_confirm): (Vec<_>, Vec<_>) = copies.iter().partition(|copy| copy.needs_cut);
         let (cut, first_uncut) = self.settle_phase(pass, sight, Phase::Cut, to_cut).await;
@@ -174,7 +203,10 @@ impl<S: Seams> Coordinator<S> {
             };
             pass.note(action, Some(segment), self.outcome_on(disk, &answer), answer == Some(Ok(())));
             match answer {
-                Some(answer) => done += usize::from(answer.is_ok()),
+                Some(Ok(())) => done += 1,
+                Some(Err(_)) => {
+                    _ = self.memory.lock().unfilled_since.entry((segment, disk)).or_insert_with(Instant::now)
+                }
                 None => break,
             }
         }
@@ -216,13 +248,23 @@ impl<S: Seams> Coordinator<S> {
         self.submit(pass, plan).await;
     }
 
-    /// A batch of steps. Segments with the fewest whole copies go first, and any that have just failed wait.
+    /// A batch of steps. Thin segments go first, then those with the fewest whole copies; any that have just failed wait.
     fn repair_steps(&self, sight: &Sight) -> Vec<(Segment, Step)> {
         const FORGET_FAILURE_AFTER: Duration = Duration::from_secs(600);
         let metadata = self.seams.metadata();
-        let (census, mut placer) =
-            (Census::new(&metadata, &sight.reports, self.gone(&metadata)), self.placer(&metadata));
-        let failed = &mut self.memory.lock().failed_repairs;
+        let census = Census::new(&metadata, &sight.reports, self.gone(&metadata));
+        let mut placer = self.placer(&metadata);
+        let live = self.seams.live();
+        let Memory { failed_repairs: failed, unfilled_since, .. } = &mut *self.memory.lock();
+        let is_unsettled = |(segment, disk): &(SegmentId, DiskId)| {
+            sight.reports.get(disk).is_some_and(|report| report.unsettled.contains_key(segment))
+        };
+        unfilled_since.retain(|copy, _| is_unsettled(copy));
+        let is_stuck = |segment, disk| {
+            let has_failed_for_long = |since: &Instant| since.elapsed() >= self.config.repair_grace;
+            live.get(&disk).is_some_and(|node| node.is_full || node.is_sick)
+                || unfilled_since.get(&(segment, disk)).is_some_and(has_failed_for_long)
+        };
         failed.retain(|_, when| when.elapsed() < FORGET_FAILURE_AFTER);
         let is_due = |id| {
             sight.horizon.covers(id)
@@ -230,10 +272,13 @@ impl<S: Seams> Coordinator<S> {
         };
         let mut counts: Vec<_> = census.exceptions().filter(|count| is_due(count.segment.id)).collect();
         counts.sort_by_cached_key(|count| {
-            (failed.get(&count.segment.id).copied(), count.whole().count(), count.segment.incoming.is_none())
+            let id = count.segment.id;
+            (failed.get(&id).copied(), !metadata.is_thin(id), count.whole().count(), count.segment.incoming.is_none())
         });
-        let steps =
-            counts.iter().filter_map(|count| Some((count.segment.clone(), repair::step(&census, &mut placer, count)?)));
+        let steps = counts.iter().filter_map(|count| {
+            let step = repair::step(&census, &mut placer, count, |disk| is_stuck(count.segment.id, disk))?;
+            Some((count.segment.clone(), step))
+        });
         steps.take(self.config.heal_batch).collect()
     }
 

@@ -10,10 +10,12 @@
 
 mod census;
 mod failover;
+mod filling;
 mod force;
 mod mending;
-mod orphaned_fence;
 mod overrun;
+mod progress;
+mod removal;
 mod repair;
 mod retention;
 mod sealing;
@@ -33,7 +35,7 @@ use waxwing_raft::{Command, DiskId, Metadata, Rejection, Segment};
 use waxwing_storage::SegmentId;
 
 use self::seams::Seams;
-pub(crate) use self::service::start;
+pub(crate) use self::service::{at_risk_without, start};
 use crate::Config;
 use crate::api::{HealAction, HealReport, Trouble};
 use crate::control::Placer;
@@ -54,7 +56,11 @@ struct Coordinator<S> {
 /// What is kept between passes. Losing it costs fairness or a log line, never safety.
 #[derive(Default)]
 struct Memory {
+    /// Since when each member has been dead or sick.
     dead_since: BTreeMap<DiskId, Instant>,
+    newcomers: progress::Newcomers,
+    /// Since when every attempt to fill a short copy has failed.
+    unfilled_since: BTreeMap<(SegmentId, DiskId), Instant>,
     /// What the last sealing pass could not touch.
     blocked: Vec<Trouble>,
     /// The last copy that settling attempted.
@@ -107,10 +113,11 @@ impl<S: Seams> Coordinator<S> {
         join_all(self.seams.live().into_keys().map(ask)).await.into_iter().flatten().collect()
     }
 
-    /// The members that have been dead for the whole grace period, as far as this node has seen.
+    /// The members that have been dead or sick for the whole grace period, as far as this node has seen.
     fn gone(&self, metadata: &Metadata) -> BTreeSet<DiskId> {
         let live = self.seams.live();
-        let dead: Vec<_> = metadata.members().keys().copied().filter(|disk| !live.contains_key(disk)).collect();
+        let dead: Vec<_> =
+            metadata.members().keys().copied().filter(|disk| live.get(disk).is_none_or(|node| node.is_sick)).collect();
         let since = &mut self.memory.lock().dead_since;
         *since = dead.into_iter().map(|disk| (disk, since.get(&disk).copied().unwrap_or_else(Instant::now))).collect();
         since.iter().filter(|(_, since)| since.elapsed() >= self.config.repair_grace).map(|(disk, _)| *disk).collect()
@@ -120,7 +127,7 @@ impl<S: Seams> Coordinator<S> {
     ///
     /// Returns the segments whose commands were applied.
     async fn submit(&self, pass: &mut Pass, mut plan: Vec<Planned>) -> BTreeSet<SegmentId> {
-        plan.sort_by_key(|planned| !matches!(planned.command, Command::Seal { .. } | Command::BeginSeal { .. }));
+        plan.sort_by_key(|planned| !is_part_of_a_seal(&planned.command));
         let (mut outcomes, mut applied) = (Vec::new(), BTreeSet::new());
         for write in plan.chunks(COMMANDS_PER_WRITE) {
             let Some(more) = self.seams.apply(write.iter().map(|planned| planned.command.clone()).collect()).await
@@ -157,6 +164,13 @@ impl<S: Seams> Coordinator<S> {
             self.memory.lock().logged_rejections.clear();
         }
     }
+}
+
+fn is_part_of_a_seal(command: &Command) -> bool {
+    matches!(
+        command,
+        Command::BeginSeal { .. } | Command::Seal { .. } | Command::SealThin { .. } | Command::SealByForce { .. }
+    )
 }
 
 fn kind_of(rejection: Rejection) -> &'static str {

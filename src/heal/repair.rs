@@ -18,8 +18,13 @@ pub(super) enum Step {
     Copy { target: DiskId, sources: Vec<DiskId> },
 }
 
-/// The next step for one segment, if there is one to take.
-pub(super) fn step(census: &Census<'_>, placer: &mut Placer, count: &Count<'_>) -> Option<Step> {
+/// The next step for one segment, if there is one to take. `is_stuck` says that a node's copy is not being filled.
+pub(super) fn step(
+    census: &Census<'_>,
+    placer: &mut Placer,
+    count: &Count<'_>,
+    is_stuck: impl Fn(DiskId) -> bool,
+) -> Option<Step> {
     let Count { segment, seal, wanted, copies } = count;
     let having = |wanted: fn(&Condition) -> bool| {
         copies.iter().filter(move |(_, condition)| wanted(condition)).map(|(disk, _)| *disk)
@@ -44,8 +49,12 @@ pub(super) fn step(census: &Census<'_>, placer: &mut Placer, count: &Count<'_>) 
     }
     let in_place = damaged().min_by_key(|disk| !placer.takes_copies(*disk));
     let in_place = in_place.map(|target| Step::Copy { target, sources: sources.clone() });
-    let hopeful =
-        having(|condition| !matches!(condition, Condition::Damaged | Condition::Gone)).filter(staying).count();
+    let is_hopeful = |(disk, condition): &(&DiskId, &Condition)| match condition {
+        Condition::Damaged | Condition::Gone => false,
+        Condition::Unsettled(end) if end.bytes < seal.bytes && is_stuck(**disk) => false,
+        Condition::Settled | Condition::Unsettled(_) | Condition::Unknown => staying(disk),
+    };
+    let hopeful = copies.iter().filter(is_hopeful).count();
     if hopeful >= *wanted {
         return None;
     }

@@ -15,8 +15,14 @@ pub(super) fn applies_to(topic: &Topic) -> bool {
 
 /// For each range with something to drop, the last segment to go.
 ///
-/// `opened` are the unsealed segments whose first frame is known to be committed.
-pub(super) fn expired(metadata: &Metadata, topic: &Topic, opened: &BTreeSet<SegmentId>, now: Millis) -> Vec<SegmentId> {
+/// `opened` are the unsealed segments whose first frame is known to be committed. Nothing is old
+/// while the time is not sure.
+pub(super) fn expired(
+    metadata: &Metadata,
+    topic: &Topic,
+    opened: &BTreeSet<SegmentId>,
+    now: Option<Millis>,
+) -> Vec<SegmentId> {
     let has_table =
         |segment: &Segment| segment.seal().map_or(opened.contains(&segment.id), |seal| seal.bytes > 0 && !segment.lost);
     let last_table =
@@ -38,7 +44,8 @@ pub(super) fn expired(metadata: &Metadata, topic: &Topic, opened: &BTreeSet<Segm
     let (mut dropped, mut kept) = (BTreeMap::<RangeId, SegmentId>::new(), BTreeSet::new());
     for (segment, seal) in sealed.into_values() {
         let range = &topic[segment.range];
-        let is_old = topic.settings.retention_age.is_some_and(|age| now.since(seal.time.max(segment.opened)) >= age);
+        let age = now.map(|now| now.since(seal.time.max(segment.opened)));
+        let is_old = age.zip(topic.settings.retention_age).is_some_and(|(age, limit)| age >= limit);
         let is_surplus = topic.settings.retention_bytes.is_some_and(|limit| size - seal.bytes >= limit);
         let is_first = !kept.contains(&range.id) && range.parents.iter().all(|parent| !kept.contains(parent));
         if (is_old || is_surplus) && is_first && (passed_on.contains(&range.id) || last_table(range) > Some(segment.id))

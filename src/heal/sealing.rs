@@ -1,4 +1,7 @@
 //! The sealing pass: judge, ping, probe, commit `sealing`, fence, fill, seal.
+//!
+//! A segment that ends for sickness takes a shorter way, which waits for no disk: its primary stops
+//! at its commit point, and the seal goes there.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,13 +9,13 @@ use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use waxwing_raft::{Closing, Command, DiskId, Metadata, Segment};
-use waxwing_storage::{End, Health, SegmentId, Status};
+use waxwing_storage::{SegmentId, Status};
 
-use super::failover::{self, Answers, Cause, Verdict};
-use super::{COMMANDS_PER_WRITE, Coordinator, Pass, Planned, Reports, Seams, trouble, within};
+use super::failover::{self, Answers, Cause, Findings};
+use super::filling::Ending;
+use super::{COMMANDS_PER_WRITE, Coordinator, Pass, Planned, Seams, trouble, within};
 use crate::api::Trouble;
 use crate::control::Placer;
-use crate::replication::copies::{Fill, Unfilled};
 
 /// Each fence takes several syncs, and a node answers a request whole, within one timeout.
 const FENCES_PER_REQUEST: usize = 256;
@@ -35,10 +38,11 @@ impl<S: Seams> Coordinator<S> {
     pub(super) async fn sealing_pass(&self) -> Pass {
         let mut pass = Pass::default();
         let (mut cases, reachable) = self.find_cases().await;
+        self.relieve_the_sick(&mut pass, &mut cases).await;
 
         // A fence cannot be undone, so nothing is fenced until a probe shows that a seal can follow.
         self.ask(Question::Probe, &mut cases, &reachable).await;
-        self.set_blocked_aside(&mut pass, &mut cases);
+        self.set_blocked_aside(Question::Probe, &mut pass, &mut cases);
         log_step("probed", &cases);
         while !cases.is_empty() {
             let mut cases: Vec<_> = cases.drain(..cases.len().min(FENCES_PER_REQUEST)).collect();
@@ -46,7 +50,7 @@ impl<S: Seams> Coordinator<S> {
             log_step("sealing", &cases);
             self.ask(Question::Fence, &mut cases, &reachable).await;
             log_step("fenced", &cases);
-            pass.again |= self.set_blocked_aside(&mut pass, &mut cases);
+            pass.again |= self.set_blocked_aside(Question::Fence, &mut pass, &mut cases);
             self.fill_and_seal(&mut pass, &cases).await;
         }
         self.tie_loose_ends(&mut pass).await;
@@ -61,29 +65,56 @@ impl<S: Seams> Coordinator<S> {
 
     /// The segments that must end, and the nodes that can be asked about them.
     pub(super) async fn find_cases(&self) -> (Vec<Case>, BTreeSet<DiskId>) {
-        let mut reachable: BTreeSet<_> = self.seams.live().into_keys().collect();
-        let reports = self.reports(0).await;
-        let suspects = self.judge(&reachable, &reports);
+        let live = self.seams.live();
+        let sick = live.iter().filter(|(_, vitals)| vitals.is_sick).map(|(disk, _)| *disk).collect();
+        let (reports, unled) = tokio::join!(self.reports(0), self.find_unled());
+        let mut findings = Findings { reachable: live.into_keys().collect(), sick, reports, unled };
+        let suspects = self.judge(&findings);
 
         // Liveness can be wrong, so the supposedly dead are asked before anything is done about them.
         let replicas: BTreeSet<_> = suspects.iter().flat_map(|case| case.segment.holders()).collect();
         let ping =
             async |disk: &DiskId| within(self.config.probe_timeout, self.seams.ping(*disk)).await.map(|()| *disk);
-        let revived = join_all(replicas.difference(&reachable).map(ping)).await;
-        reachable.extend(revived.into_iter().flatten());
+        let revived = join_all(replicas.difference(&findings.reachable).map(ping)).await;
+        findings.reachable.extend(revived.into_iter().flatten());
         let suspected: BTreeSet<_> = suspects.iter().map(|case| case.segment.id).collect();
-        let mut cases = self.judge(&reachable, &reports);
+        let mut cases = self.judge(&findings);
         cases.retain(|case| suspected.contains(&case.segment.id));
-        (cases, reachable)
+        (cases, findings.reachable)
     }
 
-    fn judge(&self, reachable: &BTreeSet<DiskId>, reports: &Reports) -> Vec<Case> {
+    fn judge(&self, findings: &Findings) -> Vec<Case> {
         let metadata = self.seams.metadata();
-        let case = |segment: &Segment| {
-            let cause = failover::cause(&metadata, segment, reachable, reports)?;
+        let has_well_successor = |segment| self.placer(&metadata).without_sick().succeed(&metadata, segment).is_some();
+        let case = |segment| {
+            let mut cause = failover::cause(&metadata, segment, findings)?;
+            if cause.is_sickness() && !has_well_successor(segment) {
+                // Slow writes are better than none.
+                cause = failover::cause(&metadata, segment, &Findings { sick: BTreeSet::new(), ..findings.clone() })?;
+            }
             Some(Case { segment: segment.clone(), cause, answers: Answers::new() })
         };
         metadata.unsealed().filter_map(case).collect()
+    }
+
+    /// Seals the cases of sickness at their commit points. Any whose primary does not say is left to be fenced.
+    async fn relieve_the_sick(&self, pass: &mut Pass, cases: &mut Vec<Case>) {
+        let mut by_primary = BTreeMap::<DiskId, Vec<&Case>>::new();
+        for case in cases.iter().filter(|case| case.cause.is_sickness()) {
+            by_primary.entry(case.segment.primary).or_default().push(case);
+        }
+        let mut asking = Vec::new();
+        for (primary, cases) in by_primary {
+            let segments = cases.iter().map(|case| case.segment.id).collect();
+            asking.push(async move {
+                let commits = within(self.config.probe_timeout, self.seams.relinquish(primary, segments)).await;
+                cases.into_iter().zip(commits.unwrap_or_default())
+            });
+        }
+        let answers = join_all(asking).await.into_iter().flatten();
+        let ready = answers.filter_map(|(case, commit)| Some((case, Ending::Committed(commit?)))).collect();
+        let sealed = self.seal(pass, ready).await;
+        cases.retain(|case| !sealed.contains(&case.segment.id));
     }
 
     /// Puts a question to the reachable replicas of every case, in one request to each node.
@@ -103,22 +134,21 @@ impl<S: Seams> Coordinator<S> {
             answered.filter_map(|(segment, copy)| Some(((segment, disk), copy?))).collect::<Vec<_>>()
         };
         let answers: BTreeMap<_, Status> = join_all(asked.into_iter().map(ask)).await.into_iter().flatten().collect();
-        // A removed node will never answer. What it held is as good as damaged.
-        let (metadata, destroyed) = (self.seams.metadata(), Status { health: Health::Damaged, ..Status::default() });
-        let if_removed = |disk| (!metadata.members().contains_key(&disk)).then_some(destroyed);
-        let answer = |segment, disk| answers.get(&(segment, disk)).copied().or_else(|| if_removed(disk));
+        let answer = |segment, disk| answers.get(&(segment, disk)).copied();
         for Case { segment, answers, .. } in cases {
             *answers = segment.holders().filter_map(|disk| Some((disk, answer(segment.id, disk)?))).collect();
         }
     }
 
     /// Returns whether there were any.
-    fn set_blocked_aside(&self, pass: &mut Pass, cases: &mut Vec<Case>) -> bool {
+    fn set_blocked_aside(&self, asked: Question, pass: &mut Pass, cases: &mut Vec<Case>) -> bool {
         let (metadata, before) = (self.seams.metadata(), pass.report.blocked.len());
         cases.retain(|case| metadata.segment(case.segment.id).is_some_and(|segment| segment.seal().is_none()));
-        for Case { segment, cause, answers } in
-            cases.extract_if(.., |case| !failover::has_quorum(&case.segment, &case.answers))
-        {
+        let is_blocked = |case: &mut Case| match asked {
+            Question::Probe => !failover::may_fence(&metadata, &case.segment, &case.answers),
+            Question::Fence => !failover::has_quorum(&case.segment, &case.answers),
+        };
+        for Case { segment, cause, answers } in cases.extract_if(.., is_blocked) {
             pass.report.blocked.push(trouble(
                 &metadata,
                 &segment,
@@ -141,15 +171,17 @@ impl<S: Seams> Coordinator<S> {
 
     /// Seals each case as soon as it is filled, so that one slow fill does not hold up the others.
     async fn fill_and_seal(&self, pass: &mut Pass, cases: &[Case]) {
-        let fills: FuturesUnordered<_> =
-            cases.iter().map(|case| async move { (case, self.reach_end(case).await) }).collect();
+        let fills: FuturesUnordered<_> = cases
+            .iter()
+            .map(|case| async move { (case, self.find_ending(&case.segment, &case.answers).await) })
+            .collect();
         let mut fills = fills.ready_chunks(COMMANDS_PER_WRITE);
         while let Some(finished) = fills.next().await {
             let mut ready = Vec::new();
-            for (case, end) in finished {
-                if let Some(end) = end {
+            for (case, ending) in finished {
+                if let Some(ending) = ending {
                     log_step("filled", std::slice::from_ref(case));
-                    ready.push((case, end));
+                    ready.push((case, ending));
                 } else {
                     let metadata = self.seams.metadata();
                     let reason = failover::explain_unfilled(&metadata, case.cause, &case.answers);
@@ -161,54 +193,31 @@ impl<S: Seams> Coordinator<S> {
         }
     }
 
-    /// Fills to the highest end. If that cannot be had from the copies that hold it, plans again as
-    /// if they had not answered, for as long as the rest are a seal quorum.
-    async fn reach_end(&self, Case { segment, answers, .. }: &Case) -> Option<End> {
-        let mut answers = answers.clone();
-        while failover::has_quorum(segment, &answers) {
-            let verdict = failover::verdict(&answers);
-            if let Some(end) = self.fill(segment, &verdict).await {
-                return Some(end);
-            }
-            answers.retain(|disk, _| !verdict.holders.contains(disk));
-        }
-        None
-    }
-
-    /// Fills copies until an ack quorum holds the end, or none is left to fill. `None` to plan again.
-    pub(super) async fn fill(&self, segment: &Segment, Verdict { end, holders, behind }: &Verdict) -> Option<End> {
-        let (mut lacking, mut is_in_doubt) = (segment.ack_quorum.saturating_sub(holders.len()), false);
-        'targets: for &target in behind {
-            if lacking == 0 {
-                break;
-            }
-            for &source in holders {
-                let fill = Fill { segment: segment.id, source, end: *end };
-                match within(self.config.cut_timeout, self.seams.fill(target, fill)).await {
-                    Some(Ok(())) => lacking -= 1,
-                    Some(Err(Unfilled::Target(refusal))) => {
-                        tracing::warn!(segment = %segment.id, %refusal, "a copy cannot be filled")
-                    }
-                    // Silence may be the fault of either node, or of the link between them.
-                    Some(Err(Unfilled::Source(_))) | None => continue,
-                }
-                continue 'targets;
-            }
-            is_in_doubt = true;
-        }
-        (lacking == 0 || !is_in_doubt).then_some(*end)
-    }
-
-    pub(super) async fn seal(&self, pass: &mut Pass, ready: Vec<(&Case, End)>) -> BTreeSet<SegmentId> {
+    /// Returns the segments that these commands sealed.
+    pub(super) async fn seal(&self, pass: &mut Pass, ready: Vec<(&Case, Ending)>) -> BTreeSet<SegmentId> {
         if ready.is_empty() {
             return BTreeSet::new();
+        }
+        for (case, _) in ready.iter().filter(|(case, _)| case.cause.blames_primary()) {
+            self.seams.blame(case.segment.primary);
         }
         let plan = {
             let metadata = self.seams.metadata();
             let mut placer = self.placer(&metadata);
-            ready.into_iter().filter_map(|(case, end)| plan_seal(&metadata, &mut placer, case, end)).collect()
+            ready.iter().filter_map(|(case, ending)| plan_seal(&metadata, &mut placer, case, *ending)).collect()
         };
-        self.submit(pass, plan).await
+        let sealed = self.submit(pass, plan).await;
+
+        let mut ended = BTreeMap::<DiskId, Vec<Closing>>::new();
+        for (Case { segment, .. }, ending) in ready {
+            if let Ending::Committed(end) = ending
+                && sealed.contains(&segment.id)
+            {
+                ended.entry(segment.primary).or_default().push(Closing { segment: segment.id, end });
+            }
+        }
+        ended.into_iter().for_each(|(primary, closings)| self.seams.tell_ended(primary, closings));
+        sealed
     }
 
     /// Gives a segment to each open range that has none, and finishes the deletions that can be.
@@ -258,16 +267,29 @@ fn log_step(step: &str, cases: &[Case]) {
     }
 }
 
-fn plan_seal(metadata: &Metadata, placer: &mut Placer, case: &Case, end: End) -> Option<Planned> {
+fn plan_seal(metadata: &Metadata, placer: &mut Placer, case: &Case, ending: Ending) -> Option<Planned> {
     let segment = metadata.segment(case.segment.id)?;
     // A primary that cannot commit is left out of the successor, if the others are enough.
-    let elsewhere = (case.cause == Cause::Stalled).then(|| placer.without(segment.primary).succeed(metadata, segment));
+    let is_stuck = matches!(case.cause, Cause::Stalled | Cause::Unled);
+    let elsewhere = is_stuck.then(|| placer.without(segment.primary).succeed(metadata, segment));
     let successor = elsewhere.flatten().or_else(|| placer.succeed(metadata, segment));
-    let detail = format!("at offset {}, since {}", end.offset.max(segment.base), case.cause);
+    let detail = format!("at offset {}, since {}", ending.end().offset.max(segment.base), case.cause);
     if case.cause != Cause::Deleting {
         let step = if case.cause == Cause::OrphanedFence { "orphaned fence" } else { "failover" };
         tracing::info!(step, segment = %segment.id, topic = metadata.home_of(segment).0.name, "sealing {detail}");
     }
-    let command = Command::Seal { closing: Closing { segment: segment.id, end }, successor };
+    let closing = Closing { segment: segment.id, end: ending.end() };
+    let command = match ending {
+        Ending::Filled(_) => Command::Seal { closing, successor },
+        Ending::Committed(_) => {
+            tracing::debug!(step = "seal at the commit point", segment = %segment.id, "the primary has given the end");
+            Command::Seal { closing, successor }
+        }
+        Ending::Thin { tail, .. } => {
+            tracing::warn!(step = "thin seal", segment = %segment.id, "too few copies hold its records from {tail} on");
+            Command::SealThin { closing, successor, tail }
+        }
+        Ending::Forced(_) => Command::SealByForce { closing, successor },
+    };
     Some(Planned { action: "seal", segment: Some(segment.id), detail, command })
 }

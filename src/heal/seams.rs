@@ -2,14 +2,16 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Duration;
 
-use waxwing_raft::{Command, DiskId, Metadata, Outcome};
+use waxwing_raft::{Closing, Command, DiskId, Format, Metadata, Outcome};
 use waxwing_storage::{End, Millis, SegmentId};
 
 use crate::peer::{Live, Request};
-use crate::replication::Replication;
 use crate::replication::copies::{Fence, Fill, Inquire, Probe, Report};
 use crate::replication::mend::{Confirm, Cut, Order, Rebuild};
+use crate::replication::relinquish::{Ended, Relinquish};
+use crate::replication::{Refusal, Replication};
 
 /// A call to another node.
 pub(super) trait Call<T>: Future<Output = Option<T>> + Send {}
@@ -25,7 +27,12 @@ pub(super) trait Seams: Send + Sync + 'static {
     /// A place in that log which is no earlier than any metadata read so far. `None` unless this node leads.
     fn caught_up(&self) -> impl Call<u64>;
     fn live(&self) -> Live;
-    fn now(&self) -> Millis;
+    /// `None` while the cluster's time is not sure.
+    fn now(&self) -> Option<Millis>;
+    /// Stretches a time limit by what a few syncs take on most nodes.
+    fn allowing_for_disks(&self, limit: Duration) -> Duration;
+    /// Makes a node the last choice for new segments, for a while.
+    fn blame(&self, disk: DiskId);
     fn apply(&self, commands: Vec<Command>) -> impl Call<Vec<Outcome>>;
 
     fn ping(&self, disk: DiskId) -> impl Call<()>;
@@ -38,11 +45,25 @@ pub(super) trait Seams: Send + Sync + 'static {
     fn rebuild(&self, disk: DiskId, order: Order, sources: Vec<DiskId>) -> impl Call<Reply<Rebuild>>;
     /// Empty where the primary cannot say.
     fn commit_points(&self, primary: DiskId, segments: Vec<SegmentId>) -> impl Call<Vec<End>>;
+    fn leads(&self, primary: DiskId, segments: Vec<SegmentId>) -> impl Call<Vec<bool>>;
+    fn relinquish(&self, primary: DiskId, segments: Vec<SegmentId>) -> impl Call<Reply<Relinquish>>;
+    /// Does not wait for the primary to hear it.
+    fn tell_ended(&self, primary: DiskId, closings: Vec<Closing>);
     fn roll(&self, segment: SegmentId) -> impl Call<()>;
 }
 
 async fn call<R: Request>(node: &Replication, disk: DiskId, request: R) -> Option<R::Reply> {
     node.control.peers.call(disk, &request).await.ok()
+}
+
+/// Gives a call up once its node is not live. One that has frozen would otherwise hold up its own failover.
+async fn while_live<T>(node: &Replication, disk: DiskId, call: impl Call<T>) -> Option<T> {
+    let mut live = node.control.liveness.subscribe();
+    tokio::select! {
+        biased;
+        _ = async { live.wait_for(|live| !live.contains_key(&disk)).await.map(drop) } => None,
+        answer = call => answer,
+    }
 }
 
 impl Seams for Arc<Replication> {
@@ -59,11 +80,19 @@ impl Seams for Arc<Replication> {
     }
 
     fn live(&self) -> Live {
-        self.control.liveness.now().clone()
+        self.control.liveness.for_placement()
     }
 
-    fn now(&self) -> Millis {
-        self.control.env.now()
+    fn now(&self) -> Option<Millis> {
+        self.control.clock.trusted()
+    }
+
+    fn allowing_for_disks(&self, limit: Duration) -> Duration {
+        self.control.liveness.allowing_for_disks(limit)
+    }
+
+    fn blame(&self, disk: DiskId) {
+        self.control.liveness.blame(disk);
     }
 
     fn apply(&self, commands: Vec<Command>) -> impl Call<Vec<Outcome>> {
@@ -75,15 +104,7 @@ impl Seams for Arc<Replication> {
     }
 
     fn report(&self, disk: DiskId, applied: u64) -> impl Call<Report> {
-        // A node that has frozen would otherwise hold up its own failover for the whole timeout.
-        let mut live = self.control.liveness.subscribe();
-        async move {
-            tokio::select! {
-                biased;
-                report = call(self, disk, Inquire { applied }) => report?,
-                _ = async { live.wait_for(|live| !live.contains_key(&disk)).await.map(drop) } => None,
-            }
-        }
+        while_live(self, disk, async move { call(self, disk, Inquire { applied }).await? })
     }
 
     fn probe(&self, disk: DiskId, segments: Vec<SegmentId>) -> impl Call<Reply<Probe>> {
@@ -112,6 +133,30 @@ impl Seams for Arc<Replication> {
 
     fn commit_points(&self, primary: DiskId, segments: Vec<SegmentId>) -> impl Call<Vec<End>> {
         async move { Some(self.ends(primary, segments, false).await.into_iter().map(Result::unwrap_or_default).collect()) }
+    }
+
+    fn leads(&self, primary: DiskId, segments: Vec<SegmentId>) -> impl Call<Vec<bool>> {
+        while_live(self, primary, async move {
+            let is_led = |end| match end {
+                Ok(_) => Some(true),
+                Err(Refusal::Moved) => Some(false),
+                Err(_) => None,
+            };
+            self.ends(primary, segments, false).await.into_iter().map(is_led).collect()
+        })
+    }
+
+    fn relinquish(&self, primary: DiskId, segments: Vec<SegmentId>) -> impl Call<Reply<Relinquish>> {
+        let is_in_format = self.control.metadata().format() >= Format::TWO;
+        while_live(
+            self,
+            primary,
+            async move { is_in_format.then_some(call(self, primary, Relinquish(segments)))?.await },
+        )
+    }
+
+    fn tell_ended(&self, primary: DiskId, closings: Vec<Closing>) {
+        self.control.peers.send(primary, &Ended(closings), bytes::Bytes::new(), drop);
     }
 
     fn roll(&self, segment: SegmentId) -> impl Call<()> {

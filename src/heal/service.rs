@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use tokio::sync::{Mutex, Notify};
 use tokio::time::{Instant, sleep, timeout};
+use waxwing_raft::DiskId;
 
 use super::{Coordinator, Pass};
+use crate::api::Trouble;
 use crate::control::Control;
 use crate::control::operator::{ForceSeal, HealNow, Nudge, Survey};
 use crate::replication::Replication;
@@ -55,6 +57,11 @@ pub(crate) fn start(node: &Arc<Replication>) {
     control.tasks.spawn(service.clone().run(Kind::Sealing));
     control.tasks.spawn(service.clone().run(Kind::Mending));
     control.tasks.spawn(service.wake_on_changes());
+}
+
+/// The segments whose records may be lost if a node is removed. Any node can work that out.
+pub(crate) async fn at_risk_without(node: &Arc<Replication>, disk: DiskId) -> Vec<Trouble> {
+    Coordinator::new(node.clone(), node.control.config.clone()).at_risk_without(disk).await
 }
 
 impl Service {

@@ -13,13 +13,13 @@
 
 use rustix::process::{Resource, getrlimit};
 
+use crate::peer;
+
 /// Storage runs at most 18 jobs, with two files each, and the journal, Raft and the runtime hold about 20
 /// more. The rest is six connections for each of some 20 other nodes.
 const MIN_RESERVE: usize = 192;
 /// The reserve is this fraction of a large limit, which leaves room for a larger cluster.
 const RESERVE_DIVISOR: usize = 8;
-/// The most handshakes that the peer port takes on at once.
-const PEER_HANDSHAKES: usize = 512;
 /// How many connections past the limit are held at once.
 pub(super) const MAX_OVERFLOW: usize = 128;
 /// Under a limit too low for all the shares, a node still takes this many connections.
@@ -43,7 +43,7 @@ impl Capacity {
     /// The most connections that are served at once.
     pub fn connections(self) -> usize {
         let reserve = MIN_RESERVE.max(self.open_files / RESERVE_DIVISOR);
-        let left = self.open_files.saturating_sub(reserve + PEER_HANDSHAKES + MAX_OVERFLOW);
+        let left = self.open_files.saturating_sub(reserve + peer::MAX_HANDSHAKES + MAX_OVERFLOW);
         self.configured.min(left.max(MIN_CONNECTIONS))
     }
 
@@ -74,7 +74,7 @@ impl Capacity {
 
     /// A limit on open files that leaves room for all the configured connections.
     fn files_needed(self) -> usize {
-        let sockets = self.configured + PEER_HANDSHAKES + MAX_OVERFLOW;
+        let sockets = self.configured + peer::MAX_HANDSHAKES + MAX_OVERFLOW;
         sockets + MIN_RESERVE.max(sockets.div_ceil(RESERVE_DIVISOR - 1))
     }
 }

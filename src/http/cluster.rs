@@ -17,6 +17,15 @@ pub(super) async fn status(api: Reader, _: Query) -> Answer {
     Ok(json(&api.broker.cluster().await?))
 }
 
+/// Raise the cluster's format to the latest, after which no older release can be a member
+#[utoipa::path(
+    post, path = "/v1/cluster/upgrade", operation_id = "upgrade_cluster",
+    responses((status = 200, description = "The cluster, in its new format", body = Cluster)),
+)]
+pub(super) async fn upgrade(api: Admin, _: Query, _: Json) -> Answer {
+    Ok(json(&api.broker.upgrade().await?))
+}
+
 /// Run one heal pass now
 #[utoipa::path(
     post, path = "/v1/cluster/heal",
@@ -51,7 +60,7 @@ pub(super) async fn cancel_drain(api: Admin, Path(node): Path<String>, _: Query,
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(super) struct Removal {
-    /// Even if it holds the last copy of a segment.
+    /// Even if records may be lost with it.
     #[param(value_type = Option<bool>)]
     force: Option<AnyCase<Switch>>,
 }

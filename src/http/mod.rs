@@ -74,6 +74,7 @@ fn router(broker: Broker, stop: CancellationToken) -> Router {
         .routes(routes!(groups::reset))
         .routes(routes!(groups::leave))
         .routes(routes!(cluster::status))
+        .routes(routes!(cluster::upgrade))
         .routes(routes!(cluster::heal))
         .routes(routes!(cluster::remove))
         .routes(routes!(cluster::drain, cluster::cancel_drain))

@@ -8,7 +8,6 @@ use super::Api;
 use super::access::Reader;
 use super::answer::{Answer, json, typed};
 use super::extract::Query;
-use crate::api::{Code, Error};
 
 #[derive(Serialize, ToSchema)]
 struct Probe {
@@ -30,9 +29,7 @@ pub(super) async fn alive(_: Query) -> Answer {
     responses((status = 200, description = "It can", body = Probe)),
 )]
 pub(super) async fn ready(api: State<std::sync::Arc<Api>>, _: Query) -> Answer {
-    if !api.broker.is_ready() {
-        return Err(Error::new(Code::NotReady, "this node cannot serve yet: it waits to hear from its cluster"));
-    }
+    api.broker.readiness()?;
     Ok(json(&Probe { status: "ready" }))
 }
 

@@ -1,5 +1,6 @@
 //! One connection, the same at both ends: a queue out, messages in, and a watch for silence.
 
+use std::convert::Infallible;
 use std::io::{self, IoSlice};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -10,7 +11,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::Notify;
-use waxwing_raft::codec;
+use tokio::time::timeout;
+use waxwing_raft::{DiskId, codec};
 
 use super::wire::{MAX_HANDSHAKE_BYTES, Message, tag};
 use crate::env::Stream;
@@ -83,8 +85,12 @@ impl Connection {
     }
 
     pub async fn say(&mut self, greeting: &impl Serialize) -> io::Result<()> {
+        self.write(&Message::handshake(greeting)).await
+    }
+
+    async fn write(&mut self, message: &Message) -> io::Result<()> {
         let mut bytes = BytesMut::new();
-        Message::handshake(greeting).encode_head(&mut bytes);
+        message.encode_head(&mut bytes);
         self.stream.write_all(&bytes).await?;
         self.stream.flush().await
     }
@@ -93,6 +99,38 @@ impl Connection {
         let message = next(&mut self.stream, &mut self.buffer, MAX_HANDSHAKE_BYTES, || {}).await?;
         let greeting = codec::decode(&message.body.head).ok().filter(|_| message.tag == tag::HANDSHAKE);
         greeting.ok_or_else(|| io::Error::other("the other end is not a Waxwing peer port"))
+    }
+
+    /// Asks the other end to pass all that follows on to `to`.
+    pub async fn request_relay(&mut self, to: DiskId) -> io::Result<()> {
+        self.write(&Message { tag: tag::RELAY, ..Message::handshake(&to) }).await
+    }
+
+    /// Waits for the first message after the handshake, and takes it if it asks for a relay.
+    pub async fn relay_request(&mut self) -> io::Result<Option<DiskId>> {
+        while Message::peek_tag(&self.buffer).is_none() {
+            if self.stream.read_buf(&mut self.buffer).await? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+        if Message::peek_tag(&self.buffer) != Some(tag::RELAY) {
+            return Ok(None);
+        }
+        let message = next(&mut self.stream, &mut self.buffer, MAX_HANDSHAKE_BYTES, || {}).await?;
+        codec::decode(&message.body.head).map(Some).map_err(io::Error::other)
+    }
+
+    /// Passes bytes between this connection and `onward` until either ends, and returns what ended it.
+    pub async fn splice(self, onward: Box<dyn Stream>) -> io::Error {
+        let (near_reader, near_writer) = tokio::io::split(self.stream);
+        let (far_reader, far_writer) = tokio::io::split(onward);
+        let already_read = &self.buffer[..];
+        let Err(cause) = tokio::select! {
+            biased;
+            ended = pass_on(already_read.chain(near_reader), far_writer) => ended,
+            ended = pass_on(far_reader, near_writer) => ended,
+        };
+        cause
     }
 
     /// Carries messages both ways until something goes wrong, and returns what did.
@@ -128,6 +166,19 @@ impl Connection {
             ended = watch => ended,
         };
         ended.expect_err("a connection ends only with an error")
+    }
+}
+
+/// Both ends send keepalives, so a long silence means that one is gone.
+async fn pass_on(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> io::Result<Infallible> {
+    let mut bytes = vec![0; READ_BYTES];
+    loop {
+        let count = timeout(KEEPALIVE_EVERY * SILENT_KEEPALIVES, from.read(&mut bytes)).await??;
+        if count == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        to.write_all(&bytes[..count]).await?;
+        to.flush().await?;
     }
 }
 

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
-use waxwing_raft::{DiskId, codec};
+use tokio_util::sync::CancellationToken;
+use waxwing_raft::{DiskId, Format, codec};
 
 use super::connection::{Connection, HANDSHAKE_TIMEOUT, Outbox};
 use super::wire::{MAX_MESSAGE_BYTES, Message, tag};
@@ -23,6 +24,7 @@ const MAX_UNANSWERED_BYTES: usize = 64 << 20;
 pub(super) struct Link {
     outbox: Outbox,
     calls: Mutex<Calls>,
+    closed: CancellationToken,
 }
 
 #[derive(Default)]
@@ -99,6 +101,11 @@ impl Link {
         connection.run(&self.outbox, MAX_MESSAGE_BYTES, deliver).await
     }
 
+    /// Ends the connection, whatever state it is in.
+    pub fn close(&self) {
+        self.closed.cancel();
+    }
+
     fn end(&self, error: &Error) {
         let ended = std::mem::replace(&mut *self.calls.lock(), Calls { ended: true, ..Calls::default() });
         ended.unanswered.into_values().for_each(|(done, ..)| done(Err(error.clone())));
@@ -117,53 +124,88 @@ impl Peers {
     }
 
     async fn carry(self, to: DiskId, lane: Lane, link: Arc<Link>) {
-        let error = match self.dial_member(to).await {
-            Ok(connection) => {
-                let cause = link.run(connection).await;
-                tracing::debug!(%to, ?lane, %cause, "a peer connection ended");
+        let error = match link.closed.run_until_cancelled(self.dial_member(to)).await {
+            Some(Ok(connection)) => {
+                let cause = link.closed.run_until_cancelled(link.run(connection)).await;
+                tracing::debug!(%to, ?lane, ?cause, "a peer connection ended");
                 self.0.churn.notify_waiters();
                 Error::Unanswered
             }
-            Err(error) => Error::NotSent(error.to_string()),
+            Some(Err(error)) => Error::NotSent(error.to_string()),
+            None => Error::NotSent("the way to it has changed".into()),
         };
-        self.0.links.lock().remove(&(to, lane));
+        self.0.links.lock().retain(|_, current| !Arc::ptr_eq(current, &link));
         link.end(&error);
     }
 
     async fn dial_member(&self, to: DiskId) -> io::Result<Connection> {
-        let cluster = self.cluster().ok_or_else(|| io::Error::other("this node is not in a cluster yet"))?;
-        let (heard, recorded) = {
-            let book = self.0.book.lock();
-            let known = book.get(&to).ok_or_else(|| io::Error::other("its address is not known"))?;
-            (known.heard.clone().filter(|heard| *heard != known.recorded), known.recorded.clone())
-        };
-        if let Some(heard) = heard
-            && let Ok(connection) = self.dial(&heard, Some((cluster, to))).await
-        {
-            return Ok(connection);
+        match self.relays().get(&to) {
+            Some(relay) => self.dial_through(*relay, to).await,
+            None => self.dial_directly(to).await,
         }
-        self.dial(&recorded, Some((cluster, to))).await
     }
 
-    async fn dial(&self, address: &str, expects: Option<(ClusterId, DiskId)>) -> io::Result<Connection> {
+    pub(super) async fn dial_directly(&self, to: DiskId) -> io::Result<Connection> {
+        let expects = Some((self.cluster_or_error()?, to));
+        let mut failure = io::Error::other("it has no address");
+        for address in self.addresses_of(to)? {
+            match self.dial(&address, expects).await {
+                Ok((connection, _)) => {
+                    self.0.dial_failures.lock().remove(&to);
+                    return Ok(connection);
+                }
+                Err(error) => failure = error,
+            }
+        }
+        let cause = failure.to_string();
+        if self.0.dial_failures.lock().insert(to, cause.clone()).as_ref() != Some(&cause) {
+            tracing::info!(%to, "a node cannot be dialled: {cause}");
+        }
+        Err(failure)
+    }
+
+    pub(super) fn cluster_or_error(&self) -> io::Result<ClusterId> {
+        self.cluster().ok_or_else(|| io::Error::other("this node is not in a cluster yet"))
+    }
+
+    /// The addresses to try, in order. There is at least one.
+    pub(super) fn addresses_of(&self, disk: DiskId) -> io::Result<Vec<String>> {
+        let book = self.0.book.lock();
+        let known = book.get(&disk).ok_or_else(|| io::Error::other("its address is not known"))?;
+        let heard = known.heard.iter().filter(|heard| **heard != known.recorded);
+        Ok(heard.chain([&known.recorded]).cloned().collect())
+    }
+
+    /// Also returns the latest format that both nodes know.
+    async fn dial(&self, address: &str, expects: Option<(ClusterId, DiskId)>) -> io::Result<(Connection, Format)> {
         let greet = async {
             let mut connection = Connection::new(self.0.env.network.connect(address).await?);
-            self.knock(&mut connection, expects).await.map(|()| connection)
+            self.knock(&mut connection, expects).await.map(|format| (connection, format))
         };
         timeout(HANDSHAKE_TIMEOUT, greet).await?
     }
 
     /// Asks whichever node is at `address`, on a connection of its own.
-    pub async fn call_as_stranger<R: Request>(&self, address: &str, request: &R) -> Result<R::Reply, Error> {
-        let connection = self.dial(address, None).await.map_err(|error| Error::NotSent(error.to_string()))?;
-        let (link, (done, reply)) = (Arc::<Link>::default(), oneshot::channel());
+    pub async fn call_as_stranger<R: Request>(&self, address: &str, request: &R) -> Result<Greeted<R::Reply>, Error> {
+        let dialled = self.dial(address, None).await;
+        let (connection, common_format) = dialled.map_err(|error| Error::NotSent(error.to_string()))?;
+        let link = Arc::<Link>::default();
+        let (done, reply) = oneshot::channel();
         let body = Body { head: codec::encode(request).into(), ..Body::default() };
         link.clone().send(R::METHOD, body, Box::new(|reply| drop(done.send(reply))));
         tokio::select! {
-            Ok(reply) = reply => Ok(decode_reply::<R>(reply?)?.0),
+            Ok(reply) = reply => Ok(Greeted { reply: decode_reply::<R>(reply?)?.0, common_format }),
             _ = link.run(connection) => Err(Error::Unanswered),
         }
     }
+}
+
+/// The answer to a stranger.
+#[derive(Clone, Debug)]
+pub(crate) struct Greeted<T> {
+    pub reply: T,
+    /// The latest format that both nodes know.
+    pub common_format: Format,
 }
 
 #[cfg(test)]

@@ -39,6 +39,7 @@ heads! {
     Introduce Join Ping Raft RaftSnapshot Propose ReadIndex Nudge Survey HealNow ForceSeal Scrape
     Append Produce Halt Ends Tail Read ReadRun Producers Leave Flush
     Inquire Probe Fence Fill Cut Confirm Rebuild
+    Relinquish Ended
 }
 
 fn reads<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> bool {

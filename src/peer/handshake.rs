@@ -16,13 +16,14 @@ use std::ops::RangeInclusive;
 
 use ring::hmac;
 use serde::{Deserialize, Serialize};
-use waxwing_raft::{DiskId, codec};
+use waxwing_raft::{DiskId, Format, codec};
 
 use super::connection::Connection;
 use super::{ClusterId, Peers};
 
-/// The versions of the peer protocol that this release speaks. Two nodes use the highest that both do.
-pub(super) const PROTOCOL: RangeInclusive<u32> = 1..=1;
+/// The versions of the peer protocol that this release speaks, one for each format. Two nodes agree on the
+/// highest that both do. A node offers none below its cluster's format, which keeps older releases out.
+pub(super) const PROTOCOL: RangeInclusive<u32> = 1..=Format::LATEST.0 as u32;
 
 pub(super) type Nonce = [u8; 32];
 
@@ -60,14 +61,18 @@ fn transcript(hello: &Hello, challenge: Nonce, welcome: Option<Welcome>) -> Vec<
 }
 
 impl Peers {
-    /// The dialler's side.
+    fn protocol(&self) -> RangeInclusive<u32> {
+        self.format().0.into()..=*PROTOCOL.end()
+    }
+
+    /// The dialler's side. Returns the latest format that both nodes know.
     pub(super) async fn knock(
         &self,
         connection: &mut Connection,
         expects: Option<(ClusterId, DiskId)>,
-    ) -> io::Result<()> {
+    ) -> io::Result<Format> {
         let (address, nonce) = (self.0.address.clone(), self.0.env.nonce());
-        let hello = Hello { protocol: PROTOCOL, from: self.me(), address, expects, nonce };
+        let hello = Hello { protocol: self.protocol(), from: self.me(), address, expects, nonce };
         connection.say(&hello).await?;
         let challenge = connection.hear().await?;
         connection.say(&self.prove(&transcript(&hello, challenge, None))).await?;
@@ -78,7 +83,7 @@ impl Peers {
         if welcome == Err(Unwelcome::Retired) {
             self.0.expelled.cancel();
         }
-        welcome.map(drop).map_err(io::Error::other)
+        welcome.map(|version| Format(version as u8)).map_err(io::Error::other)
     }
 
     /// The listener's side.
@@ -98,10 +103,10 @@ impl Peers {
     }
 
     fn welcome(&self, hello: &Hello) -> Welcome {
-        let version = common_version(&hello.protocol, &PROTOCOL)?;
+        let version = common_version(&hello.protocol, &self.protocol())?;
         match hello.expects {
             Some((cluster, _)) if self.cluster() != Some(cluster) => Err(Unwelcome::OtherCluster),
-            _ if self.0.retired.lock().contains(&hello.from) => Err(Unwelcome::Retired),
+            _ if self.is_retired(hello.from) => Err(Unwelcome::Retired),
             Some((_, disk)) if disk != self.me() => Err(Unwelcome::OtherDisk),
             _ => Ok(version),
         }
@@ -145,7 +150,7 @@ mod tests {
         let (mut near, mut far) = (Connection::new(Box::new(near)), Connection::new(Box::new(far)));
         let expects = Some((dialler.cluster().unwrap(), DiskId(2)));
         let (dialled, admitted) = tokio::join!(dialler.knock(&mut near, expects), listener.admit(&mut far));
-        [dialled, admitted.map(drop)].map(|outcome| outcome.map_err(|error| error.to_string()))
+        [dialled.map(drop), admitted.map(drop)].map(|outcome| outcome.map_err(|error| error.to_string()))
     }
 
     #[tokio::test]
@@ -177,6 +182,15 @@ mod tests {
             answered.unwrap();
             assert!(dialled.is_err() && !dialler.0.expelled.is_cancelled());
         }
+    }
+
+    #[tokio::test]
+    async fn a_cluster_of_format_2_refuses_a_release_that_knows_only_format_1() {
+        let listener = node(2, 7, "secret");
+        let old = Hello { protocol: 1..=1, from: DiskId(1), address: String::new(), expects: None, nonce: [0; 32] };
+        assert_eq!(listener.welcome(&old), Ok(1));
+        listener.raise_format(Format::TWO);
+        assert_eq!(listener.welcome(&old), Err(Unwelcome::Protocol));
     }
 
     #[test]

@@ -4,17 +4,26 @@
 //! No safety argument rests on it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use bytes::Bytes;
+use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
-use waxwing_raft::DiskId;
+use tokio::time::{Instant, timeout};
+use waxwing_raft::{DiskId, Format, codec};
 
+use super::pulse::{Condition, Heard, Pulse, Sickness};
 use super::{Peers, request};
+use crate::backoff::Backoff;
+use crate::clock::Clock;
 
 const HEARTBEAT_EVERY: Duration = Duration::from_millis(100);
+/// How long a node that has caused a failover is the last choice for new segments.
+const BLAME_FOR: RangeInclusive<Duration> = Duration::from_secs(10)..=Duration::from_secs(600);
+const BLAME_REPEAT_WITHIN: Duration = Duration::from_secs(600);
 
 /// What a serving node says about itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,33 +33,56 @@ pub(crate) struct Vitals {
     pub is_full: bool,
     /// The other nodes that answer it.
     pub reaches: BTreeSet<DiskId>,
+    /// From its [`Pulse`].
+    #[serde(skip)]
+    pub is_sick: bool,
+    /// It has lately caused a failover. Only [`Liveness::for_placement`] fills this in.
+    #[serde(skip)]
+    pub is_blamed: bool,
 }
 
 /// The nodes that are serving, this one included.
 pub(crate) type Live = BTreeMap<DiskId, Vitals>;
 
 /// Carries the sender's vitals, and gets the receiver's. A node that is not serving has none.
+/// From format 2 on, a [`Pulse`] is the payload both ways.
 #[derive(Serialize, Deserialize)]
 struct Ping(DiskId, Option<Vitals>);
 request!(Ping on Control => Option<Vitals>);
 
 #[derive(Clone)]
 pub(crate) struct Liveness {
-    peers: Peers,
+    pub(super) peers: Peers,
+    clock: Clock,
     live: watch::Sender<Live>,
     watched: Arc<Mutex<BTreeSet<DiskId>>>,
+    heard: Arc<Mutex<BTreeMap<DiskId, Heard>>>,
+    condition: Arc<Mutex<Condition>>,
+    blames: Arc<Mutex<BTreeMap<DiskId, Backoff>>>,
     suspect_after: Duration,
 }
 
 impl Liveness {
-    pub fn new(peers: Peers, suspect_after: Duration) -> Self {
-        let liveness = Self { peers, live: watch::Sender::default(), watched: Arc::default(), suspect_after };
-        liveness.peers.handle(&liveness, |liveness, Ping(from, vitals)| async move {
+    pub fn new(peers: Peers, clock: Clock, suspect_after: Duration) -> Self {
+        let liveness = Self {
+            peers,
+            clock,
+            live: watch::Sender::default(),
+            watched: Arc::default(),
+            heard: Arc::default(),
+            condition: Arc::default(),
+            blames: Arc::default(),
+            suspect_after,
+        };
+        liveness.peers.handle_with_payload(&liveness, |liveness, Ping(from, vitals), payload| async move {
+            let pulse = codec::decode::<Pulse>(&payload).ok();
+            let vitals = with_sickness(vitals, pulse.as_ref());
             // Hearing a node does not show that it can be reached; it is a reason to ask at once.
             if liveness.watched.lock().contains(&from) && liveness.live.borrow().get(&from) != vitals.as_ref() {
                 liveness.peers.0.churn.notify_waiters();
             }
-            liveness.mine()
+            let own_pulse = pulse.map(|_| codec::encode(&liveness.own_pulse()));
+            (liveness.mine(), own_pulse.unwrap_or_default().into())
         });
         liveness
     }
@@ -63,20 +95,75 @@ impl Liveness {
         self.now().contains_key(&disk)
     }
 
+    pub fn is_sick(&self, disk: DiskId) -> bool {
+        self.now().get(&disk).is_some_and(|vitals| vitals.is_sick)
+    }
+
     pub fn subscribe(&self) -> watch::Receiver<Live> {
         self.live.subscribe()
+    }
+
+    /// The last pulse of each other node that answers, serving or not.
+    pub fn heard(&self) -> MutexGuard<'_, BTreeMap<DiskId, Heard>> {
+        self.heard.lock()
+    }
+
+    /// A node's last pulse. `None` if it does not answer, or the cluster has format 1.
+    pub fn pulse_of(&self, disk: DiskId) -> Option<Pulse> {
+        if disk == self.peers.me() {
+            return (self.peers.format() >= Format::TWO).then(|| self.own_pulse());
+        }
+        self.heard().get(&disk).map(|heard| heard.pulse.clone())
+    }
+
+    /// How long a sync takes on the other nodes: their median, or the higher of the middle two.
+    pub fn usual_sync_time(&self) -> Option<Duration> {
+        let mut times: Vec<_> = self.heard().values().map(|heard| heard.pulse.condition.sync_time).collect();
+        times.sort_unstable();
+        times.get(times.len() / 2).copied()
+    }
+
+    /// Stretches a time limit for work that takes a few syncs, so that slow disks all round are no fault.
+    pub fn allowing_for_disks(&self, limit: Duration) -> Duration {
+        limit + 4 * self.usual_sync_time().unwrap_or_default()
+    }
+
+    /// Why this node is sick, if it is.
+    pub fn sickness(&self) -> Option<Sickness> {
+        self.condition.lock().sickness
+    }
+
+    /// Changes what this node's pulse says.
+    pub fn describe(&self, change: impl FnOnce(&mut Condition)) {
+        change(&mut self.condition.lock());
+    }
+
+    /// Notes that a node has caused a failover. The other nodes hear of it with the next heartbeat.
+    pub fn blame(&self, disk: DiskId) {
+        self.blames.lock().entry(disk).or_insert_with(|| Backoff::new(BLAME_FOR, BLAME_REPEAT_WITHIN)).prolong();
+    }
+
+    /// The live nodes, with those marked that any node blames.
+    pub fn for_placement(&self) -> Live {
+        let mut blamed = self.own_blames();
+        blamed.extend(self.heard().values().flat_map(|heard| &heard.pulse.blames));
+        let mut live = self.now().clone();
+        live.iter_mut().for_each(|(disk, vitals)| vitals.is_blamed = blamed.contains(disk));
+        live
     }
 
     /// Sends heartbeats to `disk` until it is retired.
     pub fn watch(&self, disk: DiskId) {
         if disk != self.peers.me() && self.watched.lock().insert(disk) {
             self.peers.0.tasks.spawn(self.clone().heartbeat(disk));
+            self.peers.0.tasks.spawn(self.clone().keep_route(disk));
         }
     }
 
     /// Says that this node serves, and how it is.
     pub fn announce(&self, is_full: bool, declines_copies: bool) {
-        let vitals = Vitals { declines_copies: is_full || declines_copies, is_full, reaches: BTreeSet::new() };
+        let is_sick = self.sickness().is_some();
+        let vitals = Vitals { declines_copies: is_full || declines_copies, is_full, is_sick, ..Vitals::default() };
         if self.note(self.peers.me(), Some(vitals)) {
             self.peers.0.churn.notify_waiters();
         }
@@ -84,21 +171,51 @@ impl Liveness {
 
     /// Asks a node now, and takes note of the answer.
     pub async fn ping(&self, disk: DiskId) -> bool {
-        let vitals =
-            self.peers.call_within(self.suspect_after, disk, &Ping(self.peers.me(), self.mine())).await.flatten();
+        let asked = Instant::now();
+        let ping = Ping(self.peers.me(), self.mine());
+        let own_pulse = self.pulse_of(self.peers.me()).map(|pulse| codec::encode(&pulse));
+        let exchange = self.peers.exchange(disk, &ping, own_pulse.unwrap_or_default().into());
+        let answer = timeout(self.suspect_after, exchange).await.ok().and_then(Result::ok);
+        let (vitals, payload) = answer.unwrap_or((None, Bytes::new()));
+
+        let pulse = codec::decode::<Pulse>(&payload).ok();
+        let vitals = with_sickness(vitals, pulse.as_ref());
+        // If this process was paused meanwhile, the times in the answer are stale.
+        match pulse.filter(|_| asked.elapsed() <= self.suspect_after) {
+            Some(pulse) => self.heard().insert(disk, Heard::new(pulse)),
+            None => self.heard().remove(&disk),
+        };
         let is_live = vitals.is_some();
         self.note(disk, vitals);
         is_live
     }
 
     async fn heartbeat(self, disk: DiskId) {
-        while !self.peers.0.retired.lock().contains(&disk) {
+        while !self.peers.is_retired(disk) {
             let churn = self.peers.0.churn.notified();
             self.ping(disk).await;
             tokio::time::sleep(HEARTBEAT_EVERY / 50).await;
-            _ = tokio::time::timeout(HEARTBEAT_EVERY, churn).await;
+            _ = timeout(HEARTBEAT_EVERY, churn).await;
         }
+        self.heard().remove(&disk);
         self.note(disk, None);
+    }
+
+    fn own_pulse(&self) -> Pulse {
+        let condition = self.condition.lock().clone();
+        let hears = self.heard().keys().copied().collect();
+        Pulse {
+            wall: self.clock.wall(),
+            agreed: self.clock.agreed(),
+            condition,
+            blames: self.own_blames(),
+            hears,
+            relays: self.peers.relays(),
+        }
+    }
+
+    fn own_blames(&self) -> BTreeSet<DiskId> {
+        self.blames.lock().iter().filter(|(_, blame)| blame.is_on()).map(|(disk, _)| *disk).collect()
     }
 
     fn mine(&self) -> Option<Vitals> {
@@ -121,4 +238,9 @@ impl Liveness {
             before.as_ref() != live.get(&disk)
         })
     }
+}
+
+fn with_sickness(vitals: Option<Vitals>, pulse: Option<&Pulse>) -> Option<Vitals> {
+    let is_sick = pulse.is_some_and(|pulse| pulse.condition.sickness.is_some());
+    vitals.map(|vitals| Vitals { is_sick, ..vitals })
 }

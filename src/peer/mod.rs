@@ -13,6 +13,8 @@ mod dial;
 pub mod fuzz;
 mod handshake;
 mod liveness;
+mod pulse;
+mod relay;
 mod serve;
 mod wire;
 
@@ -25,12 +27,14 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
-use waxwing_raft::{DiskId, codec};
+use waxwing_raft::{DiskId, Format, codec};
 
+pub(crate) use self::dial::Greeted;
 #[cfg(test)]
 pub(crate) use self::liveness::Vitals;
 pub(crate) use self::liveness::{Live, Liveness};
-pub(crate) use self::serve::Responder;
+pub(crate) use self::pulse::{Pulse, Sickness};
+pub(crate) use self::serve::{MAX_HANDSHAKES, Responder};
 pub(crate) use self::wire::{ClusterId, Method};
 use crate::env::Env;
 use crate::tasks::Tasks;
@@ -97,12 +101,16 @@ struct Shared {
     me: DiskId,
     address: String,
     cluster: OnceLock<ClusterId>,
+    format: Mutex<Format>,
     env: Env,
     tasks: Tasks,
     handlers: RwLock<BTreeMap<u8, serve::Handler>>,
     book: Mutex<BTreeMap<DiskId, Addresses>>,
     retired: Mutex<BTreeSet<DiskId>>,
     links: Mutex<BTreeMap<(DiskId, Lane), Arc<dial::Link>>>,
+    relays: Mutex<BTreeMap<DiskId, DiskId>>,
+    /// Why each node could not be dialled, until it next can.
+    dial_failures: Mutex<BTreeMap<DiskId, String>>,
     /// Notified when a connection begins or ends, which is a reason to check who is alive.
     churn: Notify,
     expelled: CancellationToken,
@@ -122,6 +130,9 @@ impl Peers {
             env,
             tasks,
             cluster: OnceLock::new(),
+            format: Mutex::default(),
+            relays: Mutex::default(),
+            dial_failures: Mutex::default(),
             handlers: RwLock::default(),
             book: Mutex::default(),
             retired: Mutex::default(),
@@ -144,6 +155,25 @@ impl Peers {
     /// Until this is called, the node only talks as a stranger.
     pub fn enter(&self, cluster: ClusterId) {
         assert_eq!(*self.0.cluster.get_or_init(|| cluster), cluster, "a node enters one cluster");
+    }
+
+    /// The cluster's format, as far as this node knows. It sends nothing of a later one.
+    pub fn format(&self) -> Format {
+        *self.0.format.lock()
+    }
+
+    pub fn raise_format(&self, format: Format) {
+        let mut known = self.0.format.lock();
+        *known = format.max(*known);
+    }
+
+    /// Why a node could not be dialled at the last attempt.
+    pub fn dial_failure(&self, disk: DiskId) -> Option<String> {
+        self.0.dial_failures.lock().get(&disk).cloned()
+    }
+
+    fn is_retired(&self, disk: DiskId) -> bool {
+        self.0.retired.lock().contains(&disk)
     }
 
     pub fn record_address(&self, disk: DiskId, address: &str) {
@@ -185,9 +215,13 @@ impl Peers {
         done: impl FnOnce(Result<(R::Reply, Bytes), Error>) + Send + 'static,
     ) -> dial::Ticket {
         let body = Body { head: codec::encode(request).into(), payload };
-        let done = Box::new(|reply: Result<Body, Error>| done(reply.and_then(decode_reply::<R>)));
+        let done: OnReply = Box::new(|reply: Result<Body, Error>| done(reply.and_then(decode_reply::<R>)));
         if to == self.me() {
             return dial::Ticket::Local(self.dispatch_locally(R::METHOD, body, done));
+        }
+        if R::METHOD.format() > self.format() {
+            done(Err(Error::NotSent("the cluster's format does not have that request".into())));
+            return dial::Ticket::Refused;
         }
         self.link(to, R::LANE).send(R::METHOD, body, done)
     }

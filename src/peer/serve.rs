@@ -20,7 +20,7 @@ use crate::env::{Listener, Stream};
 /// The pause after a failed accept, which usually means that descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// How many connections may be in their handshake. The next waits to be accepted.
-const MAX_HANDSHAKES: usize = 512;
+pub(crate) const MAX_HANDSHAKES: usize = 512;
 
 pub(super) type Handler = Arc<dyn Fn(DiskId, Body, Answer) + Send + Sync>;
 
@@ -163,17 +163,20 @@ impl Peers {
             let mut connection = Connection::new(self.0.env.network.greet(stream).await?);
             self.admit(&mut connection).await.map(|hello| (connection, hello))
         };
-        let (connection, hello) = timeout(HANDSHAKE_TIMEOUT, handshake).await??;
+        let (mut connection, hello) = timeout(HANDSHAKE_TIMEOUT, handshake).await??;
         drop(turn);
         let is_member = hello.expects.is_some();
         if is_member {
             self.0.book.lock().entry(hello.from).or_default().heard = Some(hello.address);
             self.0.churn.notify_waiters();
+            if let Some(to) = timeout(HANDSHAKE_TIMEOUT, connection.relay_request()).await?? {
+                return Err(self.relay(connection, to).await);
+            }
         }
 
         let caller = Arc::<Caller>::default();
         let deliver = |message: Message| match message.tag {
-            _ if self.0.retired.lock().contains(&hello.from) => Err(io::Error::other("its node was removed")),
+            _ if self.is_retired(hello.from) => Err(io::Error::other("its node was removed")),
             tag::WITHDRAWN => {
                 caller.unanswered.lock().remove(&message.id).map(|withdraw| withdraw.send(()));
                 Ok(())

@@ -7,6 +7,7 @@ use std::io;
 
 use bytes::{Buf, BufMut, BytesMut};
 use serde::{Deserialize, Serialize};
+use waxwing_raft::Format;
 
 use super::Body;
 
@@ -26,6 +27,8 @@ pub(super) mod tag {
     pub const ABANDONED: u8 = 4;
     /// The caller no longer waits.
     pub const WITHDRAWN: u8 = 5;
+    /// From format 2 on, as a first message: pass the rest of this connection on to the node in the head.
+    pub const RELAY: u8 = 6;
 }
 
 /// The tag of each kind of request. The numbers are part of the protocol.
@@ -62,9 +65,18 @@ pub(crate) enum Method {
     Cut = 52,
     Confirm = 53,
     Rebuild = 54,
+
+    // Format 2 adds the rest.
+    Relinquish = 64,
+    Ended = 65,
 }
 
 impl Method {
+    /// The first format that has this method.
+    pub(super) fn format(self) -> Format {
+        if (self as u8) < Self::Relinquish as u8 { Format::ONE } else { Format::TWO }
+    }
+
     /// Whether a node that is not yet a member may send this tag.
     pub(super) fn is_for_strangers(tag: u8) -> bool {
         tag == Self::Introduce as u8 || tag == Self::Join as u8
@@ -104,6 +116,11 @@ impl Message {
         out.put_u32_le(self.body.head.len() as u32);
         out.put_u32_le(self.body.payload.len() as u32);
         out.put_slice(&self.body.head);
+    }
+
+    /// The tag of the first message in `buffer`, once enough of it is there.
+    pub fn peek_tag(buffer: &[u8]) -> Option<u8> {
+        buffer.get(size_of::<u64>()).copied()
     }
 
     /// Takes one message from `buffer`, or says how many more bytes that needs.

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 use waxwing_raft::{DiskId, Segment};
-use waxwing_storage::{Budget, End, Frame, Seek, SegmentId};
+use waxwing_storage::{Budget, End, Error, Frame, Seek, SegmentId};
 
 use super::primary::{Event, Handle};
 use super::{Refusal, Replication};
@@ -76,6 +76,15 @@ fn as_payload(frames: Result<Vec<Frame>, Refusal>) -> (Result<(), Refusal>, Byte
     (frames.map(|frames| frames.iter().for_each(|frame| frame.encode(&mut payload))), payload.into())
 }
 
+/// The sender has checked these frames, so a bad one was damaged in its memory or on the way.
+fn decode_from(sender: &str, frames: Bytes) -> Result<Vec<Frame>, Refusal> {
+    Frame::decode_all(frames).map_err(|error| {
+        let cause = format!("the frames that {sender} sent arrived damaged ({error})");
+        tracing::error!("{cause}; check that node's memory and the network");
+        Error::Refused(cause).into()
+    })
+}
+
 fn confirm_all<'a>(primaries: impl IntoIterator<Item = &'a Handle>) -> BoxFuture<'static, Result<(), Refusal>> {
     let ask = |primary: &Handle| {
         let (done, confirmed) = oneshot::channel();
@@ -87,10 +96,10 @@ fn confirm_all<'a>(primaries: impl IntoIterator<Item = &'a Handle>) -> BoxFuture
 }
 
 impl Replication {
-    /// The live nodes among `holders`, this one first.
+    /// The live nodes among `holders`: this one first, and sick ones last.
     pub(super) fn nearest_first(&self, holders: &[DiskId]) -> Vec<DiskId> {
         let mut live: Vec<_> = holders.iter().copied().filter(|disk| self.control.liveness.is_live(*disk)).collect();
-        live.sort_by_key(|disk| *disk != self.control.me);
+        live.sort_by_key(|disk| (self.control.liveness.is_sick(*disk), *disk != self.control.me));
         live
     }
 
@@ -132,7 +141,9 @@ impl Replication {
     {
         let exchanged = timeout(limit, self.control.peers.exchange(from, request, Bytes::new())).await;
         let (outcome, frames) = exchanged.ok().and_then(Result::ok).ok_or(Refusal::Unreachable)?;
-        outcome.and(Frame::decode_all(frames).map_err(|_| Refusal::Unreachable))
+        outcome?;
+        let sender = self.control.metadata().name_of(from).to_owned();
+        decode_from(&sender, frames)
     }
 
     async fn tail_here(self: &Arc<Self>, tail: &Tail) -> Result<Vec<Frame>, Refusal> {
@@ -177,5 +188,21 @@ impl Replication {
             }
         }
         refused.filter(|_| frames.is_empty()).map_or(Ok(frames), Err)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use waxwing_storage::{Label, Record};
+
+    use super::*;
+
+    #[test]
+    fn frames_that_fail_their_checksum_on_arrival_are_named_as_damage() {
+        let frame = Frame { label: Label::default(), batch: [Record::default()].into_iter().collect() };
+        let mut bytes = as_payload(Ok(vec![frame])).1.to_vec();
+        assert_eq!(decode_from("n2", bytes.clone().into()).map(|frames| frames.len()), Ok(1));
+        *bytes.last_mut().unwrap() ^= 1;
+        assert!(decode_from("n2", bytes.into()).unwrap_err().to_string().contains("n2 sent arrived damaged"));
     }
 }

@@ -55,7 +55,7 @@ impl Replication {
             return refuse(responder, Refusal::Moved);
         }
         let diverged = self.diverged.clone();
-        self.store.append(id, run, move |appended| {
+        self.append(id, run, move |appended| {
             let appended = match appended {
                 Err(Error::EndsAt(end)) if end.bytes == from.bytes => {
                     diverged.lock().insert(id);

@@ -58,16 +58,13 @@ impl Replication {
             let tables =
                 futures_util::future::join_all(predecessors.iter().map(|segment| self.table_of(segment))).await;
             if let Some(tables) = tables.into_iter().collect::<Option<Vec<_>>>() {
-                let ((keys, floor), now) = (range, self.control.env.now());
-                let mut table = ProducerTable::default();
-                for written in tables.iter().flat_map(ProducerTable::entries) {
-                    if written.stamp.keys.overlaps(keys)
-                        && now.since(written.time) < self.control.config.producer_expiry
-                    {
-                        table.record(*written);
-                    }
-                }
-                return Some(Sequencer::open(heir.0, heir.1, floor, table));
+                let (keys, floor) = range;
+                let now = self.control.clock.trusted();
+                let has_expired = |time| now.is_some_and(|now| now.since(time) >= self.control.config.producer_expiry);
+                let entries = tables.iter().flat_map(ProducerTable::entries).copied();
+                let inherited =
+                    entries.filter(|written| written.stamp.keys.overlaps(keys) && !has_expired(written.time));
+                return Some(Sequencer::open(heir.0, heir.1, floor, inherited));
             }
             tokio::time::sleep(RETRY_PAUSE).await;
         }
@@ -84,9 +81,10 @@ impl Replication {
 
     async fn table_of(&self, segment: &Segment) -> Option<ProducerTable> {
         let request = Producers(segment.id, segment.seal()?);
+        let limit = self.control.liveness.allowing_for_disks(self.control.config.probe_timeout);
         for holder in self.nearest_first(&segment.replicas) {
             let asked = self.control.peers.exchange(holder, &request, Bytes::new());
-            if let Ok(Ok((Ok(()), table))) = tokio::time::timeout(self.control.config.probe_timeout, asked).await {
+            if let Ok(Ok((Ok(()), table))) = tokio::time::timeout(limit, asked).await {
                 return ProducerTable::decode(&table).ok();
             }
         }

@@ -6,11 +6,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
-use waxwing_raft::{DiskId, Metadata, Segment, State};
+use waxwing_raft::{DiskId, Metadata, Segment, State, TopicId};
 use waxwing_storage::{Batch, Offset, SegmentId, Stamp};
 
 use super::primary::{Answer, Event, Handle, Primary};
-use super::{Part, Refusal, Replication};
+use super::{Ack, Part, Refusal, Replication};
 use crate::peer::{self, request};
 
 /// How long a part waits for a new primary to get its producer table, before the router looks again.
@@ -64,7 +64,26 @@ impl Replication {
             _ = tokio::time::timeout(OPENING_PATIENCE, primary.progress.wait_for(|progress| progress.opened)).await;
         }
         let (done, answer) = oneshot::channel();
-        if primary.tell(Event::Produce(part, done)) { answer.await.ok() } else { Some(Err(Refusal::Moved)) }
+        if !primary.tell(Event::Produce(part, done)) {
+            return Some(Err(Refusal::Moved));
+        }
+        let answer = answer.await.ok()?;
+        if let Some(ack) = answer.as_ref().ok().and_then(|appended| appended.ok()) {
+            self.await_copies(primary.topic, ack).await?;
+        }
+        Some(answer)
+    }
+
+    /// Holds an ack back, first or duplicate, while its records are in the tail of a thin segment.
+    /// `None` if they are given up instead.
+    async fn await_copies(&self, topic: TopicId, ack: Ack) -> Option<()> {
+        let last = Offset(ack.first.plus(ack.count).0.saturating_sub(1));
+        let is_lost = || self.control.metadata().thin_tail_at(topic, ack.range, last).map(|thin| thin.lost);
+        if is_lost().is_none() {
+            return Some(());
+        }
+        self.control.layout().wait_for(|_| is_lost() != Some(false)).await.ok()?;
+        is_lost().is_none().then_some(())
     }
 
     /// The task that leads a segment, if this boot of this node is its primary.

@@ -201,10 +201,17 @@ impl Replication {
             ReadRun { segment, from, limit: to.bytes, max_bytes: if paced { PIECE_BYTES } else { URGENT_PIECE_BYTES } };
         let mut refusal = Refusal::Unreachable;
         // A failover has just heard from its source, which is worth more than a heartbeat.
-        for source in sources.iter().filter(|source| !paced || self.control.liveness.is_live(**source)) {
+        let mut sources: Vec<_> =
+            sources.iter().filter(|source| !paced || self.control.liveness.is_live(**source)).collect();
+        sources.sort_by_key(|source| self.control.liveness.is_sick(**source));
+        for source in sources {
             match timeout(PIECE_TIMEOUT, self.control.peers.exchange(*source, &request, Bytes::new())).await {
                 Ok(Ok((Ok(()), frames))) => {
-                    let Ok(run) = Run::verify(from, frames) else { continue };
+                    let Ok(run) = Run::verify(from, frames) else {
+                        let cause = "the frames from a source arrived damaged, or differ from this copy's";
+                        refusal = Error::Refused(cause.into()).into();
+                        continue;
+                    };
                     if paced {
                         self.mending.pace.spend(run.bytes().len() as u64, self.control.config.repair_rate).await;
                     }

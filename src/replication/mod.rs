@@ -8,6 +8,7 @@
 //!
 //! A produce goes `primary` → `sequencer` → `follower` and the store → `quorum` → back to `primary`.
 
+mod checkup;
 pub(crate) mod copies;
 mod fetch;
 mod follower;
@@ -17,17 +18,19 @@ mod leave;
 pub(crate) mod mend;
 mod primary;
 mod quorum;
+pub(crate) mod relinquish;
 mod roll;
 mod sequencer;
+mod sickness;
 mod upkeep;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use waxwing_storage::{self as storage, SegmentId, Store};
+use waxwing_storage::{self as storage, End, Run, SegmentId, Store};
 
 pub(crate) use self::fetch::Tail;
 pub(crate) use self::sequencer::{Ack, Part, Rejected};
@@ -62,12 +65,27 @@ pub(crate) struct Replication {
     /// Reasons to take no new copies.
     stopping: AtomicBool,
     shunned: AtomicBool,
+    /// All that this boot has asked its store to append, which tells a busy disk from a slow one.
+    appended_bytes: AtomicU64,
+    free_bytes: Mutex<Option<u64>>,
 }
 
 impl Replication {
     pub fn new(control: Arc<Control>, store: Store) -> Arc<Self> {
-        let (primaries, ledger, diverged, mending, stopping, shunned) = Default::default();
-        Arc::new(Self { control, store, primaries, ledger, diverged, mending, stopping, shunned })
+        let node = Arc::new(Self {
+            control,
+            store,
+            primaries: Mutex::default(),
+            ledger: Mutex::default(),
+            diverged: Arc::default(),
+            mending: mend::Jobs::default(),
+            stopping: AtomicBool::new(false),
+            shunned: AtomicBool::new(false),
+            appended_bytes: AtomicU64::new(0),
+            free_bytes: Mutex::default(),
+        });
+        node.start_checkups();
+        node
     }
 
     /// Starts answering for this node's copies. The node must have applied its own boot, so that its
@@ -81,6 +99,7 @@ impl Replication {
         follower::register(self);
         lead::register(self);
         roll::register(self);
+        relinquish::register(self);
         leave::register(self);
         inherit::register(self);
         fetch::register(self);
@@ -95,6 +114,11 @@ impl Replication {
     /// The most committed bytes that a follower of any segment led here lacks.
     pub fn lag(&self) -> u64 {
         self.primaries.lock().values().map(|primary| primary.progress.borrow().lag).max().unwrap_or(0)
+    }
+
+    fn append(&self, segment: SegmentId, run: Run, done: impl FnOnce(Result<End, storage::Error>) + Send + 'static) {
+        self.appended_bytes.fetch_add(run.bytes().len() as u64, Relaxed);
+        self.store.append(segment, run, done);
     }
 
     fn announce(&self) {

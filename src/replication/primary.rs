@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, MissedTickBehavior};
-use waxwing_raft::{DiskId, Segment, Settings};
-use waxwing_storage::{End, Error, Run, SegmentId};
+use waxwing_raft::{DiskId, Segment, Settings, TopicId};
+use waxwing_storage::{End, Error, MAX_PRODUCER_ENTRIES, Run, SegmentId};
 
 use super::follower::Append;
 use super::quorum::{Action, Quorum, Tag};
@@ -37,6 +37,8 @@ pub(super) enum Event {
     Confirm(oneshot::Sender<()>),
     /// Fences the primary's copy, and answers its end once an ack quorum holds that.
     Halt(oneshot::Sender<End>),
+    /// Holds the commit point where it is for good, and answers it.
+    Relinquish(oneshot::Sender<End>),
     /// The segment is over; `None` if it was deleted before this node saw its seal.
     Sealed(Option<End>),
     Opened(Box<Sequencer>),
@@ -63,6 +65,7 @@ pub(super) struct Handle {
     inbox: mpsc::UnboundedSender<Event>,
     /// Closes when the segment is over.
     pub progress: watch::Receiver<Progress>,
+    pub topic: TopicId,
 }
 
 impl Handle {
@@ -103,6 +106,8 @@ pub(super) struct Primary {
     confirmations: VecDeque<(u64, oneshot::Sender<()>)>,
     halts: Vec<oneshot::Sender<End>>,
     first_record: Option<Instant>,
+    /// How many of those that the sequencer forgot have been reported.
+    forgotten_producers: u64,
     /// When it last could have committed, and when it last had committed all it had.
     last_well: Instant,
     last_progress: (Instant, End),
@@ -111,7 +116,7 @@ pub(super) struct Primary {
 impl Primary {
     pub fn spawn(node: &Arc<Replication>, segment: &Segment, settings: Settings) -> Handle {
         let ((inbox, events), (progress, watching)) = (mpsc::unbounded_channel(), watch::channel(Progress::default()));
-        let handle = Handle { inbox, progress: watching };
+        let handle = Handle { inbox, progress: watching, topic: segment.topic };
         let followers = segment.replicas.iter().copied().filter(|disk| *disk != segment.primary);
         let (appends, rejections, confirmations, halts) = Default::default();
         let primary = Self {
@@ -128,6 +133,7 @@ impl Primary {
             confirmations,
             halts,
             first_record: None,
+            forgotten_producers: 0,
             last_well: Instant::now(),
             last_progress: (Instant::now(), End::EMPTY),
         };
@@ -158,6 +164,7 @@ impl Primary {
         while let Ok(event) = events.try_recv() {
             self.handle(event);
         }
+        self.report_forgotten_producers();
         self.finish(seal.flatten());
     }
 
@@ -169,6 +176,12 @@ impl Primary {
             Event::Halt(done) => {
                 self.halts.push(done);
                 self.fence();
+            }
+            Event::Relinquish(done) => {
+                tracing::debug!(step = "gave up", segment = %self.segment, "a primary has stopped at its commit point");
+                // The fence is for a coordinator that dies now: the next one finds it, and finishes the job.
+                self.fence();
+                _ = done.send(self.quorum.freeze());
             }
             Event::Sealed(seal) => {
                 self.phase = Phase::Fencing;
@@ -191,7 +204,7 @@ impl Primary {
         let Some(sequencer) = self.sequencer.as_mut().filter(|_| refusal.is_none()) else {
             return drop(done.send(Err(refusal.unwrap_or(Refusal::Opening))));
         };
-        let answer = sequencer.admit(part, self.node.control.env.now());
+        let answer = sequencer.admit(part, self.node.control.clock.now());
         let (end, is_large) = (sequencer.end(), sequencer.untaken() >= RUN_BYTES);
         match answer {
             Ok(_) => self.appends.push_back(Pending { end, round: 0, answer, done }),
@@ -227,7 +240,7 @@ impl Primary {
         // Under the metadata's lock, so that the append cannot come after the copy's deletion.
         let metadata = self.node.control.metadata();
         if metadata.segment(self.segment).is_some_and(|segment| segment.seal().is_none()) {
-            self.node.store.append(self.segment, run.clone(), move |end| drop(handle.send(Event::Stored(end))));
+            self.node.append(self.segment, run.clone(), move |end| drop(handle.send(Event::Stored(end))));
         }
         self.quorum.push(run);
     }
@@ -274,6 +287,7 @@ impl Primary {
         self.confirmations.retain(|(_, done)| !done.is_closed());
         self.rejections.retain(|pending| !pending.done.is_closed());
         self.halts.retain(|done| !done.is_closed());
+        self.report_forgotten_producers();
 
         let cannot_open = self.sequencer.is_none() && self.node.is_cut_off_from_predecessors(self.segment);
         if !cannot_open && matches!(self.refusal(), None | Some(Refusal::Busy)) {
@@ -282,7 +296,8 @@ impl Primary {
         if self.quorum.commit() == self.quorum.end() || self.quorum.commit() != self.last_progress.1 {
             self.last_progress = (now, self.quorum.commit());
         }
-        let stalled = now - self.last_well >= STALL_AFTER || now - self.last_progress.0 >= STUCK_AFTER;
+        let stuck_after = self.node.control.liveness.allowing_for_disks(STUCK_AFTER);
+        let stalled = now - self.last_well >= STALL_AFTER || now - self.last_progress.0 >= stuck_after;
         let was_stalled = self.progress.borrow().stalled;
         self.publish(|progress| Progress { stalled, lag: self.quorum.lag(), ..progress });
         if stalled && !was_stalled {
@@ -301,6 +316,20 @@ impl Primary {
         {
             self.roll();
         }
+    }
+
+    /// Counts every one, and logs the first of each segment.
+    fn report_forgotten_producers(&mut self) {
+        let forgotten = self.sequencer.as_ref().map_or(0, |sequencer| sequencer.forgotten());
+        if forgotten > 0 && self.forgotten_producers == 0 {
+            tracing::warn!(
+                segment = %self.segment,
+                "a range knows {MAX_PRODUCER_ENTRIES} producers, so it forgets those that wrote longest ago, and would \
+                 store a retry of theirs twice; use fewer producer names"
+            );
+        }
+        self.node.control.env.metrics.forgotten_producers.inc_by(forgotten - self.forgotten_producers);
+        self.forgotten_producers = forgotten;
     }
 
     /// Without a control plane the roll could not finish, so the segment outgrows its limits instead.
@@ -332,7 +361,8 @@ impl Primary {
         });
     }
 
-    /// The recorded end decides: what lies inside it is committed, and what lies past it never will be.
+    /// The recorded end decides: what lies inside it is stored, and what lies past it never will be.
+    /// The seal may be thin, so whoever passes these answers on first waits for the copies.
     fn finish(self, seal: Option<End>) {
         for Pending { end, answer, done, .. } in self.appends {
             if let Some(seal) = seal {

@@ -72,6 +72,8 @@ pub(super) struct Quorum {
     recent: VecDeque<Run>,
     local: End,
     commit: End,
+    /// The commit point will never move again.
+    is_frozen: bool,
     round: u64,
     actions: Vec<Action>,
 }
@@ -93,12 +95,19 @@ impl Quorum {
             recent,
             local,
             commit,
+            is_frozen: false,
             round,
             actions,
         }
     }
 
     pub fn commit(&self) -> End {
+        self.commit
+    }
+
+    /// Holds the commit point where it is for good, and returns it.
+    pub fn freeze(&mut self) -> End {
+        self.is_frozen = true;
         self.commit
     }
 
@@ -251,6 +260,9 @@ impl Quorum {
     }
 
     fn advance(&mut self) {
+        if self.is_frozen {
+            return;
+        }
         let replicated = self.held_by_quorum(|follower| follower.durable).unwrap_or(self.local);
         self.commit = self.commit.max(replicated.min(self.local));
         while self.recent.front().is_some_and(|run| run.to() <= self.commit) {
@@ -300,6 +312,16 @@ mod tests {
         assert_eq!(quorum.commit(), End::EMPTY);
         quorum.stored(quorum.end());
         assert_eq!(quorum.commit().offset.0, 1);
+    }
+
+    #[test]
+    fn a_frozen_commit_point_stays_whatever_is_answered() {
+        let mut quorum = of_three();
+        quorum.push(run(End::EMPTY, 1));
+        assert_eq!(quorum.freeze(), End::EMPTY);
+        quorum.stored(quorum.end());
+        sent(&mut quorum).into_iter().for_each(|(_, end, tag)| quorum.answered(tag, Ok(end)));
+        assert_eq!(quorum.commit(), End::EMPTY);
     }
 
     #[test]

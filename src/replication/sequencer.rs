@@ -43,17 +43,20 @@ pub(super) struct Sequencer {
     /// Append times never go back, whatever the clock does.
     time: Millis,
     producers: ProducerTable,
+    forgotten: u64,
     run: RunBuilder,
     /// The size of the first frame, which does not count toward a roll.
     overhead: u64,
 }
 
 impl Sequencer {
-    /// Begins a segment with the producer table that it inherits.
-    pub fn open(range: RangeId, base: Offset, time: Millis, producers: ProducerTable) -> Self {
+    /// Begins a segment with a table of the producers that it inherits.
+    pub fn open(range: RangeId, base: Offset, time: Millis, inherited: impl IntoIterator<Item = Written>) -> Self {
+        let mut producers = ProducerTable::default();
+        let forgotten = inherited.into_iter().filter_map(|written| producers.record(written)).count() as u64;
         let mut run = RunBuilder::new(End::EMPTY);
         run.push_producers(Label { range, first: base, append_time: time, stamp: None }, &producers);
-        Self { range, next: base, time, producers, overhead: run.end().bytes, run }
+        Self { range, next: base, time, producers, forgotten, overhead: run.end().bytes, run }
     }
 
     /// The answer holds once everything up to [`end`](Self::end) is committed, and not before.
@@ -75,10 +78,16 @@ impl Sequencer {
         let (range, first, count, time) = (self.range, self.next, part.batch.count(), self.time);
         self.run.push(Label { range, first, append_time: time, stamp: part.stamp }, &part.batch);
         if let Some(stamp) = part.stamp {
-            self.producers.record(Written { stamp, range, first, count, time });
+            let forgotten = self.producers.record(Written { stamp, range, first, count, time });
+            self.forgotten += u64::from(forgotten.is_some());
         }
         self.next = first.plus(count);
         Ok(Ack { range, first, count, duplicate: false })
+    }
+
+    /// How many producers the table has had no room for.
+    pub fn forgotten(&self) -> u64 {
+        self.forgotten
     }
 
     pub fn end(&self) -> End {
@@ -119,7 +128,7 @@ mod tests {
 
     #[test]
     fn a_duplicate_is_recognised_before_its_expected_offset_is_checked() {
-        let mut sequencer = Sequencer::open(RangeId(0), Offset(10), Millis(0), ProducerTable::default());
+        let mut sequencer = Sequencer::open(RangeId(0), Offset(10), Millis(0), []);
         let first = sequencer.admit(&part(Some((1, 0)), Some(10)), Millis(0)).unwrap();
         assert_eq!(sequencer.admit(&part(Some((1, 0)), Some(10)), Millis(0)), Ok(first));
         assert_eq!(sequencer.admit(&part(Some((1, 1)), Some(10)), Millis(0)), Ok(Ack { duplicate: true, ..first }));
@@ -131,8 +140,19 @@ mod tests {
     }
 
     #[test]
+    fn each_producer_that_a_full_table_forgets_is_counted() {
+        let mut sequencer = Sequencer::open(RangeId(0), Offset(0), Millis(0), []);
+        for producer in 0..waxwing_storage::MAX_PRODUCER_ENTRIES as u128 + 3 {
+            let mut part = part(Some((1, 0)), None);
+            part.stamp = part.stamp.map(|stamp| Stamp { producer, ..stamp });
+            sequencer.admit(&part, Millis(0)).unwrap();
+        }
+        assert_eq!(sequencer.forgotten(), 3);
+    }
+
+    #[test]
     fn append_times_never_go_back_when_the_clock_does() {
-        let mut sequencer = Sequencer::open(RangeId(0), Offset(0), Millis(50), ProducerTable::default());
+        let mut sequencer = Sequencer::open(RangeId(0), Offset(0), Millis(50), []);
         for now in [10, 90, 60] {
             sequencer.admit(&part(None, None), Millis(now)).unwrap();
         }

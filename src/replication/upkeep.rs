@@ -7,12 +7,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 use waxwing_raft::Command;
 use waxwing_storage::{End, Health, SegmentId, Status};
 
 use super::Replication;
 use super::mend::Pace;
+use crate::backoff::Backoff;
 
 /// How often free space is looked at, and what failed is tried again.
 const RETRY_EVERY: Duration = Duration::from_millis(500);
@@ -118,15 +119,14 @@ impl Replication {
     }
 
     async fn watch_disk(self: Arc<Self>) {
-        let (mut failures, mut last_failure, mut shun_for) = (0, Instant::now(), Duration::ZERO);
+        let mut failures = 0;
+        let mut shunning = Backoff::new(SHUN_FOR, SHUN_REPEAT_WITHIN);
         loop {
             let faulted = timeout(RETRY_EVERY, self.store.fault()).await.is_ok();
             if std::mem::replace(&mut failures, self.store.failures()) != failures {
-                let is_repeat = last_failure.elapsed() < shun_for + SHUN_REPEAT_WITHIN;
-                (shun_for, last_failure) = (if is_repeat { shun_for * 2 } else { Duration::ZERO }, Instant::now());
-                shun_for = shun_for.clamp(*SHUN_FOR.start(), *SHUN_FOR.end());
+                shunning.strike();
             }
-            self.shunned.store(last_failure.elapsed() < shun_for, Relaxed);
+            self.shunned.store(shunning.is_on(), Relaxed);
             self.store.check_space();
             self.announce();
             if faulted {

@@ -39,8 +39,10 @@ impl Machines {
         let machines = self.clone();
         self.call(node, async move |broker| {
             let (produced, _) = broker.produce(topic, batch, &options).await?;
+            // This node may have yet to hear of the segment that its request went to in the end.
+            let informed = machines.best_informed().unwrap_or(broker.replication.clone());
             for part in &produced.appended {
-                let segment = segment_of(&broker.replication.control.metadata(), topic, part);
+                let segment = segment_of(&informed.control.metadata(), topic, part);
                 segment.inspect(|segment| machines.check_copies(segment, part));
             }
             Ok(produced)

@@ -107,12 +107,12 @@ impl Machine {
                 job();
             });
         });
-        let clock = Arc::new(move || Millis(true_time().0 + skew.load(Relaxed)));
+        let wall_clock = Arc::new(move || Millis(true_time().0 + skew.load(Relaxed)));
         Env {
             disk: Arc::new(self.disk.clone()),
             executor,
             network: Arc::new(Turmoil),
-            clock,
+            wall_clock,
             randomness,
             secrets: Arc::default(),
             metrics: Arc::default(),

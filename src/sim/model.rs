@@ -48,7 +48,7 @@ pub(super) struct Model {
     places: BTreeMap<RecordId, Position>,
     /// The end of what has been acknowledged in each range.
     pub ends: BTreeMap<u32, u64>,
-    /// Append times may be false, since more clocks are wrong than the promise allows for.
+    /// More clocks are wrong than the promise allows for.
     pub clocks_are_wrong: bool,
 }
 

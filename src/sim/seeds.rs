@@ -35,6 +35,7 @@ const RARE_PATHS: [&str; 10] = [
 const SEEDS_TO_REACH_ALL: u64 = 500;
 /// Only a wrong clock could make a record this old.
 const LONGER_THAN_A_RUN: Duration = Duration::from_secs(1800);
+const LONGER_THAN_ANY_JUMP: Duration = Duration::from_secs(3650 * 86_400);
 /// A long run stops after this many failures.
 const MAX_FAILURES: usize = 8;
 
@@ -78,14 +79,17 @@ fn run_under_nemesis(seed: u64) {
     };
     let (snapshot_every, grace, interval) =
         (dice.among([8, 40, 5000]), dice.among([500, 30_000]), dice.among([100, 1000, 5000]));
+    // A majority can overrule one wrong clock only among three nodes or more. Without one named, any may jump.
+    let wrong_clock = (founders >= 3 && !dice.one_in(4)).then(|| dice.within(0..founders));
     let mut cluster = Cluster::new(seed, founders, spares, |config| {
+        if wrong_clock.is_none() {
+            config.producer_expiry = LONGER_THAN_ANY_JUMP;
+        }
         config.snapshot_every = snapshot_every;
         (config.repair_grace, config.heal_interval) = (Duration::from_millis(grace), Duration::from_millis(interval));
     });
     let round_trip = dice.among([0, 0, 0, 0, 0, 0, 60, 200]);
     cluster.set_round_trip(Duration::from_millis(round_trip));
-    // A majority can overrule one wrong clock only among three nodes or more.
-    let wrong_clock = (founders >= 3 && !dice.one_in(4)).then(|| dice.within(0..founders));
     tracing::debug!(founders, spares, ?settings, ?harm, snapshot_every, grace, interval, round_trip, "seed {seed}");
 
     let workload = Rc::new(Workload::new(cluster.machines.clone(), Dice::new(dice.seed()), settings));

@@ -62,7 +62,9 @@ impl ProducerTable {
     }
 
     /// Notes a part. Entries for other keys stay, whatever their sequence; the order of calls does not matter.
-    pub fn record(&mut self, new: Written) {
+    ///
+    /// Returns the entry that a full table had to forget.
+    pub fn record(&mut self, new: Written) -> Option<Written> {
         let supersedes = |a: &Stamp, b: &Stamp| a.keys.covers(b.keys) && a.sequence >= b.sequence;
         let key = (new.stamp.producer, new.stamp.keys);
         // The usual case, in one lookup: the producer's only entry moves on.
@@ -76,10 +78,10 @@ impl ProducerTable {
                 self.by_age.insert((new.time, key));
             }
             *old = new;
-            return;
+            return None;
         }
         if self.of(new.stamp.producer).any(|old| supersedes(&old.stamp, &new.stamp)) {
-            return;
+            return None;
         }
         loop {
             let superseded = self.of(new.stamp.producer).find(|old| supersedes(&new.stamp, &old.stamp));
@@ -88,11 +90,11 @@ impl ProducerTable {
         }
         self.entries.insert(key, new);
         self.by_age.insert((new.time, key));
-        if self.entries.len() > MAX_PRODUCER_ENTRIES
-            && let Some(&(time, oldest)) = self.by_age.first()
-        {
-            self.forget(time, oldest);
+        if self.entries.len() <= MAX_PRODUCER_ENTRIES {
+            return None;
         }
+        let &(time, oldest) = self.by_age.first()?;
+        self.forget(time, oldest)
     }
 
     pub fn entries(&self) -> impl Iterator<Item = &Written> {
@@ -104,9 +106,9 @@ impl ProducerTable {
         from.map(|(_, written)| written).take_while(move |written| written.stamp.producer == producer)
     }
 
-    fn forget(&mut self, time: Millis, key: Key) {
-        self.entries.remove(&key);
+    fn forget(&mut self, time: Millis, key: Key) -> Option<Written> {
         self.by_age.remove(&(time, key));
+        self.entries.remove(&key)
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {
@@ -153,7 +155,7 @@ mod tests {
 
     fn table(stamps: &[Stamp]) -> ProducerTable {
         let mut table = ProducerTable::default();
-        stamps.iter().for_each(|stamp| table.record(written(*stamp)));
+        stamps.iter().for_each(|stamp| _ = table.record(written(*stamp)));
         table
     }
 

@@ -30,6 +30,10 @@ impl Metadata {
         self.added.thin.contains_key(&segment)
     }
 
+    pub fn thin_segments(&self) -> impl Iterator<Item = &Segment> {
+        self.added.thin.keys().map(|id| &self.segments[id])
+    }
+
     /// The thin segment, if there is one, whose tail has the record at `offset`.
     pub fn thin_tail_at(&self, topic: TopicId, range: RangeId, offset: Offset) -> Option<&Segment> {
         self.added.thin.iter().find_map(|(id, tail)| {

@@ -2,6 +2,7 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use waxwing_raft::{Closing, Command, DiskId, Metadata, Outcome};
@@ -52,7 +53,16 @@ impl World {
         let vitals = live().map(|(number, node)| {
             let others = live().map(|(other, _)| *other).filter(|other| other != number);
             let reaches = others.filter(|other| !node.cut_off_from.contains(other)).map(DiskId).collect();
-            (DiskId(*number), Vitals { declines_copies: node.full, is_full: node.full, reaches })
+            (
+                DiskId(*number),
+                Vitals {
+                    declines_copies: node.full,
+                    is_full: node.full,
+                    reaches,
+                    is_sick: node.sick,
+                    is_blamed: node.blamed,
+                },
+            )
         });
         vitals.collect()
     }
@@ -127,8 +137,17 @@ impl Seams for Fake {
         self.world().live()
     }
 
-    fn now(&self) -> Millis {
-        self.world().now
+    fn now(&self) -> Option<Millis> {
+        let world = self.world();
+        (!world.is_time_unsure).then_some(world.now)
+    }
+
+    fn allowing_for_disks(&self, limit: Duration) -> Duration {
+        limit
+    }
+
+    fn blame(&self, disk: DiskId) {
+        self.world().node(disk.0).blamed = true;
     }
 
     fn apply(&self, commands: Vec<Command>) -> impl Call<Vec<Outcome>> {
@@ -181,6 +200,20 @@ impl Seams for Fake {
         self.call(Kind::CommitPoints, primary, move |world| {
             Some(segments.into_iter().map(|segment| end(world.copy(primary.0, segment).records)).collect())
         })
+    }
+
+    fn leads(&self, primary: DiskId, segments: Vec<SegmentId>) -> impl Call<Vec<bool>> {
+        self.call(Kind::Leads, primary, move |world| Some(vec![!world.node(primary.0).leads_nothing; segments.len()]))
+    }
+
+    fn relinquish(&self, primary: DiskId, segments: Vec<SegmentId>) -> impl Call<Vec<Option<End>>> {
+        self.call(Kind::Relinquish, primary, move |world| {
+            Some(vec![world.node(primary.0).commit.map(end); segments.len()])
+        })
+    }
+
+    fn tell_ended(&self, primary: DiskId, _: Vec<Closing>) {
+        self.world().calls.push((Kind::Ended, primary.0));
     }
 
     fn roll(&self, segment: SegmentId) -> impl Call<()> {

@@ -1,5 +1,7 @@
 //! Filling copies before the seal, so that its end does not rest on one disk.
 
+use waxwing_storage::{Offset, RangeId};
+
 use super::*;
 
 fn holding(world: &World, records: u64) -> Vec<u64> {
@@ -117,4 +119,26 @@ async fn a_slow_fill_does_not_hold_up_the_seal_of_another_range() {
     };
     assert_eq!(tokio::join!(leader.sealing_pass(), meanwhile).1, [None, Some(5)]);
     assert_eq!(leader.world().sealed_at(FIRST), Some(9));
+}
+
+#[tokio::test(start_paused = true)]
+async fn if_too_few_copies_can_be_filled_the_seal_is_at_the_commit_point_or_else_thin_until_repaired() {
+    for commit in [Some(8), None] {
+        let leader = cluster(3, &[9, 8, 7]);
+        leader.world().node(1).stalled.insert(FIRST);
+        leader.world().node(1).commit = commit;
+        (2..=3).for_each(|node| leader.world().node(node).full = true);
+        leader.sealing_pass().await;
+        leader.mend().await;
+        assert_eq!(leader.world().sealed_at(FIRST), commit.or(Some(9)));
+        let is_held_back = |offset| {
+            let metadata = leader.world().metadata.clone();
+            metadata.thin_tail_at(world::TOPIC, RangeId(0), Offset(offset)).is_some()
+        };
+        assert_eq!([7, 8].map(is_held_back), [false, commit.is_none()]);
+
+        leader.world().node(3).full = false;
+        leader.mend().await;
+        assert!(!is_held_back(8));
+    }
 }

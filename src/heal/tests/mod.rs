@@ -12,6 +12,7 @@ mod orphaned_fence;
 mod quorum;
 mod repair;
 mod settle;
+mod sickness;
 mod upkeep;
 mod world;
 

@@ -35,10 +35,10 @@ async fn it_is_filled_and_sealed_at_first_sight() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn only_a_sound_and_certain_fence_on_the_primary_is_a_quorum_alone() {
+async fn only_a_sound_and_certain_copy_on_the_primary_is_a_quorum_alone() {
     for (survivor, fenced, health, seal) in [
         (1, true, Health::Sound, Some(9)),
-        (1, false, Health::Sound, None),
+        (1, false, Health::Sound, Some(9)),
         (1, true, Health::Uncertain, None),
         (1, true, Health::Damaged, None),
         (2, true, Health::Sound, None),

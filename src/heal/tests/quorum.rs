@@ -34,10 +34,11 @@ async fn no_ack_is_lost_with_one_two_three_or_five_replicas() {
                 }
                 (1..=n).filter(|node| has(dead, *node)).for_each(|node| world.kill(node));
 
-                let sound = (1..=n).filter(|node| !has(dead, *node) && (*node != harmed || health == Health::Sound));
+                let is_sound = |node: &u64| !has(dead, *node) && (*node != harmed || health == Health::Sound);
+                let is_enough = (1..=n).filter(is_sound).count() >= seal_quorum || is_sound(&1);
                 assert_eq!(
                     fail_over(&Coordinator::new(Fake::new(world), config.clone())).await,
-                    (sound.count() >= seal_quorum).then_some(9),
+                    is_enough.then_some(9),
                     "{n} replicas, acked by {acked:05b}, dead {dead:05b}, n{harmed} {health:?}"
                 );
             }
@@ -100,4 +101,16 @@ async fn removing_a_node_does_not_lower_the_seal_quorum() {
     leader.world().kill(2);
     leader.world().must(Command::Retire { disk: DiskId(2) });
     assert_eq!(fail_over(&leader).await, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_removed_node_is_not_taken_to_have_answered() {
+    let leader = cluster(4, &[9, 4, 4]);
+    (2..=3).for_each(|node| leader.world().copy(node, FIRST).health = Health::Uncertain);
+    leader.world().kill(1);
+    assert_eq!(leader.at_risk_without(DiskId(1)).await.len(), 1);
+    leader.world().must(Command::Retire { disk: DiskId(1) });
+    let pass = leader.sealing_pass().await;
+    assert_eq!(leader.world().sealed_at(FIRST), None);
+    assert!(pass.report.blocked[0].reason.contains("one was removed with its node"));
 }

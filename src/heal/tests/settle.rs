@@ -103,3 +103,12 @@ async fn a_seal_does_not_wait_behind_settling() {
     assert_eq!(tokio::join!(leader.mending_pass(), fail_over).1, Duration::from_secs(1));
     assert!(leader.world().sealed_at(SegmentId(1)).is_some());
 }
+
+#[tokio::test(start_paused = true)]
+async fn settling_has_a_batch_size_of_its_own() {
+    let mut leader = cluster_with_sealed(3, 3, 5);
+    (leader.config.heal_batch, leader.config.settle_batch) = (1, Some(3));
+    (0..5).for_each(|segment| *leader.world().copy(2, SegmentId(segment)) = world::Copy::open(12));
+    leader.mending_pass().await;
+    assert_eq!(leader.world().called(Kind::Cut).len(), 3);
+}

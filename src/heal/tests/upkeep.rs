@@ -55,6 +55,11 @@ async fn retention_keeps_the_last_producer_table_until_a_later_one_is_committed(
     assert_eq!(oldest(), 0);
 
     leader.world().now = Millis(60_000);
+    leader.world().is_time_unsure = true;
+    leader.mend().await;
+    assert_eq!(oldest(), 0);
+
+    leader.world().is_time_unsure = false;
     leader.mend().await;
     assert_eq!(oldest(), 2);
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use waxwing_raft::{BootId, Closing, Command, DiskId, Metadata, Outcome, Placement, Profile, Segment};
+use waxwing_raft::{BootId, Closing, Command, DiskId, Format, Metadata, Outcome, Placement, Profile, Segment};
 use waxwing_raft::{Settings, TopicId};
 use waxwing_storage::{End, Health, Millis, Offset, SegmentId, Status};
 
@@ -49,6 +49,12 @@ pub struct Node {
     /// Left out of the live set, whatever the truth.
     pub suspected: bool,
     pub full: bool,
+    pub sick: bool,
+    pub blamed: bool,
+    /// It has not heard of the segments that it was given.
+    pub leads_nothing: bool,
+    /// How many records it has committed as a primary. Without this it gives no commit point.
+    pub commit: Option<u64>,
     /// The nodes that it cannot reach. The leader is never one.
     pub cut_off_from: BTreeSet<u64>,
     pub stalled: BTreeSet<SegmentId>,
@@ -70,6 +76,9 @@ pub enum Kind {
     Confirm,
     Rebuild,
     CommitPoints,
+    Leads,
+    Relinquish,
+    Ended,
     Roll,
 }
 
@@ -83,6 +92,7 @@ pub struct World {
     /// Nodes answer from it unless they are asked to catch up.
     pub lagging: Option<Arc<Metadata>>,
     pub now: Millis,
+    pub is_time_unsure: bool,
     pub nodes: BTreeMap<u64, Node>,
     /// Every call, with its node; 0 stands for the control plane.
     pub calls: Vec<(Kind, u64)>,
@@ -98,7 +108,7 @@ impl World {
     pub fn new(nodes: u64, replicas: u8, ranges: u32) -> Self {
         let mut world = Self { nodes: (1..=nodes).map(|node| (node, Node::default())).collect(), ..Self::default() };
         let founders = (1..=nodes).map(|node| (DiskId(node), (format!("n{node}"), String::new()))).collect();
-        world.must(Command::Found { founders });
+        world.must(Command::FoundInFormat { founders, format: Format::LATEST });
         (1..=nodes).for_each(|node| world.boot(node));
         let placement = Some(Placement((1..=replicas.into()).map(DiskId).collect()));
         let (settings, placements) =

@@ -9,7 +9,7 @@
  * @typedef {{name: string, settings: Record<string, ?(string | number)>, ranges: KeyRange[]}} Topic
  * @typedef {{id: number, range: number, state: string, base_offset: number, end_offset: number, bytes: number,
  *   primary: string, replicas: string[]}} Segment
- * @typedef {{name: string, members: unknown[], lag: number}} Group
+ * @typedef {{name: string, members: unknown[], lag: number, complete: boolean}} Group
  * @typedef {{range: number, offset: number, key?: ?string, key_base64?: string, value?: ?string,
  *   value_base64?: string}} StoredRecord
  */

@@ -71,7 +71,7 @@ async function refreshTopic({ name, settings, ranges }) {
   const { open = [], closed = [] } = Object.groupBy(ranges, (range) => range.state);
   fill(byId("ranges"), [...open, ...closed.slice(-CLOSED_RANGES_SHOWN)].map((range) => drawRange(range, byRange.get(range.id) ?? [])));
   fill(byId("groups"), groups.map((group) => make("li", {}, make("b", {}, group.name), quiet(counted(group.members.length, "member")),
-    make(`span.pill.${group.lag ? "warn" : "good"}`, {}, group.lag ? `${counted(group.lag, "record")} behind` : "caught up"))));
+    make(`span.pill.${group.lag || !group.complete ? "warn" : "good"}`, {}, describeLag(group)))));
 }
 
 async function refreshTopics() {
@@ -84,4 +84,10 @@ async function refreshTopics() {
   tail(topic?.name);
   byId("topic").hidden = !topic;
   byId("welcome").hidden = Boolean(topic);
+}
+
+/** @param {import("./api.js").Group} group */
+function describeLag({ lag, complete }) {
+  if (!complete) return "lag unknown";
+  return lag ? `${counted(lag, "record")} behind` : "caught up";
 }

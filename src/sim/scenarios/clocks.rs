@@ -26,6 +26,7 @@ fn a_clock_that_is_a_month_off_across_a_roll_expires_nothing_early_or_late_and_f
                 assert!(stage.attempt(f2, &write).unwrap().duplicate);
                 assert!(stage.troubles(f2)[wrong].contains("clock"));
                 stage.machine(wrong).skew.store(0, Relaxed);
+                stage.run_for(A_MOMENT);
             }
             stage.write(p);
             assert_eq!(stage.count_records(f2), 27);

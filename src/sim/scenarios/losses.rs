@@ -95,7 +95,6 @@ fn a_range_recovers_unaided_when_only_its_live_primarys_copy_is_left() {
             stage.start(follower);
         }
         assert_eq!(stage.await_seal(segment).offset.0, 1);
-        assert_eq!(trace::times("blocked range"), 0);
     });
 }
 

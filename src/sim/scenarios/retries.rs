@@ -1,5 +1,6 @@
 //! Requests that arrive twice, or far too late.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use waxwing_raft::{Closing, Command, Placement, Rejection};
@@ -7,6 +8,7 @@ use waxwing_storage::Offset;
 
 use super::stage::{A_MOMENT, A_WHILE, Change, Stage, play, play_with};
 use crate::api::{Code, Outcome, Poll, ReadOptions, Start, TopicSettings};
+use crate::sim::host::STALLED;
 use crate::sim::model::Model;
 use crate::sim::workload::TOPIC;
 
@@ -50,6 +52,7 @@ fn a_new_request_that_its_node_has_to_send_twice_is_no_duplicate() {
     play(3, |stage| {
         let (segment, [p, f1, f2]) = stage.cast();
         let write = stage.named();
+        stage.machine(p).disk_delay.store(STALLED, Relaxed);
         let sent = stage.send(f1, &write);
         stage.until("a follower has it", |cluster| {
             cluster.insides(f2).unwrap().store.status(segment).is_some_and(|copy| copy.end.offset == Offset(12))

@@ -58,6 +58,17 @@ pub trait Disk: Send + Sync + 'static {
     fn remove(&self, path: &str) -> io::Result<()>;
     fn sync_dir(&self, dir: &str) -> io::Result<()>;
     fn free_bytes(&self) -> io::Result<u64>;
+
+    /// Makes one small write durable, in a file that nothing reads. The caller times it.
+    fn probe(&self) -> io::Result<()> {
+        const PATH: &str = "probe";
+        let file = match self.open(PATH, Open::Write) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => self.open(PATH, Open::Create),
+            opened => opened,
+        }?;
+        file.write_at(0, &[b"Waxwing rewrites this file to time the disk.\n"])?;
+        file.sync()
+    }
 }
 
 /// An open file.

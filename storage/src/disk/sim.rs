@@ -382,6 +382,11 @@ impl Disk for SimDisk {
         let state = self.look()?;
         Ok(if state.capacity == u64::MAX { u64::MAX } else { state.free_bytes() })
     }
+
+    /// Changes nothing, so that an injected fault is left for a write that matters.
+    fn probe(&self) -> io::Result<()> {
+        self.look().map(drop)
+    }
 }
 
 struct SimFile {

@@ -4,6 +4,8 @@ use waxwing_storage::{End, Offset, RangeId};
 
 use super::*;
 
+mod format_2;
+
 const TOPIC: TopicId = TopicId(0);
 const LEASE: Duration = Duration::from_secs(15);
 

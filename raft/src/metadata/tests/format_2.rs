@@ -1,0 +1,67 @@
+//! Raising the format, and what format 2 adds.
+
+use super::*;
+
+impl Metadata {
+    fn boot_on_this_release(&mut self, disk: u64) {
+        let profile = Profile { version: version_with_format("1.2.3"), ..Profile::default() };
+        self.must(Command::Boot { disk: DiskId(disk), previous: Some(BootId(1)), boot: BootId(2), profile });
+    }
+}
+
+fn upgraded() -> Metadata {
+    let mut metadata = cluster(1);
+    (1..=4).for_each(|disk| metadata.boot_on_this_release(disk));
+    metadata.must(Command::Upgrade { format: Format::TWO });
+    metadata
+}
+
+fn to_group(command: GroupCommand) -> Command {
+    Command::Group { topic: TOPIC, name: "g".into(), command }
+}
+
+#[test]
+fn the_format_is_raised_only_once_every_member_knows_it() {
+    let mut metadata = cluster(1);
+    for disk in 1..=4 {
+        assert_eq!(metadata.refuse(Command::Upgrade { format: Format::TWO }), Rejection::Superseded);
+        metadata.boot_on_this_release(disk);
+    }
+    metadata.must(Command::Upgrade { format: Format::TWO });
+    assert_eq!((metadata.format(), metadata.members()[&DiskId(1)].release()), (Format::TWO, "1.2.3"));
+}
+
+#[test]
+fn a_snapshot_is_written_in_the_clusters_format_and_read_back_whole() {
+    let mut thin = upgraded();
+    thin.must(Command::SealByForce { closing: at(0, 5), successor: on(&[2, 3, 4]) });
+    for metadata in [cluster(1), thin] {
+        let bytes = metadata.encode_snapshot(&7u8);
+        assert_eq!(crate::codec::format_of(&bytes), Ok(metadata.format()));
+        assert_eq!(Metadata::decode_snapshot(&bytes), Ok((7u8, metadata)));
+    }
+}
+
+#[test]
+fn a_late_repeat_does_not_begin_a_cancelled_drain_again() {
+    let mut metadata = upgraded();
+    let begin = Command::ChangeDrain { disk: DiskId(1), changes: 0, draining: true };
+    metadata.must(begin.clone());
+    metadata.must(Command::ChangeDrain { disk: DiskId(1), changes: 1, draining: false });
+    assert_eq!(metadata.refuse(begin), Rejection::Superseded);
+}
+
+#[test]
+fn a_late_repeat_neither_brings_back_a_member_that_left_nor_drops_one_that_came_back() {
+    let mut metadata = upgraded();
+    let seen = |metadata: &Metadata| metadata.standing(TOPIC, "g", "m");
+    let renew = |seen| to_group(GroupCommand::RenewFrom { member: "m".into(), lease: LEASE, seen });
+    let join = renew(seen(&metadata));
+    metadata.must(join.clone());
+    let leave = to_group(GroupCommand::LeaveFrom { member: "m".into(), seen: seen(&metadata) });
+    metadata.must(leave.clone());
+    assert_eq!(metadata.refuse(join), Rejection::Superseded);
+
+    assert_eq!(metadata.apply(Millis(1), renew(seen(&metadata))), Ok(()));
+    assert_eq!(metadata.refuse(leave), Rejection::Superseded);
+}

@@ -1,0 +1,75 @@
+//! Whether this node should be sent requests, and what is wrong with each node, in words for the operator.
+
+use std::time::Duration;
+
+use waxwing_raft::{DiskId, Metadata, Segment, State};
+
+use super::Broker;
+use crate::api::{Code, Error};
+use crate::clock;
+use crate::peer::Pulse;
+
+impl Broker {
+    /// An error says why a load balancer should send this node nothing.
+    pub fn readiness(&self) -> Result<(), Error> {
+        let not_ready = |why: &str| Err(Error::new(Code::NotReady, why));
+        if !self.is_ready() {
+            return not_ready("this node cannot serve yet: it waits to hear from its cluster");
+        }
+        if let Some(sickness) = self.control.liveness.sickness() {
+            return not_ready(&format!("this node is sick: {sickness}"));
+        }
+        if self.control.reaches_majority() {
+            return Ok(());
+        }
+        if self.control.liveness.now().len() <= 1 {
+            return not_ready("this node is cut off: no other node answers it");
+        }
+        // Active segments take writes without the control plane.
+        let metadata = self.control.metadata();
+        if metadata.unsealed().any(|segment| self.is_writable(&metadata, segment)) {
+            return Ok(());
+        }
+        not_ready("this node reaches too few others to take any write")
+    }
+
+    fn is_writable(&self, metadata: &Metadata, segment: &Segment) -> bool {
+        let is_live = |disk: &&DiskId| self.control.liveness.is_live(**disk);
+        let is_same_boot = metadata.members().get(&segment.primary).is_some_and(|node| node.boot == Some(segment.boot));
+        let is_led = segment.state == State::Active && is_same_boot && is_live(&&segment.primary);
+        is_led && segment.replicas.iter().filter(is_live).count() >= segment.ack_quorum
+    }
+
+    /// What is wrong with a member, as far as this node can tell.
+    pub(super) fn troubles_of(&self, metadata: &Metadata, disk: DiskId) -> Vec<String> {
+        let liveness = &self.control.liveness;
+        let vitals = liveness.now().get(&disk).cloned();
+        let pulse = liveness.pulse_of(disk);
+        let mut troubles = Vec::new();
+        match (&vitals, self.control.peers.dial_failure(disk)) {
+            (Some(vitals), _) if vitals.is_full => troubles.push("its disk is full".to_owned()),
+            (Some(_), _) => {}
+            (None, _) if pulse.is_some() => troubles.push("it is starting, and does not serve yet".into()),
+            (None, Some(cause)) => troubles.push(format!("it cannot be reached: {cause}")),
+            (None, None) => troubles.push("it does not answer".into()),
+        }
+        let Some(pulse) = pulse else { return troubles };
+        troubles.extend(pulse.condition.sickness.map(|sickness| sickness.to_string()));
+        troubles.extend(clock_trouble(&pulse).filter(|_| vitals.is_some()));
+        for (far, relay) in &pulse.relays {
+            troubles.push(format!("it reaches {} only through {}", metadata.name_of(*far), metadata.name_of(*relay)));
+        }
+        troubles
+    }
+}
+
+fn clock_trouble(pulse: &Pulse) -> Option<String> {
+    let Some(agreed) = pulse.agreed else {
+        return Some("no majority of the clocks agrees with its own, so nothing expires by age".into());
+    };
+    let error = clock::distance(pulse.wall, agreed);
+    let side = if pulse.wall > agreed { "ahead of" } else { "behind" };
+    let rounded = Duration::from_secs(error.as_secs_f64().round() as u64);
+    (error > clock::TOLERANCE)
+        .then(|| format!("its clock is {} {side} the cluster's time", humantime::format_duration(rounded)))
+}
