@@ -199,7 +199,9 @@ impl Life {
         };
         tokio::join!(live, http::serve(listener, broker, stop_http.clone()));
         self.is_ready.send_replace(false);
-        control.shutdown().await;
+        if timeout(STOP_TIMEOUT, control.shutdown()).await.is_err() {
+            tracing::warn!("the control plane's last write has not returned");
+        }
         control.tasks.cancel();
         control.tasks.ended().await;
     }

@@ -9,13 +9,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 use serde::{Deserialize, Serialize};
+use waxwing_raft::Format;
 use waxwing_storage::disk::{Disk, LocalDisk, Open, is_about_bytes};
 use waxwing_storage::{Condition, End, Inspected};
 
 use super::output::{Output, Text, counted, size};
-
-/// The version of a data directory that this command can read.
-const FORMAT: u32 = 1;
 
 #[derive(Args)]
 pub struct Inspect {
@@ -53,6 +51,7 @@ struct Copy {
 
 #[derive(Deserialize)]
 struct Identity {
+    format: u32,
     name: String,
     disk: u64,
     cluster: Option<u64>,
@@ -97,7 +96,7 @@ impl Report {
             copies.iter().filter_map(|copy| Some(format!("segment {}: {}", copy.segment, copy.damage.as_ref()?))),
         );
         Ok(Self {
-            format: FORMAT,
+            format: identity.format,
             name: identity.name,
             disk: hex(identity.disk),
             cluster: identity.cluster.map(hex),
@@ -175,7 +174,8 @@ impl Identity {
         let is_sound = |json: &str, crc: &str| crc == format!("{:08x}", crc32fast::hash(json.as_bytes()));
         let (json, _) = lines.next().zip(lines.next()).filter(|(json, crc)| is_sound(json, crc)).ok_or_else(corrupt)?;
         let Versioned { format } = serde_json::from_str(json).map_err(|_| corrupt())?;
-        ensure!(format == FORMAT, "it has format {format}, and this release reads format {FORMAT}");
+        let latest = Format::LATEST;
+        ensure!(format <= latest.0.into(), "it has format {format}, and this release reads up to format {latest}");
         serde_json::from_str(json).map_err(|_| corrupt())
     }
 }

@@ -151,7 +151,8 @@ fn run(command: Command) -> Result<()> {
         1 => runtime::Builder::new_current_thread().enable_all().build(),
         _ => runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build(),
     };
-    runtime.context("cannot start the runtime")?.block_on(async {
+    let runtime = runtime.context("cannot start the runtime")?;
+    let outcome = runtime.block_on(async {
         match command {
             Command::Dev(dev) => dev.run().await,
             Command::Serve(serve) => serve.run().await,
@@ -169,7 +170,10 @@ fn run(command: Command) -> Result<()> {
                 Ok(io::stdout().write_all(&script)?)
             }
         }
-    })
+    });
+    // A thread that waits for a hung disk must not keep the process alive.
+    runtime.shutdown_background();
+    outcome
 }
 
 /// Catches SIGINT and SIGTERM from now on. The future resolves at the first.

@@ -166,8 +166,7 @@ pub(super) fn describe_answers<'a>(
         };
         format!("{} {state}", metadata.name_of(*disk))
     };
-    let states: Vec<_> = replicas.map(describe).collect();
-    if states.is_empty() { "it has none".into() } else { states.join(", ") }
+    replicas.map(describe).collect::<Vec<_>>().join(", ")
 }
 
 /// Says, for the operator, why a segment with enough fences is not sealed yet.

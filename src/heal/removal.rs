@@ -47,10 +47,11 @@ impl<S: Seams> Coordinator<S> {
             is_unsealed(&metadata, case.segment.id) && !failover::may_fence(&metadata, &case.segment, &case.answers)
         };
         let describe = |Case { segment, answers, .. }: &Case| {
-            let reason = format!("too few of its other copies could decide where it ends: {}", {
-                let others = segment.replicas.iter().filter(|replica| **replica != disk);
-                failover::describe_answers(&metadata, others, answers)
-            });
+            let others = segment.replicas.iter().filter(|replica| **replica != disk);
+            let reason = match failover::describe_answers(&metadata, others, answers) {
+                none if none.is_empty() => "that node has the only copy".to_owned(),
+                states => format!("too few of its other copies could decide where it ends: {states}"),
+            };
             trouble(&metadata, segment, reason)
         };
         cases.iter().filter(is_at_risk).map(describe).collect()

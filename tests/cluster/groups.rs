@@ -31,7 +31,8 @@ async fn a_group_goes_on_from_its_commit_on_any_node_until_it_is_reset() {
     commit(&a, "m", &first.cursor()).await.ok();
     let expected = json!({
         "name": "g", "members": [{"name": "m", "ranges": [0]}],
-        "positions": [{"range": 0, "offset": 2, "end_offset": 4, "lag": 2}], "lag": 2,
+        "positions": [{"range": 0, "offset": 2, "end_offset": 4, "lag": 2, "complete": true}],
+        "lag": 2, "complete": true,
     });
     assert_eq!(b.get("/v1/topics/t/groups").await.ok(), json!({"groups": [expected]}));
     let rest = poll(&c, json!({"member": "m"})).await;

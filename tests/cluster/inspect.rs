@@ -159,7 +159,7 @@ async fn what_is_not_a_stopped_nodes_directory_is_refused_in_one_line() {
     let identity = cluster.data_dir(0).join("identity");
     rot(&identity, "n0");
     cluster.command("inspect n0").run().await.fails("identity file is corrupt");
-    let newer = r#"{"format":2}"#;
+    let newer = r#"{"format":3}"#;
     fs::write(identity, format!("{newer}\n{:08x}\n", crc32fast::hash(newer.as_bytes()))).unwrap();
-    cluster.command("inspect n0").run().await.fails("it has format 2");
+    cluster.command("inspect n0").run().await.fails("it has format 3");
 }

@@ -105,6 +105,15 @@ async fn a_node_whose_syncs_are_far_slower_than_the_others_gives_up_its_ranges()
     write_through_a_sick_disk(false, Duration::from_millis(400)).await;
 }
 
+#[tokio::test]
+async fn a_node_whose_syncs_hang_still_stops_when_it_is_asked_to() {
+    let mut cluster = start_on_faulty_machines().await;
+    cluster.machine(0).hang_syncs();
+    cluster.client_of(1).create_topic(TOPIC, &Default::default()).await.unwrap();
+    until_unready(&cluster, 0).await;
+    cluster.stop(0).await;
+}
+
 /// A named producer that sends one record a request, and notes the true time of each.
 #[derive(Default)]
 struct TimedProducer {

@@ -86,7 +86,7 @@ async function refreshTopics() {
   byId("welcome").hidden = Boolean(topic);
 }
 
-/** @param {import("./api.js").Group} group */
+/** @param {Group} group @returns {string} */
 function describeLag({ lag, complete }) {
   if (!complete) return "lag unknown";
   return lag ? `${counted(lag, "record")} behind` : "caught up";

@@ -168,8 +168,8 @@ pub fn is_about_bytes(error: &io::Error) -> bool {
 }
 
 /// Whether a failure is a passing lack of descriptors or memory, and so no fault of the disk.
-pub(crate) fn is_shortage(error: &io::Error) -> bool {
-    matches!(errno(error), Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM))
+pub fn is_shortage(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::OutOfMemory || matches!(errno(error), Some(Errno::MFILE | Errno::NFILE))
 }
 
 /// The system's number for a failure, also after [`naming`] has wrapped it.
@@ -180,7 +180,7 @@ fn errno(error: &io::Error) -> Option<Errno> {
     }
 }
 
-pub(crate) fn is_out_of_space(error: &io::Error) -> bool {
+pub fn is_out_of_space(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
 

@@ -4,17 +4,15 @@
 use std::io;
 use std::time::Duration;
 
-use rustix::io::Errno;
 use tokio::time::timeout;
+use waxwing_storage::disk;
 
 use super::InUse;
 
 const RETRY_DELAY: Duration = Duration::from_millis(250);
 
 pub(super) fn is_shortage(error: &io::Error) -> bool {
-    use io::ErrorKind::{OutOfMemory, QuotaExceeded, StorageFull};
-    matches!(error.kind(), StorageFull | QuotaExceeded | OutOfMemory)
-        || matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
+    disk::is_shortage(error) || disk::is_out_of_space(error)
 }
 
 /// Repeats `attempt` until it meets no shortage, or the node shuts down.
