@@ -5,8 +5,8 @@
 //! the last agreed time on by its monotonic clock. So if one of three clocks jumps a month ahead, that
 //! node goes on with the time of the other two, even if it is then cut off from them.
 //!
-//! One case is left: every node has restarted, and those that are up disagree. The time is then a
-//! guess. Records are stamped with it, but nothing is expired or forgotten by it.
+//! One case is left: every node has restarted, and those that are up disagree. None can tell which is
+//! right, and a record stamped too early would expire too early. So they take no records until they agree.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,6 +17,12 @@ use waxwing_storage::Millis;
 
 /// Clocks that are this close agree.
 pub(crate) const TOLERANCE: Duration = Duration::from_secs(2);
+/// With no better time to be had, clocks that are this close will do.
+const ROUGH_TOLERANCE: Duration = Duration::from_secs(60);
+
+/// What is wrong while no time can be trusted, and the mend.
+pub(crate) const DISPUTED: &str = "the clocks of the nodes that are up disagree, so no record can be given a time; \
+                                   set them right, or start the other nodes";
 
 /// What a node can see of the cluster's clocks at one moment.
 #[derive(Debug, Default)]
@@ -26,15 +32,14 @@ pub(crate) struct Readings {
     pub majority: usize,
     /// The agreed time of another node, if any has one.
     pub agreed_elsewhere: Option<Millis>,
-    /// A time that is known to have passed.
-    pub floor: Millis,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Basis {
     /// Too few clocks have been heard since the start.
     Unheard,
-    Guessed(Anchor),
+    /// The clocks disagree. This is the earliest, which is good enough for leases.
+    Disputed(Anchor),
     Agreed(Anchor),
     /// A cluster of format 1 compares no clocks.
     OwnClock,
@@ -77,12 +82,12 @@ impl Clock {
     /// The best time that this node has.
     pub fn now(&self) -> Millis {
         match *self.basis.lock() {
-            Basis::Agreed(anchor) | Basis::Guessed(anchor) => anchor.now(),
+            Basis::Agreed(anchor) | Basis::Disputed(anchor) => anchor.now(),
             Basis::Unheard | Basis::OwnClock => self.wall(),
         }
     }
 
-    /// The time, if it is sure enough to delete something by.
+    /// The time, if it is sure enough to stamp a record with, or to delete one by.
     pub fn trusted(&self) -> Option<Millis> {
         let basis = *self.basis.lock();
         if basis == Basis::OwnClock { Some(self.wall()) } else { self.agreed() }
@@ -92,11 +97,11 @@ impl Clock {
     pub fn agreed(&self) -> Option<Millis> {
         match *self.basis.lock() {
             Basis::Agreed(anchor) => Some(anchor.now()),
-            Basis::Unheard | Basis::Guessed(_) | Basis::OwnClock => None,
+            Basis::Unheard | Basis::Disputed(_) | Basis::OwnClock => None,
         }
     }
 
-    /// Whether there is a time to stamp things with.
+    /// Whether there is a time at all, trusted or not.
     pub fn is_set(&self) -> bool {
         *self.basis.lock() != Basis::Unheard
     }
@@ -109,17 +114,22 @@ impl Clock {
     pub fn compare(&self, readings: &Readings) {
         let own = self.wall();
         let mut basis = self.basis.lock();
-        if let Some(time) = readings.borne_out(own) {
-            *basis = Basis::Agreed(Anchor::new(time));
-        } else if let Basis::Agreed(_) = *basis {
-            // The monotonic clock carries it on.
-        } else if let Some(time) = readings.agreed_elsewhere {
-            *basis = Basis::Agreed(Anchor::new(time));
-        } else if readings.of_voters.len() >= readings.majority {
-            if !matches!(*basis, Basis::Guessed(_)) {
-                tracing::warn!(step = "clock guessed", "the nodes' clocks disagree, so nothing expires by age for now");
-            }
-            *basis = Basis::Guessed(Anchor::new(readings.guess()));
+        let carried = if let Basis::Agreed(anchor) = *basis { Some(anchor) } else { None };
+        let agreed = (readings.borne_out(own, TOLERANCE).map(Anchor::new))
+            .or(carried)
+            .or(readings.agreed_elsewhere.map(Anchor::new))
+            .or(readings.borne_out(own, ROUGH_TOLERANCE).map(Anchor::new));
+        let has_heard_enough = readings.of_voters.len() >= readings.majority;
+        let earliest = readings.of_voters.iter().min().filter(|_| has_heard_enough);
+        let was_disputed = matches!(*basis, Basis::Disputed(_));
+        *basis = match (agreed, earliest) {
+            (Some(anchor), _) => Basis::Agreed(anchor),
+            (None, Some(earliest)) => Basis::Disputed(Anchor::new(*earliest)),
+            (None, None) if was_disputed => *basis,
+            (None, None) => Basis::Unheard,
+        };
+        if matches!(*basis, Basis::Disputed(_)) && !was_disputed {
+            tracing::warn!(step = "clocks disputed", "{DISPUTED}");
         }
     }
 }
@@ -131,18 +141,10 @@ pub(crate) fn distance(a: Millis, b: Millis) -> Duration {
 
 impl Readings {
     /// A time that a majority agrees with: this node's own if possible, since that took no time to arrive.
-    fn borne_out(&self, own: Millis) -> Option<Millis> {
-        let support = |time: Millis| self.of_voters.iter().filter(|other| distance(time, **other) <= TOLERANCE).count();
+    fn borne_out(&self, own: Millis, tolerance: Duration) -> Option<Millis> {
+        let support = |time: Millis| self.of_voters.iter().filter(|other| distance(time, **other) <= tolerance).count();
         let mut candidates = std::iter::once(own).chain(self.of_voters.iter().copied());
         candidates.find(|time| support(*time) >= self.majority)
-    }
-
-    /// The earliest reading that is not known to be wrong. Too early is the lesser evil: append times
-    /// never go back, so one that is too late would stay with its range.
-    fn guess(&self) -> Millis {
-        let readings = || self.of_voters.iter().copied();
-        let plausible = readings().filter(|time| self.floor.since(*time) <= TOLERANCE);
-        plausible.min().unwrap_or(self.floor)
     }
 }
 
@@ -172,12 +174,21 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn two_clocks_that_disagree_give_a_guess_that_nothing_is_deleted_by() {
-        for wrong in [5, 9 * TRUE] {
-            let clock = clock(wrong);
-            clock.compare(&Readings { floor: Millis(TRUE - 100), ..of_three(&[wrong, TRUE]) });
-            assert_eq!((clock.now(), clock.trusted()), (Millis(TRUE), None));
+    async fn two_clocks_are_trusted_if_they_are_roughly_alike_and_not_otherwise() {
+        for (own, trusted) in [(5, None), (9 * TRUE, None), (TRUE + 30_000, Some(TRUE + 30_000))] {
+            let clock = clock(own);
+            clock.compare(&of_three(&[own, TRUE]));
+            assert!(clock.is_set());
+            assert_eq!(clock.trusted(), trusted.map(Millis));
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_node_that_finds_itself_in_format_2_stops_trusting_its_own_clock_at_once() {
+        let clock = clock(5);
+        clock.follow_own();
+        clock.compare(&of_three(&[5]));
+        assert_eq!(clock.trusted(), None);
     }
 
     #[tokio::test(start_paused = true)]

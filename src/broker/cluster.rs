@@ -20,9 +20,10 @@ const MAX_NAMED: usize = 10;
 
 impl Broker {
     pub async fn cluster(&self) -> Result<api::Cluster, Error> {
-        self.refresh().await?;
+        self.await_serving().await?;
+        self.try_to_catch_up().await;
         let control = &self.control;
-        let leader = control.leader().filter(|_| control.has_quorum());
+        let leader = control.leader().filter(|_| control.has_quorum() && control.majority_works());
         let mut health = match leader {
             Some(leader) => control.peers.call_within(PATIENCE, leader, &Survey).await,
             None => None,
@@ -79,7 +80,7 @@ impl Broker {
     }
 
     fn stranded(&self, metadata: &Metadata, segment: &Segment) -> Option<Trouble> {
-        let down: Vec<_> = segment.holders().filter(|disk| !self.control.liveness.is_live(*disk)).collect();
+        let down: Vec<_> = segment.holders().filter(|disk| !self.control.liveness.is_working(*disk)).collect();
         (down.contains(&segment.primary) || segment.replicas.len() - down.len() < segment.ack_quorum).then(|| {
             let down = down.iter().map(|disk| metadata.name_of(*disk)).collect::<Vec<_>>().join(", ");
             let reason = format!("it cannot take writes without {down}, and cannot fail over because {NoLeader}");
@@ -160,6 +161,18 @@ impl Broker {
 
     pub async fn remove_node(&self, name: &str, force: bool) -> Result<(), Error> {
         let disk = self.find_node(name).await?;
+        loop {
+            let retired = self.control.metadata().retired().count();
+            self.check_removal(name, disk, force).await?;
+            match self.control.propose(Command::RetireAfter { disk, retired }).await? {
+                Err(Rejection::Superseded) => {}
+                Err(Rejection::Retired) => return Ok(()),
+                outcome => return self.member_changed(name, outcome),
+            }
+        }
+    }
+
+    async fn check_removal(&self, name: &str, disk: DiskId, force: bool) -> Result<(), Error> {
         let mut voters = self.control.status().borrow().voters.clone();
         voters.remove(&disk);
         if voters.iter().filter(|voter| self.control.liveness.is_live(**voter)).count() <= voters.len() / 2 {
@@ -168,16 +181,11 @@ impl Broker {
                 format!("without {name}, a majority of the voting nodes would not be up"),
             ));
         }
-        if !force {
-            let at_risk = heal::at_risk_without(&self.replication, disk).await;
-            if !at_risk.is_empty() {
-                return Err(may_lose_records(name, &at_risk));
-            }
+        if force {
+            return Ok(());
         }
-        match self.control.propose(Command::Retire { disk }).await? {
-            Err(Rejection::Retired) => Ok(()),
-            outcome => self.member_changed(name, outcome),
-        }
+        let at_risk = heal::at_risk_without(&self.replication, disk).await;
+        if at_risk.is_empty() { Ok(()) } else { Err(may_lose_records(name, &at_risk)) }
     }
 
     async fn find_node(&self, name: &str) -> Result<DiskId, Error> {
@@ -205,8 +213,8 @@ fn may_lose_records(name: &str, at_risk: &[Trouble]) -> Error {
         named.push(format!("and {} more", at_risk.len() - MAX_NAMED));
     }
     let detail = format!(
-        "records may be lost with {name}: {}. Start every node that is down, and drain {name} first; if that cannot \
-         be done, force the removal",
+        "records may be lost with {name}: {}. Draining {name} first, with every node up, loses nothing; only a forced \
+         removal goes on without that",
         named.join("; ")
     );
     Error::new(Code::LastCopy, detail)

@@ -19,7 +19,10 @@ impl Broker {
         if let Some(sickness) = self.control.liveness.sickness() {
             return not_ready(&format!("this node is sick: {sickness}"));
         }
-        if self.control.reaches_majority() {
+        if self.control.clock.trusted().is_none() {
+            return not_ready(clock::DISPUTED);
+        }
+        if self.control.majority_works() {
             return Ok(());
         }
         if self.control.liveness.now().len() <= 1 {
@@ -30,14 +33,14 @@ impl Broker {
         if metadata.unsealed().any(|segment| self.is_writable(&metadata, segment)) {
             return Ok(());
         }
-        not_ready("this node reaches too few others to take any write")
+        not_ready("too few of the other nodes are working for any write to succeed")
     }
 
     fn is_writable(&self, metadata: &Metadata, segment: &Segment) -> bool {
-        let is_live = |disk: &&DiskId| self.control.liveness.is_live(**disk);
+        let is_working = |disk: &&DiskId| self.control.liveness.is_working(**disk);
         let is_same_boot = metadata.members().get(&segment.primary).is_some_and(|node| node.boot == Some(segment.boot));
-        let is_led = segment.state == State::Active && is_same_boot && is_live(&&segment.primary);
-        is_led && segment.replicas.iter().filter(is_live).count() >= segment.ack_quorum
+        let is_led = segment.state == State::Active && is_same_boot && is_working(&&segment.primary);
+        is_led && segment.replicas.iter().filter(is_working).count() >= segment.ack_quorum
     }
 
     /// What is wrong with a member, as far as this node can tell.
@@ -65,7 +68,7 @@ impl Broker {
 
 fn clock_trouble(pulse: &Pulse) -> Option<String> {
     let Some(agreed) = pulse.agreed else {
-        return Some("no majority of the clocks agrees with its own, so nothing expires by age".into());
+        return Some(clock::DISPUTED.into());
     };
     let error = clock::distance(pulse.wall, agreed);
     let side = if pulse.wall > agreed { "ahead of" } else { "behind" };

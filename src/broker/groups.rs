@@ -14,6 +14,7 @@ use super::read::budget;
 use super::{Broker, Fetched, Freshness, topic_in};
 use crate::api::names::{check_label, check_name};
 use crate::api::{self, Code, Error, Poll, Start};
+use crate::control::NoLeader;
 
 const LEASES: std::ops::RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);
 
@@ -239,7 +240,11 @@ impl Named<'_> {
     async fn describe(self, freshness: Freshness) -> Result<api::Group, Error> {
         let ranges = self.broker.describe_topic(self.topic, freshness).await?.ranges;
         let now = self.broker.control.clock.now();
-        self.look(|_, group| describe(self.name, group, &ranges, now))?.ok_or_else(|| self.error(Rejection::NotFound))
+        match self.look(|_, group| describe(self.name, group, &ranges, now))? {
+            Some(group) => Ok(group),
+            None if freshness == Freshness::Unsure => Err(NoLeader.into()),
+            None => Err(self.error(Rejection::NotFound)),
+        }
     }
 }
 

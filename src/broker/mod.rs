@@ -102,6 +102,20 @@ impl Broker {
     }
 
     async fn await_ready(&self) -> Result<(), Error> {
+        self.await_serving().await?;
+        self.refuse_at_a_standstill()
+    }
+
+    /// Such a node's metadata grows stale, so its answers would be wrong, and its routing would fail.
+    fn refuse_at_a_standstill(&self) -> Result<(), Error> {
+        match self.control.liveness.sickness().filter(|sickness| sickness.is_standstill()) {
+            Some(sickness) => Err(Error::new(Code::NotReady, format!("this node is sick: {sickness}; ask another"))),
+            None => Ok(()),
+        }
+    }
+
+    /// For what an operator needs of a node even while it is sick.
+    async fn await_serving(&self) -> Result<(), Error> {
         if self.is_ready() || matches!(timeout(PATIENCE, self.ready.clone().wait_for(|ready| *ready)).await, Ok(Ok(_)))
         {
             return Ok(());
@@ -113,11 +127,15 @@ impl Broker {
     /// own writes. Without a leader, what this node knows is the best there is.
     async fn refresh(&self) -> Result<Freshness, Error> {
         self.await_ready().await?;
+        Ok(self.try_to_catch_up().await)
+    }
+
+    async fn try_to_catch_up(&self) -> Freshness {
         if !self.control.has_quorum() {
-            return Ok(Freshness::Unsure);
+            return Freshness::Unsure;
         }
         let caught_up = timeout(PATIENCE / 5, self.control.catch_up()).await;
-        Ok(if caught_up.is_ok_and(|outcome| outcome.is_ok()) { Freshness::Current } else { Freshness::Unsure })
+        if caught_up.is_ok_and(|outcome| outcome.is_ok()) { Freshness::Current } else { Freshness::Unsure }
     }
 
     /// The topic of this name. It is declared missing only from metadata that is up to date.
@@ -157,7 +175,12 @@ impl Broker {
 
     /// Says why a range did not serve a request in time. `refusal` is the last that it gave.
     fn unavailable(&self, topic: TopicId, range: RangeId, refusal: &Refusal) -> Error {
-        let (metadata, live) = (self.control.metadata(), self.control.liveness.now().clone());
+        if let Err(sick) = self.refuse_at_a_standstill() {
+            return sick;
+        }
+        let metadata = self.control.metadata();
+        let mut live = self.control.liveness.now().clone();
+        live.retain(|disk, _| !self.control.liveness.stands_still(*disk));
         let topic = match topic_in(&metadata, topic) {
             Ok(topic) => topic,
             Err(error) => return error,
@@ -176,19 +199,22 @@ impl Broker {
                 metadata.members().get(&head.primary).is_some_and(|primary| primary.boot == Some(head.boot));
             head.state != waxwing_raft::State::Active || !is_same_boot || !live.contains_key(&head.primary)
         });
+        let has_removed_node = nodes.iter().any(|disk| metadata.is_retired(*disk));
         let (code, why) = if !full.is_empty() || *refusal == Refusal::Storage(storage::Error::Full) {
             (Code::DiskFull, format!("the disk is full on {full}; free some space, or shorten retention"))
-        } else if nodes.iter().filter(|disk| live.contains_key(disk)).count() < needed {
+        } else if nodes.iter().filter(|disk| live.contains_key(disk)).count() < needed && !has_removed_node {
             let code = if is_leaderless { Code::RangeBlocked } else { Code::NoQuorum };
             (
                 code,
                 format!(
-                    "it has no quorum: it needs {needed} of {} nodes, and these are down: {down}; start them again",
+                    "it has no quorum: it needs {needed} of {} nodes, and these are down or hung: {down}; bring them back",
                     nodes.len()
                 ),
             )
         } else if is_leaderless || *refusal == Refusal::Opening {
             (Code::RangeBlocked, "its segment cannot be sealed safely yet; `waxwing cluster status` says why".into())
+        } else if *refusal == Refusal::NoTime {
+            (Code::Unavailable, refusal.to_string())
         } else if matches!(refusal, Refusal::NoQuorum | Refusal::Busy) {
             (Code::NoQuorum, format!("{refusal}; try again"))
         } else {

@@ -206,7 +206,8 @@ impl Delivery<'_> {
                 Ok((Err(rejected), _)) => break vec![Err(self.rejection(range, rejected))],
                 Err(refusal) => refusal,
             };
-            if (is_in_doubt && self.stamp.is_none()) || Instant::now() >= self.deadline {
+            let is_hopeless = Instant::now() >= self.deadline || self.broker.refuse_at_a_standstill().is_err();
+            if (is_in_doubt && self.stamp.is_none()) || is_hopeless {
                 break vec![Err(self.failure(range, &refusal, is_in_doubt))];
             }
             self.broker.pause(layout).await;

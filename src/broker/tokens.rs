@@ -48,7 +48,7 @@ impl Broker {
         let unknown = || Error::new(Code::Unauthorized, "the token is not one of this cluster's, or has been revoked");
         let (name, _) = text.rsplit_once('.').ok_or_else(unknown)?;
         // A node that has just started may not have applied a revocation yet.
-        self.await_ready().await?;
+        self.await_serving().await?;
         if let Some(grant) = find(name) {
             return Ok(grant);
         }

@@ -64,7 +64,7 @@ impl Cluster {
         let (client, output) = (self.remote.client()?, self.remote.output);
         match self.action {
             Action::Status => output.show(&client.cluster().await?, describe),
-            Action::Upgrade => output.show(&client.upgrade().await?, |cluster, text| {
+            Action::Upgrade => output.show(&upgrade(&client).await?, |cluster, text| {
                 text.line(format_args!("the cluster has format {}", cluster.format));
             }),
             Action::Heal => output.show(&client.heal().await?, describe_pass),
@@ -89,6 +89,15 @@ impl Cluster {
     }
 }
 
+async fn upgrade(client: &Client) -> Result<waxwing::Cluster> {
+    match client.upgrade().await {
+        Err(error) if error.code == Code::RouteNotFound => {
+            bail!("the node that was asked runs an older release; restart every node with this one first")
+        }
+        outcome => Ok(outcome?),
+    }
+}
+
 async fn remove(client: &Client, node: &str, force: bool) -> Result<()> {
     match client.remove_node(node, false).await {
         Err(refusal) if force && refusal.code == Code::LastCopy => {
@@ -110,7 +119,8 @@ async fn follow_drain(client: &Client, name: &str, output: Output) -> Result<()>
         // The first view may be from before the drain began.
         ensure!(node.draining || reported.is_none(), "the drain of {name} was cancelled");
         if node.draining && reported.replace(node.copies) != Some(node.copies) {
-            eprintln!("copies left on {}: {}", printable(name), node.copies);
+            let caveat = if node.alive { "" } else { "; it is down, and any that only it holds wait for its return" };
+            eprintln!("copies left on {}: {}{caveat}", printable(name), node.copies);
         }
         sleep(DRAIN_POLL).await;
     }

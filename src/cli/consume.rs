@@ -104,7 +104,15 @@ impl Consume {
     async fn poll(&self, client: &Client, group: &str, poll: &mut Poll, printer: &mut Printer) -> Result<()> {
         while printer.room() > 0 {
             poll.limit = printer.room();
-            let page = client.poll(&self.topic, group, poll).await?;
+            let page = match client.poll(&self.topic, group, poll).await {
+                Ok(page) => page,
+                Err(Error { cursor: Some(past_the_gap), detail, .. }) => {
+                    poll.cursor = Some(past_the_gap);
+                    let cause = detail.split_once(';').map_or(&*detail, |(cause, _advice)| cause);
+                    anyhow::bail!("{cause}; the group is now past the gap, so run this command again to go on");
+                }
+                Err(error) => return Err(error.into()),
+            };
             printer.print(&page.records)?;
             (poll.cursor, poll.commit) = (Some(page.cursor), true);
             poll.wait = if self.follow { FOLLOW_WAIT } else { GROUP_WAIT };

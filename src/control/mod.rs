@@ -137,14 +137,16 @@ impl Control {
 
     /// Whether a command would probably commit now.
     pub fn has_quorum(&self) -> bool {
-        self.leader().is_some_and(|leader| self.liveness.is_live(leader)) && self.reaches_majority()
-    }
-
-    /// Whether a majority of the voters are live, with a leader or not.
-    pub fn reaches_majority(&self) -> bool {
         let status = self.status.borrow();
         let live = self.liveness.now();
-        status.voters.iter().filter(|voter| live.contains_key(voter)).count() > status.voters.len() / 2
+        let voting = status.voters.iter().filter(|voter| live.contains_key(voter)).count();
+        status.leader.is_some_and(|leader| live.contains_key(&leader)) && voting > status.voters.len() / 2
+    }
+
+    /// Whether a majority of the voters could take part in a write, with a leader or not.
+    pub fn majority_works(&self) -> bool {
+        let voters = self.status.borrow().voters.clone();
+        voters.iter().filter(|voter| self.liveness.is_working(**voter)).count() > voters.len() / 2
     }
 
     /// A placer that sees the cluster as this node does now.

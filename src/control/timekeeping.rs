@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use waxwing_raft::Format;
-use waxwing_storage::Millis;
 
 use super::Control;
 use crate::clock::{self, Readings};
@@ -26,8 +25,9 @@ impl Control {
         }
     }
 
-    /// Returns whether there is now a time to stamp things with.
+    /// Returns whether there is now a time.
     pub(super) fn set_clock(&self) -> bool {
+        self.peers.raise_format(self.metadata().format());
         if self.peers.format() >= Format::TWO {
             self.clock.compare(&self.readings());
         } else {
@@ -37,7 +37,6 @@ impl Control {
     }
 
     fn readings(&self) -> Readings {
-        let floor = self.metadata().unsealed().last().map_or(Millis(0), |newest| newest.opened);
         let voters = self.status.borrow().voters.clone();
         let heard = self.liveness.heard();
         let others = voters.iter().filter_map(|voter| heard.get(voter)).map(|heard| heard.wall.now());
@@ -46,7 +45,6 @@ impl Control {
             of_voters: others.chain(own).collect(),
             majority: voters.len() / 2 + 1,
             agreed_elsewhere: heard.values().find_map(|heard| heard.agreed).map(|agreed| agreed.now()),
-            floor,
         }
     }
 }

@@ -8,6 +8,7 @@ use waxwing_storage::{End, SegmentId};
 
 use super::{Reports, trouble};
 use crate::control::operator::Health;
+use crate::peer::Live;
 
 /// The most entries in each list of a [`Health`].
 const SAMPLE: usize = 100;
@@ -96,7 +97,7 @@ impl<'a> Census<'a> {
     }
 
     /// Counts and samples for the operator, unsealed segments included.
-    pub fn health(&self) -> Health {
+    pub fn health(&self, live: &Live) -> Health {
         let mut health = Health::default();
         let sample = |list: &mut Vec<_>, count: &Count<'_>, summary: &str| {
             if list.len() < SAMPLE {
@@ -109,14 +110,20 @@ impl<'a> Census<'a> {
             let whole = count.whole().count();
             health.unsettled += unsettled as u64;
             health.under_replicated += u64::from(whole < count.wanted);
-            if count.is_unreadable() {
+            // A sick node may give no report, and still serve reads.
+            let may_be_whole = |disk: &DiskId| live.contains_key(disk) && !self.reports.contains_key(disk);
+            if count.is_unreadable() && !count.copies.keys().any(may_be_whole) {
                 sample(
                     &mut health.blocked,
                     &count,
                     "no whole copy can be read; if none ever will, see `waxwing cluster force-seal`",
                 );
             } else if whole < count.wanted || unsettled > 0 {
-                sample(&mut health.repairs, &count, &format!("{whole} of {} copies are whole", count.wanted));
+                sample(
+                    &mut health.repairs,
+                    &count,
+                    &format!("{whole} of the {} copies that it should have are known to be whole", count.wanted),
+                );
             }
         }
         health
@@ -130,7 +137,7 @@ impl<'a> Census<'a> {
                 Condition::Unsettled(end) if end.bytes > count.seal.bytes => "has a copy that is yet to be cut",
                 Condition::Unsettled(_) => "has a copy that is yet to be verified",
                 Condition::Damaged => "has a damaged copy",
-                Condition::Unknown | Condition::Gone => "does not answer",
+                Condition::Unknown | Condition::Gone => "does not answer for its copy",
             };
             format!("{} {state}", self.metadata.name_of(*disk))
         };

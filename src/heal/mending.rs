@@ -63,7 +63,7 @@ impl<S: Seams> Coordinator<S> {
         let horizon = self.horizon();
         let reports = self.reports(self.seams.applied()).await;
         let metadata = self.seams.metadata();
-        let mut health = Census::new(&metadata, &reports, self.gone(&metadata)).health();
+        let mut health = Census::new(&metadata, &reports, self.gone(&metadata)).health(&self.seams.live());
         let sealed_since =
             horizon.unsealed.iter().filter_map(|id| metadata.segment(*id)).filter(|segment| segment.seal().is_some());
         health.unsettled += sealed_since.count() as u64;

@@ -39,7 +39,9 @@ impl<S: Seams> Coordinator<S> {
             |segment: &Segment| Case { segment: segment.clone(), cause: Cause::Sealing, answers: Answers::new() };
         let mut cases: Vec<_> =
             self.seams.metadata().unsealed().filter(|segment| segment.involves(disk)).map(case).collect();
-        let others = self.seams.live().into_keys().filter(|other| *other != disk).collect();
+        // A node that has just been removed may still answer.
+        let is_staying = |other: &DiskId| *other != disk && self.seams.metadata().members().contains_key(other);
+        let others = self.seams.live().into_keys().filter(is_staying).collect();
         self.ask(Question::Probe, &mut cases, &others).await;
 
         let metadata = self.seams.metadata();

@@ -2,7 +2,8 @@
 //!
 //! Segments go from the old end of a range, and only once the range's parents are empty, so what is
 //! left of any key is always its latest records. A segment also stays until a later one has committed
-//! the producer table that it inherits, or a retry could be stored twice.
+//! the producer table that it inherits, or a retry could be stored twice. A thin segment stays until it
+//! is repaired, or a retry could be acknowledged for a record that too few disks ever held.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -48,8 +49,9 @@ pub(super) fn expired(
         let is_old = age.zip(topic.settings.retention_age).is_some_and(|(age, limit)| age >= limit);
         let is_surplus = topic.settings.retention_bytes.is_some_and(|limit| size - seal.bytes >= limit);
         let is_first = !kept.contains(&range.id) && range.parents.iter().all(|parent| !kept.contains(parent));
-        if (is_old || is_surplus) && is_first && (passed_on.contains(&range.id) || last_table(range) > Some(segment.id))
-        {
+        let has_passed_table_on = passed_on.contains(&range.id) || last_table(range) > Some(segment.id);
+        let holds_acks_back = metadata.is_thin(segment.id) && !segment.lost;
+        if (is_old || is_surplus) && is_first && has_passed_table_on && !holds_acks_back {
             dropped.insert(range.id, segment.id);
             size -= seal.bytes;
         } else {

@@ -104,7 +104,14 @@ impl Seams for Arc<Replication> {
     }
 
     fn report(&self, disk: DiskId, applied: u64) -> impl Call<Report> {
-        while_live(self, disk, async move { call(self, disk, Inquire { applied }).await? })
+        while_live(self, disk, async move {
+            let liveness = &self.control.liveness;
+            let is_behind = liveness.pulse_of(disk).is_some_and(|pulse| pulse.condition.applied < applied);
+            if is_behind && liveness.stands_still(disk) {
+                return None;
+            }
+            call(self, disk, Inquire { applied }).await?
+        })
     }
 
     fn probe(&self, disk: DiskId, segments: Vec<SegmentId>) -> impl Call<Reply<Probe>> {

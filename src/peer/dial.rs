@@ -159,7 +159,8 @@ impl Peers {
         }
         let cause = failure.to_string();
         if self.0.dial_failures.lock().insert(to, cause.clone()).as_ref() != Some(&cause) {
-            tracing::info!(%to, "a node cannot be dialled: {cause}");
+            let address = self.addresses_of(to)?.join(" or ");
+            tracing::info!("the node at {address} cannot be dialled: {cause}");
         }
         Err(failure)
     }

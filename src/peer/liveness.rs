@@ -116,9 +116,11 @@ impl Liveness {
         self.heard().get(&disk).map(|heard| heard.pulse.clone())
     }
 
-    /// How long a sync takes on the other nodes: their median, or the higher of the middle two.
+    /// How long a sync takes on the other nodes that are well: their median, or the higher of the middle two.
     pub fn usual_sync_time(&self) -> Option<Duration> {
-        let mut times: Vec<_> = self.heard().values().map(|heard| heard.pulse.condition.sync_time).collect();
+        let heard = self.heard();
+        let well = heard.values().map(|heard| &heard.pulse.condition).filter(|condition| condition.sickness.is_none());
+        let mut times: Vec<_> = well.map(|condition| condition.sync_time).collect();
         times.sort_unstable();
         times.get(times.len() / 2).copied()
     }
@@ -131,6 +133,20 @@ impl Liveness {
     /// Why this node is sick, if it is.
     pub fn sickness(&self) -> Option<Sickness> {
         self.condition.lock().sickness
+    }
+
+    /// Whether a node answers, and has come to a standstill.
+    pub fn stands_still(&self, disk: DiskId) -> bool {
+        let sickness = match disk == self.peers.me() {
+            true => self.sickness(),
+            false => self.heard().get(&disk).and_then(|heard| heard.pulse.condition.sickness),
+        };
+        sickness.is_some_and(Sickness::is_standstill)
+    }
+
+    /// Whether a node can take part in a write, however slowly.
+    pub fn is_working(&self, disk: DiskId) -> bool {
+        self.is_live(disk) && !self.stands_still(disk)
     }
 
     /// Changes what this node's pulse says.

@@ -25,6 +25,13 @@ pub(crate) enum Sickness {
     Recovering,
 }
 
+impl Sickness {
+    /// Whether the node has stopped altogether, and is not merely slow. Its metadata then stands still.
+    pub fn is_standstill(self) -> bool {
+        matches!(self, Self::HungDisk { .. } | Self::LaggingMetadata { .. })
+    }
+}
+
 /// What the upper layers of a node know about it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Condition {

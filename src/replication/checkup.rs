@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use waxwing_raft::Format;
 
 use super::Replication;
@@ -33,8 +33,8 @@ impl Replication {
         let mut examiner = Examiner::new();
         loop {
             let began = Instant::now();
-            let bytes_before = self.appended_bytes.load(Relaxed);
-            let so_far = || Probe { took: began.elapsed(), bytes: self.appended_bytes.load(Relaxed) - bytes_before };
+            let bytes_before = self.written_bytes.load(Relaxed);
+            let so_far = || Probe { took: began.elapsed(), bytes: self.written_bytes.load(Relaxed) - bytes_before };
             let mut probing = pin!(self.probe_disk());
             while timeout(EXAMINE_EVERY, &mut probing).await.is_err() {
                 self.examine(&mut examiner, so_far());
@@ -92,7 +92,9 @@ impl Replication {
         let control = &self.control;
         let mut live = control.liveness.subscribe();
         while live.wait_for(|live| live.get(&control.me).is_some_and(|mine| mine.is_sick)).await.is_ok() {
-            tokio::join!(timeout(HAND_OVER_EVERY, control.hand_over()), sleep(HAND_OVER_EVERY)).0.ok();
+            let next_try = Instant::now() + HAND_OVER_EVERY;
+            _ = timeout_at(next_try, control.hand_over()).await;
+            sleep_until(next_try).await;
         }
     }
 }

@@ -215,6 +215,7 @@ impl Replication {
                     if paced {
                         self.mending.pace.spend(run.bytes().len() as u64, self.control.config.repair_rate).await;
                     }
+                    self.count_written(&run);
                     return Ok(run);
                 }
                 Ok(Ok((Err(error), _))) => refusal = error.into(),

@@ -51,6 +51,10 @@ pub(crate) enum Refusal {
     Unreachable,
     #[error(transparent)]
     Storage(#[from] storage::Error),
+
+    // Format 2 adds the rest.
+    #[error("{}", crate::clock::DISPUTED)]
+    NoTime,
 }
 
 pub(crate) struct Replication {
@@ -65,8 +69,8 @@ pub(crate) struct Replication {
     /// Reasons to take no new copies.
     stopping: AtomicBool,
     shunned: AtomicBool,
-    /// All that this boot has asked its store to append, which tells a busy disk from a slow one.
-    appended_bytes: AtomicU64,
+    /// All that this boot has given its store to write, which tells a busy disk from a slow one.
+    written_bytes: AtomicU64,
     free_bytes: Mutex<Option<u64>>,
 }
 
@@ -81,7 +85,7 @@ impl Replication {
             mending: mend::Jobs::default(),
             stopping: AtomicBool::new(false),
             shunned: AtomicBool::new(false),
-            appended_bytes: AtomicU64::new(0),
+            written_bytes: AtomicU64::new(0),
             free_bytes: Mutex::default(),
         });
         node.start_checkups();
@@ -117,8 +121,12 @@ impl Replication {
     }
 
     fn append(&self, segment: SegmentId, run: Run, done: impl FnOnce(Result<End, storage::Error>) + Send + 'static) {
-        self.appended_bytes.fetch_add(run.bytes().len() as u64, Relaxed);
+        self.count_written(&run);
         self.store.append(segment, run, done);
+    }
+
+    fn count_written(&self, run: &Run) {
+        self.written_bytes.fetch_add(run.bytes().len() as u64, Relaxed);
     }
 
     fn announce(&self) {

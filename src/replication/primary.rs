@@ -204,7 +204,8 @@ impl Primary {
         let Some(sequencer) = self.sequencer.as_mut().filter(|_| refusal.is_none()) else {
             return drop(done.send(Err(refusal.unwrap_or(Refusal::Opening))));
         };
-        let answer = sequencer.admit(part, self.node.control.clock.now());
+        let Some(now) = self.node.control.clock.trusted() else { return drop(done.send(Err(Refusal::NoTime))) };
+        let answer = sequencer.admit(part, now);
         let (end, is_large) = (sequencer.end(), sequencer.untaken() >= RUN_BYTES);
         match answer {
             Ok(_) => self.appends.push_back(Pending { end, round: 0, answer, done }),

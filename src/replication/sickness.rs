@@ -35,7 +35,7 @@ const RELAPSE_WITHIN: Duration = Duration::from_secs(60);
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Probe {
     pub took: Duration,
-    /// How much the node has appended meanwhile.
+    /// How much the node has written meanwhile.
     pub bytes: u64,
 }
 

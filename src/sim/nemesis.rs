@@ -125,6 +125,10 @@ impl Nemesis {
         self.later.clear();
         self.restarts.clear();
         cluster.mend();
+        // One wrong clock among three may stay so. Any more could keep a restarted cluster from agreeing on a time.
+        if self.wrong_clock.is_none() {
+            (0..cluster.size()).for_each(|node| cluster.machine(node).skew.store(0, Relaxed));
+        }
     }
 
     /// Whether every removal, stop and restart is over.

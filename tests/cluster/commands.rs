@@ -138,6 +138,23 @@ async fn consume_stops_at_a_limit_goes_on_from_a_cursor_and_follows_a_slow_strea
 }
 
 #[tokio::test]
+async fn consume_in_a_group_reports_a_gap_once_and_then_goes_on_past_it() {
+    let cluster = Cluster::start_with(1, &["--heal-interval=100ms"]).await;
+    cluster.create("t", json!({})).await;
+    cluster.command("produce t").feed(b"a\nb\n").await.ok();
+    let run = |words| cluster.command(words).run();
+    assert_eq!(run("consume t --group g --limit 1").await.ok(), "a\n");
+    run("topic set t --retention-age 1ms").await.ok();
+    let start = async || cluster.client().topic("t").await.unwrap().ranges[0].start_offset;
+    crate::fixture::until("retention has passed the group", start, |start| *start == 2).await;
+    run("topic set t --retention-age none").await.ok();
+    cluster.command("produce t").feed(b"c\n").await.ok();
+
+    run("consume t --group g").await.fails("run this command again");
+    assert_eq!(run("consume t --group g").await.ok(), "c\n");
+}
+
+#[tokio::test]
 async fn consume_in_a_group_commits_what_it_printed() {
     let cluster = Cluster::start(1).await;
     cluster.create("t", json!({})).await;

@@ -152,6 +152,12 @@ pub enum Command {
         closing: Closing,
         successor: Option<Placement>,
     },
+    /// Like [`Retire`](Self::Retire), if exactly `retired` others have been. Of two removals that were each
+    /// found safe alone, only the first then takes effect.
+    RetireAfter {
+        disk: DiskId,
+        retired: usize,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

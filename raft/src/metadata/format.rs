@@ -85,6 +85,7 @@ impl Command {
             | Self::SealThin { .. }
             | Self::SealByForce { .. }
             | Self::ClearThin { .. }
+            | Self::RetireAfter { .. }
             | Self::Group { command: GroupCommand::RenewFrom { .. } | GroupCommand::LeaveFrom { .. }, .. } => {
                 Format::TWO
             }
@@ -97,6 +98,7 @@ impl Command {
         match self {
             _ if format >= Format::TWO => self,
             Self::FoundInFormat { founders, format: Format::ONE } => Self::Found { founders },
+            Self::RetireAfter { disk, .. } => Self::Retire { disk },
             Self::ChangeDrain { disk, draining, .. } => Self::Drain { disk, draining },
             Self::SealThin { closing, successor, .. } | Self::SealByForce { closing, successor } => {
                 Self::Seal { closing, successor }

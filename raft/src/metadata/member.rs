@@ -124,6 +124,12 @@ impl Metadata {
         Ok(())
     }
 
+    pub(super) fn retire_after(&mut self, disk: DiskId, retired: usize) -> Outcome {
+        self.member_mut(disk)?;
+        require(retired == self.retired.len(), Rejection::Superseded)?;
+        self.retire(disk)
+    }
+
     pub(super) fn order_removal(&mut self, disk: DiskId, segment: SegmentId) {
         let serial = self.next_serial();
         if let Some(member) = self.members.get_mut(&disk) {

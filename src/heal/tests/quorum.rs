@@ -114,3 +114,11 @@ async fn a_removed_node_is_not_taken_to_have_answered() {
     assert_eq!(leader.world().sealed_at(FIRST), None);
     assert!(pass.report.blocked[0].reason.contains("one was removed with its node"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_removed_node_that_still_answers_does_not_make_the_next_removal_safe() {
+    let leader = cluster(5, &[9, 9, 4]);
+    assert!(leader.at_risk_without(DiskId(2)).await.is_empty());
+    leader.world().must(Command::Retire { disk: DiskId(1) });
+    assert_eq!(leader.at_risk_without(DiskId(2)).await.len(), 1);
+}

@@ -67,3 +67,22 @@ async fn retention_keeps_the_last_producer_table_until_a_later_one_is_committed(
     leader.mend().await;
     assert_eq!(oldest(), 3);
 }
+
+#[tokio::test(start_paused = true)]
+async fn retention_keeps_a_thin_segment_until_it_is_repaired() {
+    let leader = cluster(3, &[9, 8, 7]);
+    leader.world().configure(|settings| settings.retention_age = Some(Duration::from_secs(1)));
+    let closing = waxwing_raft::Closing { segment: FIRST, end: end(9) };
+    let successor = Some(waxwing_raft::Placement([1, 2, 3].map(DiskId).into()));
+    leader.world().must(Command::SealThin { closing, successor, tail: waxwing_storage::Offset(8) });
+    leader.world().write(SegmentId(1), &[1, 1, 1]);
+    (2..=3).for_each(|node| leader.world().node(node).full = true);
+    leader.world().now = Millis(60_000);
+    leader.mend().await;
+    assert!(leader.world().metadata.is_thin(FIRST));
+
+    leader.world().node(2).full = false;
+    leader.mend().await;
+    leader.mend().await;
+    assert_eq!(leader.world().metadata.segment(FIRST), None);
+}

@@ -40,7 +40,7 @@ fn a_clock_that_is_a_month_off_across_a_roll_expires_nothing_early_or_late_and_f
 }
 
 #[test]
-fn append_times_are_true_when_only_two_nodes_return_from_a_power_cut_and_one_has_a_wrong_clock() {
+fn two_nodes_that_return_from_a_power_cut_with_clocks_that_disagree_take_no_records_until_the_third_does() {
     for (wrong, skew) in [(0, MONTH), (0, -MONTH), (1, MONTH), (1, -MONTH)] {
         play(3, |stage: &mut Stage| {
             stage.write(0);
@@ -49,6 +49,11 @@ fn append_times_are_true_when_only_two_nodes_return_from_a_power_cut_and_one_has
             stage.machine(wrong).skew.store(skew, Relaxed);
             (0..2).for_each(|node| stage.start(node));
             stage.run_for(A_WHILE);
+            let write = stage.anonymous(20);
+            assert!(stage.attempt(wrong, &write).unwrap_err().detail.contains("clocks"));
+            assert_eq!((stage.count_records(0), stage.is_ready(0)), (1, false));
+
+            stage.start(2);
             stage.write(wrong);
             assert_eq!(stage.count_records(0), 2);
         });

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::stage::{A_MOMENT, A_WHILE, Stage, play, play_with};
-use crate::api::{Poll, TopicSettings};
+use crate::api::{Code, Poll, TopicSettings};
 use crate::sim::host::{STALLED, name};
 use crate::sim::workload::TOPIC;
 use crate::sim::{Dice, trace};
@@ -203,6 +203,35 @@ fn nothing_moves_when_every_disk_is_equally_slow() {
             group_is_over.set(true);
         });
     }
+}
+
+#[test]
+fn a_node_at_a_standstill_sends_clients_elsewhere_and_still_describes_the_cluster() {
+    for fault in [Lasting::HungDisk, Lasting::LaggingMetadata] {
+        play(3, |stage| {
+            let (_, [p, f1, _]) = stage.cast();
+            stage.make_leader(f1);
+            stage.afflict(p, fault);
+            let group_is_over = stage.keep_a_group_committing(f1);
+            stage.run_for(A_WHILE);
+            group_is_over.set(true);
+            let refusal = stage.call(p, async |broker| broker.topics().await).unwrap().unwrap_err();
+            assert!(refusal.code == Code::NotReady && refusal.detail.contains("sick"), "{refusal}");
+            assert!(!stage.troubles(p)[p].is_empty());
+        });
+    }
+}
+
+#[test]
+fn with_two_disks_of_three_hung_the_range_shows_as_blocked_and_no_node_is_ready() {
+    play(3, |stage| {
+        let (_, [p, f1, f2]) = stage.cast();
+        stage.make_leader(p);
+        [f1, f2].into_iter().for_each(|node| stage.afflict(node, Lasting::HungDisk));
+        stage.run_for(3 * A_WHILE);
+        assert_eq!([p, f1, f2].map(|node| stage.is_ready(node)), [false; 3]);
+        assert_eq!(stage.call(p, async |broker| broker.cluster().await).unwrap().unwrap().blocked.len(), 1);
+    });
 }
 
 #[test]
