@@ -292,7 +292,7 @@ impl Delivery<'_> {
 
     fn failure(&self, range: RangeId, refusal: &Refusal, is_in_doubt: bool) -> Error {
         let mut error = self.broker.unavailable(self.topic, range, refusal);
-        if is_in_doubt && Instant::now() < self.deadline {
+        if is_in_doubt && Instant::now() < self.deadline && error.code != Code::NotReady {
             error = Error::new(Code::Unavailable, format!("the primary of range {range} was lost before it answered"));
         }
         if is_in_doubt && self.stamp.is_none() {

@@ -83,6 +83,13 @@ impl Liveness {
         peers.0.relays.lock().remove(&to);
     }
 
+    /// Whether some node answers others and not this one, which a relay will soon mend.
+    pub fn has_dead_link(&self) -> bool {
+        let heard = self.heard();
+        let mut heard_by_others = heard.values().flat_map(|other| &other.pulse.hears);
+        heard_by_others.any(|disk| *disk != self.peers.me() && !heard.contains_key(disk))
+    }
+
     /// If `to` is silent, a node that has direct links to both ends.
     fn would_be_relay(&self, to: DiskId) -> Option<DiskId> {
         let relayed = self.peers.relays();

@@ -70,8 +70,8 @@ impl Replication {
         let signs = Signs {
             unfinished,
             applied,
-            // A node that is starting is expected to be behind.
-            applied_elsewhere: if is_serving { applied_elsewhere } else { 0 },
+            applied_elsewhere,
+            may_be_behind: !is_serving || liveness.has_dead_link(),
             usual_sync_time: liveness.usual_sync_time(),
         };
         let sickness = examiner.examine(&signs);

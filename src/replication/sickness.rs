@@ -53,6 +53,8 @@ pub(super) struct Signs {
     pub applied: u64,
     /// The most that another node has applied.
     pub applied_elsewhere: u64,
+    /// The node is starting, or waits for a relay around a dead link. It is then expected to be behind.
+    pub may_be_behind: bool,
     /// `None` if no other node says.
     pub usual_sync_time: Option<Duration>,
 }
@@ -105,8 +107,8 @@ impl Examiner {
     }
 
     fn metadata_lag(&mut self, signs: &Signs) -> Option<Sickness> {
-        self.awaited.take_if(|(index, _)| *index <= signs.applied);
-        if signs.applied_elsewhere > signs.applied {
+        self.awaited.take_if(|(index, _)| *index <= signs.applied || signs.may_be_behind);
+        if signs.applied_elsewhere > signs.applied && !signs.may_be_behind {
             self.awaited.get_or_insert((signs.applied_elsewhere, Instant::now()));
         }
         let behind = self.awaited?.1.elapsed();
@@ -150,6 +152,15 @@ mod tests {
         assert!(is_sick(&[], probe(1600, 0), 1));
         assert!(!is_sick(&[], probe(1600, 0), 1200));
         assert!(is_sick(&[], probe(10_000, 0), 10_000));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn time_spent_waiting_for_a_relay_does_not_count_as_lag() {
+        let mut examiner = Examiner::new();
+        for may_be_behind in [false, true, true, true, false, false] {
+            assert_eq!(examiner.examine(&Signs { applied_elsewhere: 1, may_be_behind, ..Signs::default() }), None);
+            tokio::time::advance(Duration::from_secs(1)).await;
+        }
     }
 
     #[tokio::test(start_paused = true)]

@@ -152,9 +152,15 @@ impl Machines {
             }
         }
         drop(orders);
-        // Holding these would keep the node's directory in use.
-        self.0.borrow_mut()[index].insides = None;
-        node.stop().await;
+        let tasks = node.broker.replication.control.tasks.clone();
+        let let_go = async {
+            // A stopping node takes appends until then, so its copies are counted until then.
+            tasks.ended().await;
+            self.note_copies();
+            // Holding these would keep the node's directory in use.
+            self.0.borrow_mut()[index].insides = None;
+        };
+        tokio::join!(node.stop(), let_go);
         "it was asked to stop".into()
     }
 
