@@ -42,7 +42,7 @@ pub(super) struct Ledger {
 impl Replication {
     pub(super) fn start_upkeep(self: &Arc<Self>) {
         let tasks = &self.control.tasks;
-        tasks.spawn(self.clone().settle_matching());
+        tasks.spawn(self.clone().settle_whole_copies());
         tasks.spawn(self.clone().delete_removed());
         tasks.spawn(self.clone().watch_disk());
         tasks.spawn(self.clone().scrub());
@@ -69,20 +69,23 @@ impl Replication {
         copies
     }
 
-    /// Settles each copy that already ends at its seal. The coordinator sees to the rest.
-    async fn settle_matching(self: Arc<Self>) {
+    /// Settles each copy that has all of its seal, and first cuts one that has more. The coordinator sees to the rest.
+    ///
+    /// A seal at the commit point may leave every copy too long, and its successor waits for one of them to be cut.
+    async fn settle_whole_copies(self: Arc<Self>) {
         let mut layout = self.control.layout();
         loop {
-            let matching = self
-                .unsettled_copies()
-                .into_iter()
-                .filter(|(_, seal, copy)| *seal == Some(copy.end) && copy.health != Health::Damaged);
-            let settle = async |(segment, _, copy): (SegmentId, _, Status)| {
-                if let Err(error) = self.settle(segment, copy.end).await {
+            let whole = self.unsettled_copies().into_iter().filter_map(|(segment, seal, copy)| {
+                let seal = seal?;
+                let is_whole = copy.end == seal || copy.end.bytes > seal.bytes;
+                (is_whole && copy.health != Health::Damaged).then_some((segment, seal))
+            });
+            let settle = async |(segment, seal): (SegmentId, End)| {
+                if let Err(error) = self.settle(segment, seal).await {
                     tracing::debug!(%segment, %error, "a copy was not settled");
                 }
             };
-            futures_util::stream::iter(matching.collect::<Vec<_>>()).for_each_concurrent(CONCURRENCY, settle).await;
+            futures_util::stream::iter(whole.collect::<Vec<_>>()).for_each_concurrent(CONCURRENCY, settle).await;
             _ = timeout(self.control.config.heal_interval, layout.changed()).await;
             sleep(SETTLE_DELAY).await;
         }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::stage::{A_MOMENT, A_WHILE, Stage, play, play_with};
 use crate::api::{Code, Poll, TopicSettings};
+use crate::peer::Method;
 use crate::sim::host::{STALLED, name};
 use crate::sim::workload::TOPIC;
 use crate::sim::{Dice, trace};
@@ -162,6 +163,18 @@ fn a_follower_whose_disk_hangs_is_replaced_when_every_ack_needs_it() {
     play_with(3, TopicSettings { replicas: Some(2), ..TopicSettings::default() }, |stage| {
         let follower = stage.node_of(stage.head(0).replicas[1]).unwrap();
         writes_go_on(stage, follower, Lasting::HungDisk);
+    });
+}
+
+#[test]
+fn a_successor_does_not_wait_for_the_coordinator_to_cut_copies_that_are_past_the_commit_point() {
+    play(3, |stage| {
+        let (segment, [p, f1, _]) = stage.cast();
+        stage.write_named(f1);
+        (0..3).for_each(|node| stage.insides(node).unwrap().control.peers.ignore(&[Method::Cut]));
+        stage.afflict(p, Lasting::HungDisk);
+        stage.write_named(f1);
+        assert_eq!(stage.seal_of(segment).unwrap().offset.0, 12);
     });
 }
 
