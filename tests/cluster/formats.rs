@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use serde_json::{Value, json};
+use waxwing::StoredRecord;
 
 use crate::fixture::{Cluster, contents};
 
@@ -21,6 +22,13 @@ fn restored(flags: &[&str]) -> Cluster {
         fs::create_dir_all(to.parent().unwrap()).and_then(|()| fs::write(to, bytes)).unwrap();
     }
     cluster
+}
+
+/// Two ranges have no order between them, and a read starts with either. The sort keeps the order within each.
+async fn read_range_by_range(cluster: &Cluster) -> Vec<StoredRecord> {
+    let mut records = cluster.read_all(0, "orders").await;
+    records.sort_by_key(|record| record.range);
+    records
 }
 
 #[tokio::test]
@@ -77,14 +85,14 @@ async fn format_1_stays_until_it_is_raised_and_keeps_its_records_afterwards() {
     let view = http.get("/v1/cluster").await.ok();
     assert_eq!(view["format"], 1);
     assert_eq!(view["nodes"][0]["latest_format"], 2);
-    let before = cluster.read_all(0, "orders").await;
+    let before = read_range_by_range(&cluster).await;
 
     cluster.command("cluster upgrade").run().await.ok();
     cluster.kill(0);
     cluster.boot(0);
     cluster.healthy().await;
     assert_eq!(http.get("/v1/cluster").await.ok()["format"], 2);
-    assert_eq!(cluster.read_all(0, "orders").await, before);
+    assert_eq!(read_range_by_range(&cluster).await, before);
     assert_eq!(http.drain("orders", &format!("cursor={}", saved("cursor")), &[]).await.len(), 10);
 }
 
