@@ -194,7 +194,7 @@ impl Broker {
         self.control.metadata().member_named(name).ok_or_else(|| no_node(name))
     }
 
-    fn member_changed(&self, name: &str, outcome: waxwing_raft::Outcome) -> Result<(), Error> {
+    fn member_changed(&self, name: &str, outcome: waxwing_raft::CommandResult) -> Result<(), Error> {
         self.control.nudge();
         outcome.map_err(|rejection| Error::new(Code::NodeNotFound, format!("node {name} was not changed: {rejection}")))
     }

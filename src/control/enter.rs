@@ -13,7 +13,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
-use waxwing_raft::{Command, DiskId, Format, Outcome, Profile, Rejection, codec};
+use waxwing_raft::{Command, CommandResult, DiskId, Format, Profile, Rejection, codec};
 
 use super::identity::Founders;
 use super::{Control, Identity, NoLeader};
@@ -34,7 +34,7 @@ struct Join {
     name: String,
     peer: String,
 }
-request!(Join on Control => Option<(ClusterId, Outcome)>);
+request!(Join on Control => Option<(ClusterId, CommandResult)>);
 
 /// What a founder does, given what each bootstrap address answered.
 #[derive(Debug, PartialEq, Eq)]

@@ -18,7 +18,7 @@ use parking_lot::RwLockReadGuard;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{timeout, timeout_at};
-use waxwing_raft::{self as raft, Applied, BootId, Command, Consensus, DiskId, Metadata, Outcome};
+use waxwing_raft::{self as raft, Applied, BootId, Command, CommandResult, Consensus, DiskId, Metadata};
 
 pub(crate) use self::identity::Identity;
 pub(crate) use self::placement::Placer;
@@ -47,7 +47,7 @@ request!(ReadIndex on Control => Option<u64>);
 #[error("the control plane has no leader: a majority of the voting nodes must be up and connected")]
 pub(crate) struct NoLeader;
 
-type SharedWrite = (Command, oneshot::Sender<Result<Outcome, NoLeader>>);
+type SharedWrite = (Command, oneshot::Sender<Result<CommandResult, NoLeader>>);
 
 pub(crate) struct Control {
     pub config: Config,
@@ -157,7 +157,7 @@ impl Control {
     /// Commits commands in one write, and returns once this node has applied them.
     ///
     /// Each is put in the nearest form that the cluster's format has.
-    pub async fn propose_all(&self, commands: Vec<Command>) -> Result<Vec<Outcome>, NoLeader> {
+    pub async fn propose_all(&self, commands: Vec<Command>) -> Result<Vec<CommandResult>, NoLeader> {
         let format = self.metadata().format();
         let commands = commands.into_iter().map(|command| command.in_format(format)).collect();
         let applied = self.ask_leader(&Propose(commands), LEADER_TIMEOUT).await?;
@@ -165,12 +165,12 @@ impl Control {
         Ok(applied.outcomes)
     }
 
-    pub async fn propose(&self, command: Command) -> Result<Outcome, NoLeader> {
+    pub async fn propose(&self, command: Command) -> Result<CommandResult, NoLeader> {
         Ok(self.propose_all(vec![command]).await?[0])
     }
 
     /// Like [`propose`](Self::propose), but in one write with whatever else queues during the last.
-    pub async fn propose_shared(&self, command: Command) -> Result<Outcome, NoLeader> {
+    pub async fn propose_shared(&self, command: Command) -> Result<CommandResult, NoLeader> {
         let (done, outcome) = oneshot::channel();
         let queue = async {
             self.shared_writes.send((command, done)).await.ok()?;

@@ -13,7 +13,7 @@ use super::overrun::{self, Unsettled};
 use super::repair::{self, Step};
 use super::{Coordinator, Memory, Pass, Planned, Reports, Seams, retention, widen, within};
 use crate::control::operator::Health;
-use crate::replication::mend::Order;
+use crate::replication::repair::Order;
 
 /// The reports of one pass, and how much metadata their nodes had applied.
 struct Sight {

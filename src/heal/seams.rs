@@ -4,13 +4,13 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use waxwing_raft::{Closing, Command, DiskId, Format, Metadata, Outcome};
+use waxwing_raft::{Closing, Command, CommandResult, DiskId, Format, Metadata};
 use waxwing_storage::{End, Millis, SegmentId};
 
 use crate::peer::{Live, Request};
 use crate::replication::copies::{Fence, Fill, Inquire, Probe, Report};
-use crate::replication::mend::{Confirm, Cut, Order, Rebuild};
 use crate::replication::relinquish::{Ended, Relinquish};
+use crate::replication::repair::{Confirm, Cut, Order, Rebuild};
 use crate::replication::{Refusal, Replication};
 
 /// A call to another node.
@@ -33,7 +33,7 @@ pub(super) trait Seams: Send + Sync + 'static {
     fn allowing_for_disks(&self, limit: Duration) -> Duration;
     /// Makes a node the last choice for new segments, for a while.
     fn blame(&self, disk: DiskId);
-    fn apply(&self, commands: Vec<Command>) -> impl Call<Vec<Outcome>>;
+    fn apply(&self, commands: Vec<Command>) -> impl Call<Vec<CommandResult>>;
 
     fn ping(&self, disk: DiskId) -> impl Call<()>;
     fn report(&self, disk: DiskId, applied: u64) -> impl Call<Report>;
@@ -95,7 +95,7 @@ impl Seams for Arc<Replication> {
         self.control.liveness.blame(disk);
     }
 
-    fn apply(&self, commands: Vec<Command>) -> impl Call<Vec<Outcome>> {
+    fn apply(&self, commands: Vec<Command>) -> impl Call<Vec<CommandResult>> {
         async { self.control.propose_all(commands).await.ok() }
     }
 

@@ -15,10 +15,10 @@ mod follower;
 mod inherit;
 mod lead;
 mod leave;
-pub(crate) mod mend;
 mod primary;
 mod quorum;
 pub(crate) mod relinquish;
+pub(crate) mod repair;
 mod roll;
 mod sequencer;
 mod sickness;
@@ -65,7 +65,7 @@ pub(crate) struct Replication {
     ledger: Mutex<upkeep::Ledger>,
     /// Copies whose checksum differs from their primary's, and which are yet to be condemned.
     diverged: Arc<Mutex<BTreeSet<SegmentId>>>,
-    mending: mend::Jobs,
+    mending: repair::Jobs,
     /// Reasons to take no new copies.
     stopping: AtomicBool,
     shunned: AtomicBool,
@@ -82,7 +82,7 @@ impl Replication {
             primaries: Mutex::default(),
             ledger: Mutex::default(),
             diverged: Arc::default(),
-            mending: mend::Jobs::default(),
+            mending: repair::Jobs::default(),
             stopping: AtomicBool::new(false),
             shunned: AtomicBool::new(false),
             written_bytes: AtomicU64::new(0),
@@ -108,7 +108,7 @@ impl Replication {
         inherit::register(self);
         fetch::register(self);
         copies::register(self);
-        mend::register(self);
+        repair::register(self);
         control.tasks.spawn(self.clone().follow_layout());
         self.start_upkeep();
         self.announce();

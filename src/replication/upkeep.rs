@@ -12,7 +12,7 @@ use waxwing_raft::Command;
 use waxwing_storage::{End, Health, SegmentId, Status};
 
 use super::Replication;
-use super::mend::Pace;
+use super::repair::Pace;
 use crate::backoff::Backoff;
 
 /// How often free space is looked at, and what failed is tried again.

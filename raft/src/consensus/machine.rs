@@ -13,7 +13,7 @@ use waxwing_storage::Executor;
 
 use super::store::{Image, Snapshots, decode_image, encode_image};
 use super::types::{Entry, LogId, Snapshot, SnapshotMeta, Types};
-use crate::{Metadata, Outcome};
+use crate::{CommandResult, Metadata};
 
 pub(super) struct Machine {
     /// Only this value's methods write it, so it holds still while one of them waits.
@@ -39,7 +39,7 @@ impl Machine {
         }
     }
 
-    fn apply_entry(&mut self, entry: Entry) -> io::Result<Vec<Outcome>> {
+    fn apply_entry(&mut self, entry: Entry) -> io::Result<Vec<CommandResult>> {
         let outcomes = match entry.payload {
             EntryPayload::Blank => Vec::new(),
             EntryPayload::Normal(proposal) => {

@@ -46,7 +46,7 @@ pub use self::status::Status;
 use self::store::{Reader, Snapshots};
 pub use self::transport::Transport;
 use self::types::{Proposal, Raft, Runtime};
-use crate::{Command, Metadata, Outcome};
+use crate::{Command, CommandResult, Metadata};
 
 /// A leader that has lost its quorum cannot commit or fail an entry. After this long, the result is unknown.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -58,7 +58,7 @@ const MAX_PROPOSAL_BYTES: usize = 8 << 20;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Applied {
     pub index: u64,
-    pub outcomes: Vec<Outcome>,
+    pub outcomes: Vec<CommandResult>,
 }
 
 /// This node's part in the group. Clones share it, and it runs until [`shutdown`](Self::shutdown).

@@ -12,11 +12,11 @@ use waxwing_storage::Millis;
 use super::machine::Machine;
 use super::store::Image;
 use crate::codec::{self, DecodeError};
-use crate::{Command, DiskId, Outcome};
+use crate::{Command, CommandResult, DiskId};
 
 openraft::declare_raft_types!(
     /// A node's `String` is its peer address.
-    pub(super) Types: D = Proposal, R = Vec<Outcome>, NodeId = DiskId, Node = String, AsyncRuntime = Runtime
+    pub(super) Types: D = Proposal, R = Vec<CommandResult>, NodeId = DiskId, Node = String, AsyncRuntime = Runtime
 );
 
 /// Tokio, with election timeouts drawn from a seed.

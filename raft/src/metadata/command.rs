@@ -211,7 +211,7 @@ pub enum Standing {
     },
 }
 
-pub type Outcome = Result<(), Rejection>;
+pub type CommandResult = Result<(), Rejection>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Rejection {

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use waxwing_storage::{Offset, SegmentId};
 
-use super::{Command, DiskId, GroupCommand, Member, Metadata, Outcome, Rejection, Rewind, TopicId, require};
+use super::{Command, CommandResult, DiskId, GroupCommand, Member, Metadata, Rejection, Rewind, TopicId, require};
 use crate::codec::{self, DecodeError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -124,7 +124,7 @@ impl Metadata {
         self.members.values().filter(move |member| member.latest_format() < Some(format))
     }
 
-    pub(super) fn upgrade(&mut self, format: Format) -> Outcome {
+    pub(super) fn upgrade(&mut self, format: Format) -> CommandResult {
         require(self.members_before(format).next().is_none(), Rejection::Superseded)?;
         self.added.format = self.added.format.max(format);
         Ok(())

@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use waxwing_storage::{Millis, Offset, RangeId};
 
-use super::{Format, GroupCommand, Metadata, Outcome, Range, Rejection, Rewind, Standing, TopicId, require};
+use super::{CommandResult, Format, GroupCommand, Metadata, Range, Rejection, Rewind, Standing, TopicId, require};
 
 /// The most groups on one topic.
 pub const MAX_GROUPS: usize = 1000;
@@ -92,7 +92,7 @@ impl Group {
         self.positions.entry(rewind.range).and_modify(|position| *position = rewind.to.min(*position));
     }
 
-    fn commit(&mut self, member: &str, positions: BTreeMap<RangeId, Offset>) -> Outcome {
+    fn commit(&mut self, member: &str, positions: BTreeMap<RangeId, Offset>) -> CommandResult {
         let mut outcome = Ok(());
         for (range, offset) in positions {
             let held = self.members.get(member).is_some_and(|lease| lease.ranges.contains(&range));
@@ -126,7 +126,7 @@ impl Metadata {
         topic: TopicId,
         name: String,
         command: GroupCommand,
-    ) -> Outcome {
+    ) -> CommandResult {
         if let GroupCommand::RenewFrom { member, seen, .. } | GroupCommand::LeaveFrom { member, seen } = &command {
             require(*seen == self.standing(topic, &name, member), Rejection::Superseded)?;
         }
@@ -140,7 +140,7 @@ impl Metadata {
         outcome
     }
 
-    fn change_group(&mut self, now: Millis, topic: TopicId, name: String, command: GroupCommand) -> Outcome {
+    fn change_group(&mut self, now: Millis, topic: TopicId, name: String, command: GroupCommand) -> CommandResult {
         let fresh_epoch = self.next_serial();
         let topic = self.topic_mut(topic)?;
         let creates = matches!(

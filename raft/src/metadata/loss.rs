@@ -11,7 +11,7 @@
 use serde::{Deserialize, Serialize};
 use waxwing_storage::{Millis, Offset, RangeId, SegmentId};
 
-use super::{Closing, Metadata, Outcome, Placement, Rejection, Segment, TopicId};
+use super::{Closing, CommandResult, Metadata, Placement, Rejection, Segment, TopicId};
 
 /// A range's offsets from `to` on were given up, and then given out again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,18 +49,23 @@ impl Metadata {
         closing: Closing,
         successor: Option<Placement>,
         tail: Offset,
-    ) -> Outcome {
+    ) -> CommandResult {
         self.seal_and_succeed(now, closing, successor)?;
         let base = self.segments[&closing.segment].base;
         self.added.thin.insert(closing.segment, tail.max(base));
         Ok(())
     }
 
-    pub(super) fn clear_thin(&mut self, segment: SegmentId) -> Outcome {
+    pub(super) fn clear_thin(&mut self, segment: SegmentId) -> CommandResult {
         self.added.thin.remove(&segment).map(drop).ok_or(Rejection::NotFound)
     }
 
-    pub(super) fn seal_by_force(&mut self, now: Millis, closing: Closing, successor: Option<Placement>) -> Outcome {
+    pub(super) fn seal_by_force(
+        &mut self,
+        now: Millis,
+        closing: Closing,
+        successor: Option<Placement>,
+    ) -> CommandResult {
         // No copy but the one that gave the end is known to have any of the records.
         self.seal_thin(now, closing, successor, Offset(0))?;
         let segment = &self.segments[&closing.segment];

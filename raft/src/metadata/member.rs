@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use waxwing_storage::SegmentId;
 
-use super::{BootId, DiskId, Metadata, Outcome, Rejection, require};
+use super::{BootId, CommandResult, DiskId, Metadata, Rejection, require};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Member {
@@ -62,7 +62,7 @@ impl Metadata {
         self.members.get_mut(&disk).ok_or(Rejection::NotFound)
     }
 
-    pub(super) fn found(&mut self, founders: BTreeMap<DiskId, (String, String)>) -> Outcome {
+    pub(super) fn found(&mut self, founders: BTreeMap<DiskId, (String, String)>) -> CommandResult {
         require(self.members.is_empty(), Rejection::Superseded)?;
         for (disk, (name, peer)) in founders {
             self.enrol(disk, name, peer);
@@ -70,7 +70,7 @@ impl Metadata {
         Ok(())
     }
 
-    pub(super) fn join(&mut self, disk: DiskId, name: String, peer: String) -> Outcome {
+    pub(super) fn join(&mut self, disk: DiskId, name: String, peer: String) -> CommandResult {
         require(!self.members.is_empty(), Rejection::Superseded)?;
         require(!self.is_retired(disk), Rejection::Retired)?;
         if !self.members.contains_key(&disk) {
@@ -85,14 +85,20 @@ impl Metadata {
             .insert(disk, Member { name, profile: Profile { peer, ..Profile::default() }, ..Member::default() });
     }
 
-    pub(super) fn boot(&mut self, disk: DiskId, previous: Option<BootId>, boot: BootId, profile: Profile) -> Outcome {
+    pub(super) fn boot(
+        &mut self,
+        disk: DiskId,
+        previous: Option<BootId>,
+        boot: BootId,
+        profile: Profile,
+    ) -> CommandResult {
         let member = self.member_mut(disk)?;
         require(member.boot == previous, Rejection::Superseded)?;
         (member.boot, member.profile) = (Some(boot), profile);
         Ok(())
     }
 
-    pub(super) fn drain(&mut self, disk: DiskId, draining: bool) -> Outcome {
+    pub(super) fn drain(&mut self, disk: DiskId, draining: bool) -> CommandResult {
         self.member_mut(disk)?.draining = draining;
         Ok(())
     }
@@ -102,7 +108,7 @@ impl Metadata {
         self.added.drain_changes.get(&disk).copied().unwrap_or(0)
     }
 
-    pub(super) fn change_drain(&mut self, disk: DiskId, changes: u64, draining: bool) -> Outcome {
+    pub(super) fn change_drain(&mut self, disk: DiskId, changes: u64, draining: bool) -> CommandResult {
         self.member_mut(disk)?;
         require(changes == self.drain_changes(disk), Rejection::Superseded)?;
         self.added.drain_changes.insert(disk, changes + 1);
@@ -110,7 +116,7 @@ impl Metadata {
     }
 
     /// An unsealed segment goes on naming the disk, since its quorums were counted with it.
-    pub(super) fn retire(&mut self, disk: DiskId) -> Outcome {
+    pub(super) fn retire(&mut self, disk: DiskId) -> CommandResult {
         self.member_mut(disk)?;
         require(self.members.len() > 1, Rejection::Invalid)?;
         self.members.remove(&disk);
@@ -124,7 +130,7 @@ impl Metadata {
         Ok(())
     }
 
-    pub(super) fn retire_after(&mut self, disk: DiskId, retired: usize) -> Outcome {
+    pub(super) fn retire_after(&mut self, disk: DiskId, retired: usize) -> CommandResult {
         self.member_mut(disk)?;
         require(retired == self.retired.len(), Rejection::Superseded)?;
         self.retire(disk)
@@ -137,7 +143,7 @@ impl Metadata {
         }
     }
 
-    pub(super) fn deleted(&mut self, disk: DiskId, removals: &[(SegmentId, u64)]) -> Outcome {
+    pub(super) fn deleted(&mut self, disk: DiskId, removals: &[(SegmentId, u64)]) -> CommandResult {
         let pending = &mut self.member_mut(disk)?.removals;
         for (segment, serial) in removals {
             if pending.get(segment) == Some(serial) {

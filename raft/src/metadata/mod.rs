@@ -22,7 +22,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use waxwing_storage::{Millis, SegmentId, number};
 
-pub use command::{Closing, Command, GroupCommand, Outcome, Rejection, Standing};
+pub use command::{Closing, Command, CommandResult, GroupCommand, Rejection, Standing};
 pub use format::{Format, version_with_format};
 pub use group::{Group, Lease, MAX_GROUPS, MAX_MEMBERS};
 pub use loss::Rewind;
@@ -69,7 +69,7 @@ pub struct Metadata {
 }
 
 impl Metadata {
-    pub fn apply(&mut self, now: Millis, command: Command) -> Outcome {
+    pub fn apply(&mut self, now: Millis, command: Command) -> CommandResult {
         match command {
             Command::Group { topic, name, command } => return self.apply_to_group(now, topic, name, command),
             Command::Found { founders } => self.found(founders),
@@ -118,6 +118,6 @@ impl Metadata {
     }
 }
 
-fn require(holds: bool, otherwise: Rejection) -> Outcome {
+fn require(holds: bool, otherwise: Rejection) -> CommandResult {
     if holds { Ok(()) } else { Err(otherwise) }
 }

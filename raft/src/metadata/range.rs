@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 use waxwing_storage::{Interval, Millis, Offset, RangeId, SegmentId};
 
-use super::{Closing, Metadata, Outcome, Placement, Rejection, Segment, Topic, TopicId, require};
+use super::{Closing, CommandResult, Metadata, Placement, Rejection, Segment, Topic, TopicId, require};
 
 /// The most ranges that splitting may give one topic.
 pub const MAX_OPEN_RANGES: usize = 1024;
@@ -77,7 +77,7 @@ impl Metadata {
         Ok((topic, range))
     }
 
-    pub(super) fn split(&mut self, now: Millis, parent: Closing, children: [Option<Placement>; 2]) -> Outcome {
+    pub(super) fn split(&mut self, now: Millis, parent: Closing, children: [Option<Placement>; 2]) -> CommandResult {
         let (topic, range) = self.closable(parent)?;
         require(topic.open.len() < MAX_OPEN_RANGES, Rejection::Limit)?;
         let (topic, range, halves) = (topic.id, range.id, range.keys.halves().ok_or(Rejection::Limit)?);
@@ -89,7 +89,7 @@ impl Metadata {
         Ok(())
     }
 
-    pub(super) fn merge(&mut self, now: Millis, parents: [Closing; 2], child: Option<Placement>) -> Outcome {
+    pub(super) fn merge(&mut self, now: Millis, parents: [Closing; 2], child: Option<Placement>) -> CommandResult {
         let ((topic, one), (other_topic, other)) = (self.closable(parents[0])?, self.closable(parents[1])?);
         let buddies = topic.id == other_topic.id && topic.buddy_of(one).is_some_and(|buddy| buddy.id == other.id);
         let keys = one.keys.doubled().filter(|_| buddies).ok_or(Rejection::Invalid)?;
@@ -100,7 +100,7 @@ impl Metadata {
         Ok(())
     }
 
-    pub(super) fn expire(&mut self, through: SegmentId) -> Outcome {
+    pub(super) fn expire(&mut self, through: SegmentId) -> CommandResult {
         let segment = self.segment(through).ok_or(Rejection::NotFound)?;
         let start = segment.end_offset().ok_or(Rejection::Invalid)?;
         let range = self.range_mut(segment.topic, segment.range);

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use waxwing_storage::{End, Millis, Offset, RangeId, SegmentId};
 
-use super::{BootId, Closing, DiskId, Metadata, Outcome, Rejection, TopicId, require};
+use super::{BootId, Closing, CommandResult, DiskId, Metadata, Rejection, TopicId, require};
 
 /// Where a new segment goes: its replicas, the primary first.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -93,7 +93,7 @@ impl Metadata {
         range: RangeId,
         after: Option<SegmentId>,
         placement: Placement,
-    ) -> Outcome {
+    ) -> CommandResult {
         let home = self.topic(topic).ok_or(Rejection::NotFound)?;
         let chain = home.range(range).ok_or(Rejection::NotFound)?;
         let waiting = chain.is_open() && chain.segments.back().copied() == after && self.head(chain).is_none();
@@ -140,12 +140,17 @@ impl Metadata {
         segment.seal().map_or(Ok(segment), |first| Err(Rejection::AlreadySealed(first)))
     }
 
-    pub(super) fn begin_seal(&mut self, id: SegmentId) -> Outcome {
+    pub(super) fn begin_seal(&mut self, id: SegmentId) -> CommandResult {
         self.unsealed_mut(id)?.state = State::Sealing;
         Ok(())
     }
 
-    pub(super) fn seal_and_succeed(&mut self, now: Millis, closing: Closing, successor: Option<Placement>) -> Outcome {
+    pub(super) fn seal_and_succeed(
+        &mut self,
+        now: Millis,
+        closing: Closing,
+        successor: Option<Placement>,
+    ) -> CommandResult {
         let &mut Segment { topic, range, .. } = self.unsealed_mut(closing.segment)?;
         self.seal(closing);
         self.open_if_placed(now, topic, range, successor);
@@ -171,7 +176,7 @@ impl Metadata {
         revision: u64,
         replicas: Vec<DiskId>,
         incoming: Option<DiskId>,
-    ) -> Outcome {
+    ) -> CommandResult {
         let old = self.segment(id).ok_or(Rejection::NotFound)?.clone();
         require(old.revision == revision, Rejection::Superseded)?;
         let verified =
@@ -195,7 +200,7 @@ impl Metadata {
         Ok(())
     }
 
-    pub(super) fn declare_lost(&mut self, id: SegmentId) -> Outcome {
+    pub(super) fn declare_lost(&mut self, id: SegmentId) -> CommandResult {
         let segment = self.segments.get_mut(&id).ok_or(Rejection::NotFound)?;
         require(segment.seal().is_some(), Rejection::Invalid)?;
         segment.lost = true;

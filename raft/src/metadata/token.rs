@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Metadata, Outcome, Rejection, require};
+use super::{CommandResult, Metadata, Rejection, require};
 
 pub const MAX_TOKENS: usize = 10_000;
 
@@ -36,7 +36,7 @@ impl Metadata {
         self.revocations
     }
 
-    pub(super) fn create_token(&mut self, name: String, token: Token, revocations: u64) -> Outcome {
+    pub(super) fn create_token(&mut self, name: String, token: Token, revocations: u64) -> CommandResult {
         if let Some(present) = self.tokens.get(&name) {
             return require(*present == token, Rejection::NameTaken);
         }
@@ -46,7 +46,7 @@ impl Metadata {
         Ok(())
     }
 
-    pub(super) fn revoke_token(&mut self, name: &str, hash: [u8; 32]) -> Outcome {
+    pub(super) fn revoke_token(&mut self, name: &str, hash: [u8; 32]) -> CommandResult {
         require(self.tokens.get(name).is_some_and(|token| token.hash == hash), Rejection::NotFound)?;
         self.tokens.remove(name);
         self.revocations += 1;

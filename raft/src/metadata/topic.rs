@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use waxwing_storage::{Interval, Millis, RangeId};
 
-use super::{Group, Metadata, Outcome, Placement, Range, Rejection, TopicId, require};
+use super::{CommandResult, Group, Metadata, Placement, Range, Rejection, TopicId, require};
 
 pub const MAX_TOPICS: usize = 10_000;
 
@@ -140,7 +140,7 @@ impl Metadata {
         settings: Settings,
         placements: Vec<Option<Placement>>,
         deleted_topics: u64,
-    ) -> Outcome {
+    ) -> CommandResult {
         require(!self.names.contains_key(&name), Rejection::NameTaken)?;
         require(deleted_topics == self.deleted_topics(), Rejection::Superseded)?;
         require(self.topics.len() < MAX_TOPICS, Rejection::Limit)?;
@@ -157,7 +157,7 @@ impl Metadata {
         Ok(())
     }
 
-    pub(super) fn configure_topic(&mut self, id: TopicId, revision: u64, settings: Settings) -> Outcome {
+    pub(super) fn configure_topic(&mut self, id: TopicId, revision: u64, settings: Settings) -> CommandResult {
         let topic = self.topic_mut(id)?;
         require(topic.revision == revision, Rejection::Superseded)?;
         require(topic.settings.ranges == settings.ranges, Rejection::Invalid)?;
@@ -165,12 +165,12 @@ impl Metadata {
         Ok(())
     }
 
-    pub(super) fn begin_delete(&mut self, id: TopicId) -> Outcome {
+    pub(super) fn begin_delete(&mut self, id: TopicId) -> CommandResult {
         self.topic_mut(id)?.deleting = true;
         Ok(())
     }
 
-    pub(super) fn finish_delete(&mut self, id: TopicId) -> Outcome {
+    pub(super) fn finish_delete(&mut self, id: TopicId) -> CommandResult {
         require(self.topic_mut(id)?.deleting, Rejection::Invalid)?;
         require(self.unsealed().all(|segment| segment.topic != id), Rejection::Superseded)?;
         let topic = self.topics.remove(&id).ok_or(Rejection::NotFound)?;

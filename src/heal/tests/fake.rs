@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
-use waxwing_raft::{Closing, Command, DiskId, Metadata, Outcome};
+use waxwing_raft::{Closing, Command, CommandResult, DiskId, Metadata};
 use waxwing_storage::{End, Error, Health, Millis, SegmentId, Status};
 
 use super::world::{Copy, Kind, World, end};
@@ -14,7 +14,7 @@ use crate::heal::seams::{Call, Seams};
 use crate::peer::{Live, Vitals};
 use crate::replication::Refusal;
 use crate::replication::copies::{Fill, Report, Unfilled};
-use crate::replication::mend::Order;
+use crate::replication::repair::Order;
 
 const CONTROL_PLANE: DiskId = DiskId(0);
 
@@ -150,7 +150,7 @@ impl Seams for Fake {
         self.world().node(disk.0).blamed = true;
     }
 
-    fn apply(&self, commands: Vec<Command>) -> impl Call<Vec<Outcome>> {
+    fn apply(&self, commands: Vec<Command>) -> impl Call<Vec<CommandResult>> {
         self.call(Kind::Apply, CONTROL_PLANE, |world| {
             let is_lost = world.loses.is_some_and(|loses| commands.iter().any(loses));
             (!is_lost).then(|| commands.into_iter().map(|command| world.apply(command)).collect())

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use waxwing_raft::{BootId, Closing, Command, DiskId, Format, Metadata, Outcome, Placement, Profile, Segment};
+use waxwing_raft::{BootId, Closing, Command, CommandResult, DiskId, Format, Metadata, Placement, Profile, Segment};
 use waxwing_raft::{Settings, TopicId};
 use waxwing_storage::{End, Health, Millis, Offset, SegmentId, Status};
 
@@ -117,7 +117,7 @@ impl World {
         world
     }
 
-    pub fn apply(&mut self, command: Command) -> Outcome {
+    pub fn apply(&mut self, command: Command) -> CommandResult {
         self.applied += 1;
         Arc::make_mut(&mut self.metadata).apply(self.now, command)
     }

@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
 use tokio::sync::oneshot::Receiver;
-use waxwing_raft::{Command, Outcome, Segment};
+use waxwing_raft::{Command, CommandResult, Segment};
 use waxwing_storage::{Batch, End, SegmentId, Status};
 
 use crate::api::{self, Error, ProduceOptions, Produced, ReadOptions, TopicSettings};
@@ -149,7 +149,7 @@ impl Stage {
         self.until("the chosen node leads", |cluster| cluster.leader() == Some(node));
     }
 
-    pub fn propose(&mut self, command: Command) -> Outcome {
+    pub fn propose(&mut self, command: Command) -> CommandResult {
         let leader = self.leader().expect("there is a leader");
         self.call(leader, async |broker| broker.replication.control.propose(command).await).unwrap().unwrap()
     }
