@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use waxwing_storage::{self as storage, Batch, BatchBuilder, Frame, Label, Offset, RangeId};
+use waxwing_storage::{self as storage, Batch, BatchBuilder, Frame, FrameContents, Label, Offset, RangeId};
 
 use super::json::{Encoding, RecordWriter};
 use super::units::{millis, timestamp};
@@ -90,7 +90,8 @@ impl StoredRecord {
     }
 
     /// The frame's records, which share its buffer.
-    fn all_in(Frame { label, batch }: &Frame) -> impl Iterator<Item = Self> {
+    fn all_in(frame: &Frame) -> impl Iterator<Item = Self> {
+        let FrameContents { label, batch } = &**frame;
         let share = |field: &[u8]| batch.bytes().slice_ref(field);
         let append_time = timestamp(label.append_time).into();
         batch.records().zip(label.first.0..).map(move |(record, offset)| Self {

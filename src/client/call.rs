@@ -83,7 +83,7 @@ impl Call {
     }
 
     pub fn batch(self, batch: Batch) -> Self {
-        let frame = Frame { label: Label::default(), batch };
+        let frame = Frame::new(Label::default(), batch);
         let mut header = Vec::with_capacity(waxwing_storage::HEADER_BYTES);
         frame.encode_header(&mut header);
         Self { body: (header.into(), frame.batch.bytes().clone()), content_type: Some(BATCH_MEDIA_TYPE), ..self }

@@ -88,7 +88,7 @@ fn frame(input: &[u8]) -> bool {
     produce(Format::Batch, None, input);
     let Some((&count, records)) = input.split_first() else { return false };
     let mut frame = Vec::new();
-    Frame { label: Label::default(), batch: Batch::default() }.encode(&mut frame);
+    Frame::new(Label::default(), Batch::default()).encode(&mut frame);
     let fields = [records.len() as u32, crc32fast::hash(records), count.into()];
     frame[8..20].copy_from_slice(fields.map(u32::to_le_bytes).as_flattened());
     let crc = crc32fast::hash(&frame[4..HEADER_BYTES]);

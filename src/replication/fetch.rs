@@ -199,7 +199,7 @@ mod tests {
 
     #[test]
     fn frames_that_fail_their_checksum_on_arrival_are_named_as_damage() {
-        let frame = Frame { label: Label::default(), batch: [Record::default()].into_iter().collect() };
+        let frame = Frame::new(Label::default(), [Record::default()].into_iter().collect());
         let mut bytes = as_payload(Ok(vec![frame])).1.to_vec();
         assert_eq!(decode_from("n2", bytes.clone().into()).map(|frames| frames.len()), Ok(1));
         *bytes.last_mut().unwrap() ^= 1;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use waxwing_storage::{Batch, Frame, Millis, Record};
+use waxwing_storage::{Batch, Frame, FrameContents, Millis, Record};
 
 use super::host::true_time;
 use super::trace;
@@ -111,7 +111,8 @@ impl Model {
     /// Checks records that a node has served, and returns them.
     pub fn observe(&mut self, frames: &[Frame]) -> Vec<(Position, RecordId)> {
         let mut seen = Vec::new();
-        for Frame { label, batch } in frames {
+        for frame in frames {
+            let FrameContents { label, batch } = &**frame;
             for (offset, record) in (label.first.0..).zip(batch.records()) {
                 let word = |at: usize| u32::from_le_bytes(record.value.unwrap()[at..at + 4].try_into().unwrap());
                 let (position, id) = ((label.range.0, offset), RecordId { request: word(0), index: word(4) });

@@ -3,10 +3,12 @@
 //! A header has its own checksum, so a length is never trusted before it is checked, and it holds
 //! the body's checksum, so a hash of the headers identifies every byte. docs/formats.md gives the layout.
 
+use std::ops::Deref;
+
 use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 
-use crate::{Batch, Corrupt, Interval, Millis, Offset, ProducerTable, RangeId};
+use crate::{Batch, Budget, Corrupt, Interval, Millis, Offset, ProducerTable, RangeId};
 
 /// The size of a header without a stamp.
 pub const HEADER_BYTES: usize = 40;
@@ -166,13 +168,41 @@ impl Header {
 }
 
 /// A checked frame of records.
+///
+/// It keeps the bytes of its header as they were stored or received. So a frame goes from a disk to a
+/// peer, and on to a reader, without a header or a checksum being computed again.
+///
+/// `frame.label` and `frame.batch` can be read but not changed, since the header would then be wrong.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Frame {
+    header: Bytes,
+    contents: FrameContents,
+}
+
+/// What a [`Frame`] holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FrameContents {
     pub label: Label,
     pub batch: Batch,
 }
 
+impl Deref for Frame {
+    type Target = FrameContents;
+
+    fn deref(&self) -> &FrameContents {
+        &self.contents
+    }
+}
+
 impl Frame {
+    /// Makes a frame, and encodes its header.
+    pub fn new(label: Label, batch: Batch) -> Self {
+        let header = Header::of(label, &batch);
+        let mut encoded = Vec::with_capacity(header.size());
+        header.encode(&mut encoded);
+        Self { header: encoded.into(), contents: FrameContents { label, batch } }
+    }
+
     /// Checks `bytes` as whole frames, and returns those that hold records. Nothing is copied.
     pub fn decode_all(mut bytes: Bytes) -> Result<Vec<Self>, Corrupt> {
         let mut frames = Vec::new();
@@ -185,18 +215,41 @@ impl Frame {
     /// Checks and removes the first frame of `bytes`. `None` if it is not one of records.
     pub(crate) fn take(bytes: &mut Bytes) -> Result<Option<Self>, Corrupt> {
         let header = Header::verify(bytes)?;
-        let body = bytes.split_to(header.frame_bytes()).split_off(header.size());
+        let encoded = bytes.split_to(header.size());
+        let body = bytes.split_to(header.body_bytes as usize);
         if header.kind != Kind::Records {
             return Ok(None);
         }
-        Ok(Some(Self { label: header.label, batch: Batch::with_crc(header.count, body, header.body_crc)? }))
+        let batch = Batch::with_crc(header.count, body, header.body_crc)?;
+        Ok(Some(Self { header: encoded, contents: FrameContents { label: header.label, batch } }))
     }
 
-    /// Adds the header to `out`. The batch's bytes complete the frame.
+    /// The records after the first `skip` that fit in `budget`. Only a frame that loses records gets a new header.
+    pub(crate) fn trim(self, skip: u32, budget: Budget) -> Self {
+        let batch = self.batch.window(skip, budget.records, budget.bytes);
+        if batch.count() == self.batch.count() {
+            return self;
+        }
+        let label = Label { first: self.label.first.plus(skip), ..self.label };
+        Self::new(label, batch)
+    }
+
+    /// The encoded header. The batch's bytes complete the frame.
+    pub fn header(&self) -> &Bytes {
+        &self.header
+    }
+
+    /// The size of the header and the batch together.
+    pub fn size(&self) -> usize {
+        self.header.len() + self.batch.bytes().len()
+    }
+
+    /// Adds the header to `out`.
     pub fn encode_header(&self, out: &mut Vec<u8>) {
-        Header::of(self.label, &self.batch).encode(out);
+        out.put_slice(&self.header);
     }
 
+    /// Adds the whole frame to `out`.
     pub fn encode(&self, out: &mut Vec<u8>) {
         self.encode_header(out);
         out.put_slice(self.batch.bytes());
@@ -205,5 +258,41 @@ impl Frame {
     /// The offset after the last record.
     pub fn end(&self) -> Offset {
         self.label.first.plus(self.batch.count())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Record;
+
+    const UNLIMITED: Budget = Budget { records: u32::MAX, bytes: usize::MAX };
+
+    /// The bytes of a frame that holds offsets 10, 11 and 12.
+    fn stored() -> Bytes {
+        let batch = [b"a", b"b", b"c"].map(|value| Record { value: Some(value), ..Record::default() });
+        let label = Label { first: Offset(10), ..Label::default() };
+        let mut bytes = Vec::new();
+        Frame::new(label, batch.into_iter().collect()).encode(&mut bytes);
+        bytes.into()
+    }
+
+    #[test]
+    fn a_whole_frame_shares_the_header_that_it_was_read_from() {
+        let stored = stored();
+        let frame = Frame::decode_all(stored.clone()).unwrap().remove(0).trim(0, UNLIMITED);
+        assert_eq!(frame.header().as_ptr(), stored.as_ptr());
+        assert_eq!(frame.size(), stored.len());
+    }
+
+    #[test]
+    fn a_trimmed_frame_has_a_header_that_describes_what_is_left() {
+        let whole = Frame::decode_all(stored()).unwrap().remove(0);
+        for (skip, records, offsets) in [(1, 9, 11..13), (0, 2, 10..12), (1, 1, 11..12)] {
+            let mut sent = Vec::new();
+            whole.clone().trim(skip, Budget { records, ..UNLIMITED }).encode(&mut sent);
+            let received = Frame::decode_all(sent.into()).unwrap().remove(0);
+            assert_eq!(received.label.first.0..received.end().0, offsets);
+        }
     }
 }

@@ -25,7 +25,7 @@ mod span;
 mod store;
 
 pub use executor::{Executor, Job};
-pub use frame::{Frame, HEADER_BYTES, Header, Kind, Label, Stamp};
+pub use frame::{Frame, FrameContents, HEADER_BYTES, Header, Kind, Label, Stamp};
 pub use ids::{Interval, Millis, Offset, RangeId, SegmentId};
 pub use index::{Budget, Seek};
 pub use journal::Condition;

@@ -98,7 +98,7 @@ fn raw(body: &[u8], key: Option<&[u8]>) -> Batch {
 fn frames(body: Bytes) -> Result<Batch, String> {
     let frames = Frame::decode_all(body).map_err(|cause| format!("the body is not {BATCH_MEDIA_TYPE}: {cause}"))?;
     Ok(match <[Frame; 1]>::try_from(frames) {
-        Ok([frame]) => frame.batch,
+        Ok([frame]) => frame.batch.clone(),
         Err(frames) => frames.iter().flat_map(|frame| frame.batch.records()).collect(),
     })
 }

@@ -108,7 +108,7 @@ fn frames_are_joined_and_their_labels_ignored() {
     let mut body = Vec::new();
     for value in ["a", "b"] {
         let label = Label { first: Offset(9), ..Label::default() };
-        Frame { label, batch: raw(value.as_bytes(), None) }.encode(&mut body);
+        Frame::new(label, raw(value.as_bytes(), None)).encode(&mut body);
     }
     assert_eq!(values(&parse(Format::Batch, &body).unwrap()), [Some("a"), Some("b")]);
     *body.last_mut().unwrap() ^= 1;

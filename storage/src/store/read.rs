@@ -219,11 +219,10 @@ fn select(mut bytes: Bytes, span: &Span, seek: Seek, mut budget: Budget) -> Resu
             bytes.advance(header.frame_bytes());
             continue;
         }
-        let Some(Frame { mut label, batch }) = Frame::take(&mut bytes)? else { continue };
-        let batch = batch.window(skip, budget.records, budget.bytes);
-        let is_whole = skip + batch.count() == header.count;
-        label.first = label.first.plus(skip);
-        if !(budget.take(&mut frames, [Frame { label, batch }]) && is_whole) {
+        let Some(frame) = Frame::take(&mut bytes)? else { continue };
+        let frame = frame.trim(skip, budget);
+        let is_whole = skip + frame.batch.count() == header.count;
+        if !(budget.take(&mut frames, [frame]) && is_whole) {
             break;
         }
     }
