@@ -1,148 +1,157 @@
-//! How the copies of sealed segments stand, from the nodes' reports. A node reports only its
-//! exceptions, so a copy that its report does not mention is settled.
+//! How the copies of each segment stand, worked out from the metadata and the nodes' reports.
+//!
+//! A node reports only its exceptions, so a copy that its report does not mention is settled. A node
+//! that gave no report has said nothing, and its copies count as neither sound nor damaged.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use waxwing_raft::{DiskId, Metadata, Segment};
 use waxwing_storage::{End, SegmentId};
 
-use super::{Reports, trouble};
-use crate::control::operator::Health;
-use crate::peer::Live;
+use super::cluster::{Cluster, Reports};
+use super::seams::Seams;
 
-/// The most entries in each list of a [`Health`].
-const SAMPLE: usize = 100;
-
+/// How one copy stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Condition {
+    /// It has been read back, and matches the seal.
     Settled,
+    /// It ends here, and has yet to be cut, filled or read back.
     Unsettled(End),
     Damaged,
     /// Its node gave no report this pass, so it is neither used nor judged.
     Unknown,
-    /// Its node has been dead for the whole grace period. A thin segment gives none.
+    /// Its node gave no report, and the grace period is over. A thin segment allows no grace period.
     Gone,
 }
 
-pub(super) struct Census<'a> {
-    pub metadata: &'a Metadata,
-    pub reports: &'a Reports,
-    gone: BTreeSet<DiskId>,
-}
-
-/// One sealed segment's copies.
-pub(super) struct Count<'a> {
+/// How all the copies of one segment stand.
+pub(super) struct Copies<'a> {
     pub segment: &'a Segment,
+    /// Empty for an unsealed segment, whose copies are then `Settled` unless something is wrong with them.
     pub seal: End,
+    /// How many copies the segment should have.
     pub wanted: usize,
-    pub copies: BTreeMap<DiskId, Condition>,
+    pub conditions: BTreeMap<DiskId, Condition>,
 }
 
-impl Count<'_> {
-    /// The copies known to have every record.
+impl Copies<'_> {
+    /// The nodes whose copy is in a condition that passes `test`.
+    pub fn nodes_where(&self, test: impl Fn(Condition) -> bool) -> impl Iterator<Item = DiskId> {
+        self.conditions.iter().filter(move |(_, condition)| test(**condition)).map(|(disk, _)| *disk)
+    }
+
+    /// The nodes that are known to have every record.
     pub fn whole(&self) -> impl Iterator<Item = DiskId> {
-        let is_whole = |condition: &Condition| match condition {
+        self.nodes_where(|condition| match condition {
             Condition::Settled => true,
             Condition::Unsettled(end) => end.bytes >= self.seal.bytes,
-            _ => false,
-        };
-        self.copies.iter().filter(move |(_, condition)| is_whole(condition)).map(|(disk, _)| *disk)
+            Condition::Damaged | Condition::Unknown | Condition::Gone => false,
+        })
+    }
+
+    /// The nodes whose copy is sound as far as it goes, and ends before the seal.
+    pub fn short(&self) -> impl Iterator<Item = DiskId> {
+        self.nodes_where(|condition| matches!(condition, Condition::Unsettled(end) if end.bytes < self.seal.bytes))
+    }
+
+    pub fn unsettled(&self) -> impl Iterator<Item = DiskId> {
+        self.nodes_where(|condition| matches!(condition, Condition::Unsettled(_)))
+    }
+
+    pub fn damaged(&self) -> impl Iterator<Item = DiskId> {
+        self.nodes_where(|condition| condition == Condition::Damaged)
     }
 
     pub fn is_unreadable(&self) -> bool {
         self.seal.bytes > 0 && self.whole().next().is_none()
     }
+
+    /// Reads like "n1 has a sound copy, n2 has a short copy, n4 is making a copy".
+    pub fn describe(&self, metadata: &Metadata) -> String {
+        let mut states = Vec::new();
+        for (&disk, condition) in &self.conditions {
+            let state = match condition {
+                Condition::Settled => "has a sound copy",
+                Condition::Unsettled(end) if end.bytes < self.seal.bytes => "has a short copy",
+                Condition::Unsettled(end) if end.bytes > self.seal.bytes => "has a copy that is yet to be cut",
+                Condition::Unsettled(_) => "has a copy that is yet to be verified",
+                Condition::Damaged => "has a damaged copy",
+                Condition::Unknown | Condition::Gone => "does not answer for its copy",
+            };
+            states.push(format!("{} {state}", metadata.name_of(disk)));
+        }
+        if let Some(disk) = self.segment.incoming {
+            states.push(format!("{} is making a copy", metadata.name_of(disk)));
+        }
+        if states.is_empty() { "every node that held it was removed".into() } else { states.join(", ") }
+    }
+}
+
+pub(super) struct Census<'a> {
+    pub metadata: &'a Metadata,
+    reports: &'a Reports,
+    /// The members that have been dead or sick for the whole grace period.
+    gone: BTreeSet<DiskId>,
 }
 
 impl<'a> Census<'a> {
-    pub fn new(metadata: &'a Metadata, reports: &'a Reports, gone: BTreeSet<DiskId>) -> Self {
-        Self { metadata, reports, gone }
+    pub fn new(cluster: &Cluster<impl Seams>, metadata: &'a Metadata, reports: &'a Reports) -> Self {
+        Self { metadata, reports, gone: cluster.gone(metadata) }
+    }
+
+    pub fn has_reported(&self, disk: DiskId) -> bool {
+        self.reports.contains_key(&disk)
     }
 
     pub fn is_draining(&self, disk: DiskId) -> bool {
         self.metadata.members().get(&disk).is_some_and(|member| member.draining)
     }
 
-    pub fn of(&self, segment: &'a Segment) -> Count<'a> {
-        let condition = |disk: &DiskId| match self.reports.get(disk) {
-            None if self.gone.contains(disk) || self.metadata.is_thin(segment.id) => Condition::Gone,
-            None => Condition::Unknown,
-            Some(report) if report.failed.contains(&segment.id) => Condition::Damaged,
-            Some(report) => {
-                report.unsettled.get(&segment.id).map_or(Condition::Settled, |end| Condition::Unsettled(*end))
-            }
+    pub fn copies_of(&self, segment: &'a Segment) -> Copies<'a> {
+        let conditions = segment.replicas.iter().map(|&disk| (disk, self.condition(segment.id, disk))).collect();
+        Copies { segment, seal: segment.seal().unwrap_or_default(), wanted: self.wanted(segment), conditions }
+    }
+
+    fn condition(&self, segment: SegmentId, disk: DiskId) -> Condition {
+        let Some(report) = self.reports.get(&disk) else {
+            let is_past_grace = self.gone.contains(&disk) || self.metadata.is_thin(segment);
+            return if is_past_grace { Condition::Gone } else { Condition::Unknown };
         };
-        let copies = segment.replicas.iter().map(|disk| (*disk, condition(disk))).collect();
-        Count { segment, seal: segment.seal().unwrap_or_default(), wanted: self.wanted(segment), copies }
+        if report.failed.contains(&segment) {
+            return Condition::Damaged;
+        }
+        match report.unsettled.get(&segment) {
+            Some(&end) => Condition::Unsettled(end),
+            None => Condition::Settled,
+        }
     }
 
     fn wanted(&self, segment: &Segment) -> usize {
-        self.metadata.wanted(&self.metadata.home_of(segment).0.settings)
+        let (topic, _) = self.metadata.home_of(segment);
+        self.metadata.wanted(&topic.settings)
     }
 
-    /// The sealed segments that are not simply well, other than those given up.
-    pub fn exceptions(&self) -> impl Iterator<Item = Count<'a>> {
+    /// The sealed segments that may need attention, oldest first. Those that the operator has given up are left out.
+    pub fn exceptions(&self) -> impl Iterator<Item = Copies<'a>> {
         let members = self.metadata.members().keys().copied();
-        let odd_nodes: Vec<_> =
-            members.filter(|disk| !self.reports.contains_key(disk) || self.is_draining(*disk)).collect();
-        let mentions = self.reports.values().flat_map(|report| report.failed.iter().chain(report.unsettled.keys()));
-        let mentioned: BTreeSet<_> = mentions.copied().collect();
-        let is_exception = move |segment: &&Segment| {
-            let is_odd = segment.replicas.len() != self.wanted(segment) || segment.incoming.is_some();
-            is_odd || mentioned.contains(&segment.id) || segment.replicas.iter().any(|disk| odd_nodes.contains(disk))
-        };
-        let sealed =
-            self.metadata.segments_from(SegmentId(0)).filter(|segment| segment.seal().is_some() && !segment.lost);
-        sealed.filter(is_exception).map(|segment| self.of(segment))
-    }
+        let silent_or_draining: Vec<DiskId> =
+            members.filter(|&disk| !self.has_reported(disk) || self.is_draining(disk)).collect();
 
-    /// Counts and samples for the operator, unsealed segments included.
-    pub fn health(&self, live: &Live) -> Health {
-        let mut health = Health::default();
-        let sample = |list: &mut Vec<_>, count: &Count<'_>, summary: &str| {
-            if list.len() < SAMPLE {
-                list.push(trouble(self.metadata, count.segment, format!("{summary}: {}", self.describe(count))));
-            }
-        };
-        for count in self.exceptions().chain(self.metadata.unsealed().map(|segment| self.of(segment))) {
-            let unsettled =
-                count.copies.values().filter(|condition| matches!(condition, Condition::Unsettled(_))).count();
-            let whole = count.whole().count();
-            health.unsettled += unsettled as u64;
-            health.under_replicated += u64::from(whole < count.wanted);
-            // A sick node may give no report, and still serve reads.
-            let may_be_whole = |disk: &DiskId| live.contains_key(disk) && !self.reports.contains_key(disk);
-            if count.is_unreadable() && !count.copies.keys().any(may_be_whole) {
-                sample(
-                    &mut health.blocked,
-                    &count,
-                    "no whole copy can be read; if none ever will, see `waxwing cluster force-seal`",
-                );
-            } else if whole < count.wanted || unsettled > 0 {
-                sample(
-                    &mut health.repairs,
-                    &count,
-                    &format!("{whole} of the {} copies that it should have are known to be whole", count.wanted),
-                );
-            }
+        let mut mentioned = BTreeSet::<SegmentId>::new();
+        for report in self.reports.values() {
+            mentioned.extend(&report.failed);
+            mentioned.extend(report.unsettled.keys());
         }
-        health
-    }
 
-    pub fn describe(&self, count: &Count<'_>) -> String {
-        let state = |(disk, condition): (&DiskId, &Condition)| {
-            let state = match condition {
-                Condition::Settled => "has a sound copy",
-                Condition::Unsettled(end) if end.bytes < count.seal.bytes => "has a short copy",
-                Condition::Unsettled(end) if end.bytes > count.seal.bytes => "has a copy that is yet to be cut",
-                Condition::Unsettled(_) => "has a copy that is yet to be verified",
-                Condition::Damaged => "has a damaged copy",
-                Condition::Unknown | Condition::Gone => "does not answer for its copy",
-            };
-            format!("{} {state}", self.metadata.name_of(*disk))
+        let needs_attention = move |segment: &&Segment| {
+            segment.replicas.len() != self.wanted(segment)
+                || segment.incoming.is_some()
+                || mentioned.contains(&segment.id)
+                || segment.replicas.iter().any(|disk| silent_or_draining.contains(disk))
         };
-        let incoming = count.segment.incoming.map(|disk| format!("{} is making a copy", self.metadata.name_of(disk)));
-        let states: Vec<_> = count.copies.iter().map(state).chain(incoming).collect();
-        if states.is_empty() { "every node that held it was removed".into() } else { states.join(", ") }
+        let all = self.metadata.segments_from(SegmentId(0));
+        let sealed = all.filter(|segment| segment.seal().is_some() && !segment.lost);
+        sealed.filter(needs_attention).map(|segment| self.copies_of(segment))
     }
 }

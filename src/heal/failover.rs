@@ -1,30 +1,57 @@
-//! When to end a segment, and where.
+//! The rules of a failover: when a segment must end, and where it may. These are pure functions.
 //!
-//! An acknowledged record is on an ack quorum of the replicas. Any seal quorum of them includes one
-//! of those, and copies have no gaps, so the **highest** end among a seal quorum of fences covers
-//! every ack. The replicas left unfenced are too few to complete another. A damaged copy may have
-//! been that one, so it takes no part. So may an uncertain copy, unless every replica has answered:
-//! then, with at most one copy of a record harmed, some answer still has it.
+//! # Where a segment may end
 //!
-//! That holds for any seal quorum, so an answer may be left out if the rest still make one. What
-//! only that copy holds was then never acknowledged.
+//! A seal must take in every acknowledged record, but the primary, which knew which those are, may
+//! be dead. So the end is worked out from the copies that can be fenced.
 //!
-//! Every ack needs the primary's own copy. So its fence covers them all, and is a seal quorum by itself
-//! as long as that copy is sound and certain. An **orphaned fence** is one that a primary made for a
-//! roll, a split or a merge whose command never landed. Sealing it at first sight may race with that
-//! command, which is harmless: the first seal stands, and a split or a merge that finds a successor
-//! starts again from there.
+//! Take three replicas, of which two must hold a record before it is acknowledged (the **ack
+//! quorum**). Suppose that n1 is the primary and is dead, and that n2 and n3 answer their fences:
+//!
+//! ```text
+//! n1  ?      dead
+//! n2  107    fenced
+//! n3  102    fenced
+//! ```
+//!
+//! Offset 104 may have been acknowledged, since n1 and n2 may both hold it. Offset 107 cannot have
+//! been, since at most n1 holds it, and it never can be, since fenced copies take no more appends.
+//! So 107, the **highest** end, is safe, and 102 is not. Had only n3 answered, nothing would be
+//! known of what n1 and n2 hold together, and the range would have to wait.
+//!
+//! In general, a **seal quorum** is enough replicas to include one from every ack quorum. Copies have
+//! no gaps, so the highest end among a seal quorum of fences covers every acknowledged record. The
+//! replicas left unfenced are too few to acknowledge another.
+//!
+//! # Which copies count
+//!
+//! - A damaged copy may be the very one that held a record, so it takes no part.
+//! - An uncertain copy may have lost its last write, so it counts only if every replica has answered.
+//!   A record that lost one of its copies is then sure to be on another that answered.
+//! - Any seal quorum will do, so a copy may be left out if the rest still make one. Records that only
+//!   that copy holds were then never acknowledged.
+//! - No record is acknowledged until the primary's own copy holds it. So the primary's fence is a
+//!   seal quorum by itself, as long as that copy is sound.
+//!
+//! # Orphaned fences
+//!
+//! A primary fences itself for a roll, a split or a merge, and then submits the command that seals the
+//! segment. If that command never lands, the fence is **orphaned**. The coordinator seals such a segment
+//! at first sight, and so may race with a command that is merely slow. That is harmless: the first
+//! seal stands, and a split or a merge that finds a successor starts again from there.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use waxwing_raft::{DiskId, Format, Metadata, Segment, State};
 use waxwing_storage::{End, Health, SegmentId, Status};
 
-use super::Reports;
+use super::cluster::Reports;
 
-/// What each replica that answered a probe or a fence said about its copy.
-pub(super) type Answers = BTreeMap<DiskId, Status>;
+/// What each replica that answered a probe or a fence said about its copy of one segment.
+pub(super) type Statuses = BTreeMap<DiskId, Status>;
 
+/// Why a segment must end. The text is shown to the operator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub(super) enum Cause {
     #[error("its seal was begun and not finished")]
@@ -57,6 +84,11 @@ impl Cause {
         matches!(self, Self::PrimaryRestarted | Self::PrimaryUnreachable | Self::Stalled | Self::Unled)
     }
 
+    /// Whether the primary looks well and yet gets no writes done, so that placement would choose it again.
+    pub fn is_stuck_primary(self) -> bool {
+        matches!(self, Self::Stalled | Self::Unled)
+    }
+
     pub fn is_sickness(self) -> bool {
         matches!(self, Self::SickPrimary | Self::SickFollower)
     }
@@ -68,115 +100,112 @@ pub(super) struct Findings {
     pub reachable: BTreeSet<DiskId>,
     pub sick: BTreeSet<DiskId>,
     pub reports: Reports,
+    /// The segments whose primary says that it does not lead them, though it has had time to.
     pub unled: BTreeSet<SegmentId>,
 }
 
-/// Why an unsealed segment must end, if it must.
+/// Why an unsealed segment must end, if it must. Where there are several causes, this gives the first.
 pub(super) fn cause(metadata: &Metadata, segment: &Segment, findings: &Findings) -> Option<Cause> {
     let Findings { reachable, sick, reports, unled } = findings;
-    let answering = || segment.replicas.iter().filter(|disk| reachable.contains(disk));
-    // A report closes nothing, and no report counts as no fence.
-    let of_primary = reports.get(&segment.primary);
-    let has_failed = |disk: &DiskId| reports.get(disk).is_some_and(|report| report.failed.contains(&segment.id));
-    let boot = metadata.members().get(&segment.primary).and_then(|member| member.boot);
-    [
-        (segment.state == State::Sealing, Cause::Sealing),
-        (metadata.topic(segment.topic).is_some_and(|topic| topic.deleting), Cause::Deleting),
-        (!reachable.contains(&segment.primary), Cause::PrimaryUnreachable),
-        (boot != Some(segment.boot), Cause::PrimaryRestarted),
-        (answering().count() < segment.ack_quorum, Cause::TooFewReplicas),
-        (segment.replicas.iter().any(has_failed), Cause::FailedCopy),
-        (sick.contains(&segment.primary), Cause::SickPrimary),
-        (answering().filter(|disk| !sick.contains(disk)).count() < segment.ack_quorum, Cause::SickFollower),
-        (of_primary.is_some_and(|report| report.fenced.contains(&segment.id)), Cause::OrphanedFence),
-        (of_primary.is_some_and(|report| report.stalled.contains(&segment.id)), Cause::Stalled),
-        (unled.contains(&segment.id), Cause::Unled),
-    ]
-    .into_iter()
-    .find_map(|(holds, cause)| holds.then_some(cause))
+
+    // The end has been decided already.
+    if segment.state == State::Sealing {
+        return Some(Cause::Sealing);
+    }
+    if metadata.topic(segment.topic).is_some_and(|topic| topic.deleting) {
+        return Some(Cause::Deleting);
+    }
+
+    // A node or a copy is lost.
+    if !reachable.contains(&segment.primary) {
+        return Some(Cause::PrimaryUnreachable);
+    }
+    let current_boot = metadata.members().get(&segment.primary).and_then(|member| member.boot);
+    if current_boot != Some(segment.boot) {
+        return Some(Cause::PrimaryRestarted);
+    }
+    let reachable_replicas = || segment.replicas.iter().filter(|disk| reachable.contains(disk));
+    if reachable_replicas().count() < segment.ack_quorum {
+        return Some(Cause::TooFewReplicas);
+    }
+    let has_failed_copy = |disk| reports.get(disk).is_some_and(|report| report.failed.contains(&segment.id));
+    if segment.replicas.iter().any(has_failed_copy) {
+        return Some(Cause::FailedCopy);
+    }
+
+    // Writes would succeed, but only at a sick node's pace.
+    if sick.contains(&segment.primary) {
+        return Some(Cause::SickPrimary);
+    }
+    let well_replicas = reachable_replicas().filter(|disk| !sick.contains(disk));
+    if well_replicas.count() < segment.ack_quorum {
+        return Some(Cause::SickFollower);
+    }
+
+    // The primary is up, and takes no writes. One that gave no report is taken to have nothing to report.
+    if let Some(report) = reports.get(&segment.primary) {
+        if report.fenced.contains(&segment.id) {
+            return Some(Cause::OrphanedFence);
+        }
+        if report.stalled.contains(&segment.id) {
+            return Some(Cause::Stalled);
+        }
+    }
+    if unled.contains(&segment.id) {
+        return Some(Cause::Unled);
+    }
+    None
 }
 
-/// Whether the answers are enough to seal by.
-pub(super) fn has_quorum(segment: &Segment, answers: &Answers) -> bool {
-    let all_answered = answers.len() == segment.replicas.len();
+/// Whether these copies are enough to seal by.
+pub(super) fn has_seal_quorum(segment: &Segment, copies: &Statuses) -> bool {
+    let primary = copies.get(&segment.primary);
+    if primary.is_some_and(|copy| copy.fenced && copy.health == Health::Sound) {
+        return true;
+    }
+    let all_answered = copies.len() == segment.replicas.len();
     let counts = |copy: &&Status| match copy.health {
         Health::Sound | Health::Failed => true,
         Health::Uncertain => all_answered,
         Health::Damaged => false,
     };
-    let primary_suffices =
-        matches!(answers.get(&segment.primary), Some(Status { fenced: true, health: Health::Sound, .. }));
-    answers.values().filter(counts).count() >= segment.seal_quorum() || primary_suffices
+    copies.values().filter(counts).count() >= segment.seal_quorum()
 }
 
-/// Whether the answers to a probe show that a seal can follow the fences.
-///
-/// A seal by the primary's copy alone may be thin, which format 1 has no way to record.
-pub(super) fn may_fence(metadata: &Metadata, segment: &Segment, probes: &Answers) -> bool {
+/// Whether the probes show that a seal could follow, if the same copies were fenced.
+pub(super) fn may_fence(metadata: &Metadata, segment: &Segment, probes: &Statuses) -> bool {
+    if has_seal_quorum(segment, probes) {
+        return true;
+    }
+    // A sound primary will be a seal quorum once it is fenced. But a seal by that copy alone may be
+    // thin, which format 1 has no way to record.
     let is_primary_sound = probes.get(&segment.primary).is_some_and(|copy| copy.health == Health::Sound);
-    has_quorum(segment, probes) || (is_primary_sound && metadata.format() >= Format::TWO)
+    is_primary_sound && metadata.format() >= Format::TWO
 }
 
-/// Where to seal, and what to fill first.
+/// The highest end among some copies, which is where to seal if they are a seal quorum of fences.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Verdict {
+pub(super) struct HighestEnd {
     pub end: End,
+    /// The copies that reach it.
     pub holders: Vec<DiskId>,
-    /// The other usable copies, the longest first.
+    /// The copies that fall short of it, the longest first.
     pub behind: Vec<DiskId>,
 }
 
-pub(super) fn verdict(fences: &Answers) -> Verdict {
-    let mut usable: Vec<_> = fences.iter().filter(|(_, copy)| copy.health != Health::Damaged).collect();
-    usable.sort_by_key(|(_, copy)| std::cmp::Reverse(copy.end));
-    let end = usable.first().map_or(End::EMPTY, |(_, copy)| copy.end);
-    let (holders, behind): (Vec<_>, Vec<_>) =
-        usable.into_iter().map(|(disk, _)| *disk).partition(|disk| fences[disk].end == end);
-    Verdict { end, holders, behind }
-}
+/// Damaged copies are left out altogether.
+pub(super) fn highest_end(copies: &Statuses) -> HighestEnd {
+    let mut usable: Vec<_> = copies.iter().filter(|(_, copy)| copy.health != Health::Damaged).collect();
+    usable.sort_by_key(|(_, copy)| Reverse(copy.end));
+    let end = usable.first().map_or(End::EMPTY, |(_, longest)| longest.end);
 
-/// Says, for the operator, why the answers are not enough.
-pub(super) fn explain(metadata: &Metadata, segment: &Segment, cause: Cause, answers: &Answers) -> String {
-    let may_return = |disk: &DiskId| !answers.contains_key(disk) && metadata.members().contains_key(disk);
-    let advice = if segment.replicas.iter().any(may_return) {
-        "It unblocks when enough nodes return; if they never will, see `waxwing cluster force-seal`"
-    } else {
-        "No other copy is left to wait for; see `waxwing cluster force-seal`"
-    };
-    format!(
-        "{cause}, and a safe seal needs {} of its {} copies: {}. {advice}",
-        segment.seal_quorum(),
-        segment.replicas.len(),
-        describe_answers(metadata, segment.replicas.iter(), answers),
-    )
-}
-
-pub(super) fn describe_answers<'a>(
-    metadata: &Metadata,
-    replicas: impl Iterator<Item = &'a DiskId>,
-    answers: &Answers,
-) -> String {
-    let describe = |disk: &DiskId| {
-        let state = match answers.get(disk).map(|copy| copy.health) {
-            None if metadata.is_retired(*disk) => return "one was removed with its node".to_owned(),
-            None => "does not answer",
-            Some(Health::Damaged) => "has a damaged copy",
-            Some(Health::Uncertain) => "may have lost its last write",
-            Some(Health::Sound | Health::Failed) => "has a sound copy",
-        };
-        format!("{} {state}", metadata.name_of(*disk))
-    };
-    replicas.map(describe).collect::<Vec<_>>().join(", ")
-}
-
-/// Says, for the operator, why a segment with enough fences is not sealed yet.
-pub(super) fn explain_unfilled(metadata: &Metadata, cause: Cause, fences: &Answers) -> String {
-    let Verdict { holders, behind, .. } = verdict(fences);
-    let names = |disks: &[DiskId]| disks.iter().map(|disk| metadata.name_of(*disk)).collect::<Vec<_>>().join(" or ");
-    format!(
-        "{cause}, and its last records have yet to be copied from {} to {}. It unblocks when that succeeds; check the \
-         links between those nodes",
-        names(&holders),
-        names(&behind),
-    )
+    let mut highest = HighestEnd { end, holders: Vec::new(), behind: Vec::new() };
+    for (&disk, copy) in usable {
+        if copy.end == end {
+            highest.holders.push(disk);
+        } else {
+            highest.behind.push(disk);
+        }
+    }
+    highest
 }

@@ -1,91 +1,164 @@
-//! The operator's last resort: sealing without a quorum, or giving a sealed segment up.
+//! The operator's last resort, `waxwing cluster force-seal`. It gives records up so that a range can move on.
+//!
+//! - An unsealed segment that lacks its seal quorum is sealed at the highest end that can be found.
+//!   If n1 and n2 held it up to offset 109 and are gone, and n3 holds it up to 104, it is sealed at
+//!   104, although 104..109 were acknowledged.
+//! - A sealed segment with no whole copy is declared lost, so that readers can be sent past it.
+//!
+//! Anything that the cluster can heal without loss is refused. The command comes here twice: first to
+//! learn what may be lost, and again once the operator has agreed to that.
 
-use waxwing_raft::Command;
-use waxwing_storage::SegmentId;
+use std::collections::BTreeSet;
 
+use waxwing_raft::{Command, DiskId};
+use waxwing_storage::{End, Offset, SegmentId};
+
+use super::cases::{self, Case, Found, Question};
 use super::census::Census;
-use super::filling::Ending;
-use super::sealing::Question;
-use super::{Coordinator, Pass, Planned, Seams, failover};
-use crate::api::{Code, ForcedSeal};
+use super::cluster::Cluster;
+use super::failover;
+use super::filling::{self, Ending, QuorumFill};
+use super::pass::{Action, Pass, Planned};
+use super::progress::NewSegments;
+use super::sealing::{self, Decided};
+use super::seams::Seams;
+use crate::api::{Code, Error, ForcedSeal};
 
-type Forced = Result<(u64, String, bool), (Code, String)>;
-
-fn not_blocked(id: SegmentId) -> (Code, String) {
-    (Code::NotBlocked, format!("segment {id} is not blocked, so the cluster heals it without losing anything"))
+/// Whether the operator has agreed to the loss.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Consent {
+    /// Only say what may be lost.
+    NotYet,
+    Given,
 }
 
-impl<S: Seams> Coordinator<S> {
-    /// Without `confirm`, only says what may be lost.
-    pub(super) async fn force_seal(&self, id: SegmentId, confirm: bool) -> Result<ForcedSeal, (Code, String)> {
-        let (topic, range, end_offset) = {
-            let metadata = self.seams.metadata();
-            let segment =
-                metadata.segment(id).ok_or_else(|| (Code::SegmentNotFound, format!("there is no segment {id}")))?;
-            (
-                metadata.home_of(segment).0.name.clone(),
-                segment.range.0,
-                segment.end_offset().map(|end| (segment.base.0, end.0)),
-            )
+/// What forcing a segment costs, or would cost.
+struct Loss {
+    end_offset: Offset,
+    warning: String,
+}
+
+pub(super) async fn force_seal(
+    cluster: &Cluster<impl Seams>,
+    new_segments: &NewSegments,
+    id: SegmentId,
+    consent: Consent,
+) -> Result<ForcedSeal, Error> {
+    let (topic, segment) = {
+        let metadata = cluster.seams.metadata();
+        let Some(segment) = metadata.segment(id) else {
+            return Err(Error::new(Code::SegmentNotFound, format!("there is no segment {id}")));
         };
-        let (end_offset, warning, applied) = match end_offset {
-            Some((base, end)) => self.declare_lost(id, base, end, confirm).await?,
-            None => self.seal_without_quorum(id, confirm).await?,
-        };
-        if applied {
-            tracing::warn!(topic, range, segment = id.0, "the operator forced a seal: {warning}");
-        } else if confirm {
-            return Err((Code::Unavailable, "the cluster changed while the seal was being forced; look again".into()));
-        }
-        Ok(ForcedSeal { topic, range, segment: id.0, end_offset, warning, applied })
+        let (topic, _) = metadata.home_of(segment);
+        (topic.name.clone(), segment.clone())
+    };
+    let Loss { end_offset, warning } = match segment.end_offset() {
+        None => seal_without_quorum(cluster, new_segments, id, consent).await?,
+        Some(end) => declare_lost(cluster, id, segment.base, end, consent).await?,
+    };
+
+    let range = segment.range.0;
+    let applied = consent == Consent::Given;
+    if applied {
+        tracing::warn!(topic, range, segment = id.0, "the operator forced a seal: {warning}");
+    }
+    Ok(ForcedSeal { topic, range, segment: id.0, end_offset: end_offset.0, warning, applied })
+}
+
+async fn seal_without_quorum(
+    cluster: &Cluster<impl Seams>,
+    new_segments: &NewSegments,
+    id: SegmentId,
+    consent: Consent,
+) -> Result<Loss, Error> {
+    let Found { mut cases, reachable } = cases::find(cluster, new_segments).await;
+    cases.retain(|case| case.segment.id == id);
+    cases::ask(cluster, Question::Probe, &mut cases, &reachable).await;
+    let Some(case) = cases.pop() else { return Err(not_blocked(id)) };
+    if failover::may_fence(&cluster.seams.metadata(), &case.segment, &case.copies) {
+        return Err(not_blocked(id));
     }
 
-    async fn seal_without_quorum(&self, id: SegmentId, confirm: bool) -> Forced {
-        let (mut cases, reachable) = self.find_cases().await;
-        cases.retain(|case| case.segment.id == id);
-        self.ask(Question::Probe, &mut cases, &reachable).await;
-        let case = cases
-            .first()
-            .filter(|case| !failover::may_fence(&self.seams.metadata(), &case.segment, &case.answers))
-            .ok_or_else(|| not_blocked(id))?;
-        let (base, mut end, mut applied) = (case.segment.base, failover::verdict(&case.answers).end, false);
-        if confirm {
-            let pass = &mut Pass::default();
-            self.begin_seals(pass, &mut cases).await;
-            self.ask(Question::Fence, &mut cases, &reachable).await;
-            if let Some(case) = cases.first()
-                && let Some(filled) = self.fill(&case.segment, &case.answers).await.filter(|filled| filled.end() >= end)
-            {
-                end = filled.end();
-                applied = !self.seal(pass, vec![(case, Ending::Forced(end))]).await.is_empty();
-            }
-        }
-        let offset = end.offset.max(base).0;
-        let warning = format!(
-            "acknowledged records from offset {offset} on may exist only on copies that cannot be read now. They will be \
-             lost even if those nodes return, and their offsets will be given to new records"
-        );
-        Ok((offset, warning, applied))
+    let base = case.segment.base;
+    let probed_end = failover::highest_end(&case.copies).end;
+    let end = match consent {
+        Consent::NotYet => probed_end,
+        Consent::Given => fence_and_seal(cluster, case, &reachable, probed_end).await?,
+    };
+    let end_offset = end.offset.max(base);
+    let warning = format!(
+        "acknowledged records from offset {end_offset} on may exist only on copies that cannot be read now. They will \
+         be lost even if those nodes return, and their offsets will be given to new records"
+    );
+    Ok(Loss { end_offset, warning })
+}
+
+/// Takes the steps of a failover, without the check for a seal quorum. Returns where the seal went.
+async fn fence_and_seal(
+    cluster: &Cluster<impl Seams>,
+    case: Case,
+    reachable: &BTreeSet<DiskId>,
+    probed_end: End,
+) -> Result<End, Error> {
+    let mut pass = Pass::default();
+    let mut cases = vec![case];
+    sealing::begin_seals(cluster, &mut pass, &mut cases).await;
+    cases::ask(cluster, Question::Fence, &mut cases, reachable).await;
+    let Some(case) = cases.first() else { return Err(cluster_changed()) };
+
+    let end = match filling::fill_quorum(cluster, &case.segment, &case.copies).await {
+        QuorumFill::Complete(end) | QuorumFill::Short { end, .. } => end,
+        QuorumFill::SourcesLost { .. } => return Err(cluster_changed()),
+    };
+    // A copy that answered the probe has not answered the fence. Sealing now would lose more than need be.
+    if end < probed_end {
+        return Err(cluster_changed());
     }
 
-    async fn declare_lost(&self, id: SegmentId, base: u64, end: u64, confirm: bool) -> Forced {
-        let reports = self.reports(self.seams.applied()).await;
-        let is_unreadable = {
-            let metadata = self.seams.metadata();
-            metadata.segment(id).is_some_and(|segment| {
-                Census::new(&metadata, &reports, self.gone(&metadata)).of(segment).is_unreadable()
-            })
-        };
-        if !is_unreadable {
-            return Err(not_blocked(id));
-        }
+    let sealed = sealing::seal(cluster, &mut pass, &[Decided { case, ending: Ending::Forced(end) }]).await;
+    if sealed.is_empty() {
+        return Err(cluster_changed());
+    }
+    Ok(end)
+}
+
+async fn declare_lost(
+    cluster: &Cluster<impl Seams>,
+    id: SegmentId,
+    base: Offset,
+    end: Offset,
+    consent: Consent,
+) -> Result<Loss, Error> {
+    if !is_unreadable(cluster, id).await {
+        return Err(not_blocked(id));
+    }
+    if consent == Consent::Given {
         let command = Command::DeclareLost { segment: id };
-        let plan = vec![Planned { action: "lose", segment: Some(id), detail: String::new(), command }];
-        let applied = confirm && !self.submit(&mut Pass::default(), plan).await.is_empty();
-        let warning = format!(
-            "offsets {base} to {end} (exclusive) are given up: repair stops trying, and a reader that cannot be served \
-             them gets an error with a cursor past the gap"
-        );
-        Ok((end, warning, applied))
+        let planned = Planned { action: Action::DeclareLost, segment: Some(id), detail: String::new(), command };
+        let declared = cluster.submit(&mut Pass::default(), vec![planned]).await;
+        if declared.is_empty() {
+            return Err(cluster_changed());
+        }
     }
+    let warning = format!(
+        "offsets {base} to {end} (exclusive) are given up: repair stops trying, and a reader that cannot be served \
+         them gets an error with a cursor past the gap"
+    );
+    Ok(Loss { end_offset: end, warning })
+}
+
+async fn is_unreadable(cluster: &Cluster<impl Seams>, id: SegmentId) -> bool {
+    let reports = cluster.reports(cluster.seams.applied()).await;
+    let metadata = cluster.seams.metadata();
+    let Some(segment) = metadata.segment(id) else { return false };
+    Census::new(cluster, &metadata, &reports).copies_of(segment).is_unreadable()
+}
+
+fn not_blocked(id: SegmentId) -> Error {
+    let detail = format!("segment {id} is not blocked, so the cluster heals it without losing anything");
+    Error::new(Code::NotBlocked, detail)
+}
+
+fn cluster_changed() -> Error {
+    Error::new(Code::Unavailable, "the cluster changed while the seal was being forced; look again")
 }

@@ -1,295 +1,263 @@
-//! The sealing pass: judge, ping, probe, commit `sealing`, fence, fill, seal.
+//! The sealing pass, which ends the segments that can take no more writes and opens their successors.
 //!
-//! A segment that ends for sickness takes a shorter way, which waits for no disk: its primary stops
-//! at its commit point, and the seal goes there.
+//! No follower is ever promoted. One that lags would give out acknowledged offsets a second time. A
+//! fault ends the segment instead, and the whole difficulty is to choose an end that loses nothing.
+//!
+//! # One failover
+//!
+//! A segment has three replicas, and a record is acknowledged once two hold it. Its primary, n1, dies
+//! when the copies end at these offsets:
+//!
+//! ```text
+//! n1  ██████████████████  109    the primary, dead
+//! n2  ██████████████      107
+//! n3  ████                102
+//! ```
+//!
+//! 1. **Find.** n1 has left the live set and does not answer a ping, so the segment must end.
+//! 2. **Probe.** n2 and n3 say that their copies are sound. Two of three are enough to seal by. With
+//!    fewer, the pass would stop here and report the range as blocked. It would have closed nothing,
+//!    so if n1 were only cut off for a while, the segment could go on.
+//! 3. **Begin.** The segment is marked `sealing` in the control plane. Fences cannot be undone, so if
+//!    this leader dies after making some, the next must know to finish the job.
+//! 4. **Fence.** n2 and n3 close their copies and answer 107 and 102. The quorum is counted again,
+//!    and only these answers decide the end, since a copy may have grown after its probe.
+//! 5. **Fill.** The highest end is 107, which only n2 holds. n3 fetches 102..107 from it, so that
+//!    every record in the seal is on two disks.
+//! 6. **Seal.** One command records the end, 107, and opens a successor that starts there.
+//!
+//! Offsets 107 and 108 were only on n1, so they were never acknowledged. The successor gives them to
+//! other records, and n1 cuts them off its copy when it returns. `failover` has the argument for
+//! safety, and `filling` says what happens when step 5 fails.
+//!
+//! # A shorter way for sick nodes
+//!
+//! A fence waits for a sync, which is just what a sick disk cannot do. So when sickness is the cause,
+//! the primary is first asked to stop for good and name its commit point. It has acknowledged nothing
+//! past that point and now never will, so the seal can go there with no fence at all.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::StreamExt;
-use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
-use waxwing_raft::{Closing, Command, DiskId, Metadata, Segment};
-use waxwing_storage::{SegmentId, Status};
+use waxwing_raft::{Closing, Command, DiskId, Metadata, Placement, Segment};
+use waxwing_storage::SegmentId;
 
-use super::failover::{self, Answers, Cause, Findings};
-use super::filling::Ending;
-use super::{COMMANDS_PER_WRITE, Coordinator, Pass, Planned, Seams, trouble, within};
-use crate::api::Trouble;
+use super::cases::{self, Case, Found, Question};
+use super::cluster::{COMMANDS_PER_WRITE, Cluster, SegmentsByNode, ask_each};
+use super::failover::{self, Cause};
+use super::filling::{self, Ending};
+use super::pass::{Action, Pass, Planned};
+use super::progress::NewSegments;
+use super::seams::Seams;
+use super::{blocked, successors};
 use crate::control::Placer;
 
-/// Each fence takes several syncs, and a node answers a request whole, within one timeout.
+/// Each fence takes several syncs, and a node must answer a whole request within one timeout.
 const FENCES_PER_REQUEST: usize = 256;
 
-/// A segment that must end.
-pub(super) struct Case {
-    pub segment: Segment,
-    pub cause: Cause,
-    /// From the last question put to its replicas.
-    pub answers: Answers,
+/// A case whose end has been decided.
+pub(super) struct Decided<'a> {
+    pub case: &'a Case,
+    pub ending: Ending,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Question {
-    Probe,
-    Fence,
+pub(super) async fn run(cluster: &Cluster<impl Seams>, new_segments: &NewSegments) -> Pass {
+    let mut pass = Pass::default();
+    let Found { mut cases, reachable } = cases::find(cluster, new_segments).await;
+    seal_sick_at_commit_points(cluster, &mut pass, &mut cases).await;
+
+    // A fence cannot be undone, so nothing is fenced until a probe shows that a seal can follow.
+    cases::ask(cluster, Question::Probe, &mut cases, &reachable).await;
+    set_blocked_aside(cluster, Question::Probe, &mut pass, &mut cases);
+    log_step("probed", &cases);
+
+    while !cases.is_empty() {
+        let batch_size = cases.len().min(FENCES_PER_REQUEST);
+        let mut batch: Vec<Case> = cases.drain(..batch_size).collect();
+
+        begin_seals(cluster, &mut pass, &mut batch).await;
+        log_step("sealing", &batch);
+
+        cases::ask(cluster, Question::Fence, &mut batch, &reachable).await;
+        log_step("fenced", &batch);
+        set_blocked_aside(cluster, Question::Fence, &mut pass, &mut batch);
+
+        fill_and_seal(cluster, &mut pass, &batch).await;
+    }
+
+    successors::open_missing_and_finish_deletions(cluster, &mut pass).await;
+    pass
 }
 
-impl<S: Seams> Coordinator<S> {
-    pub(super) async fn sealing_pass(&self) -> Pass {
-        let mut pass = Pass::default();
-        let (mut cases, reachable) = self.find_cases().await;
-        self.relieve_the_sick(&mut pass, &mut cases).await;
-
-        // A fence cannot be undone, so nothing is fenced until a probe shows that a seal can follow.
-        self.ask(Question::Probe, &mut cases, &reachable).await;
-        self.set_blocked_aside(Question::Probe, &mut pass, &mut cases);
-        log_step("probed", &cases);
-        while !cases.is_empty() {
-            let mut cases: Vec<_> = cases.drain(..cases.len().min(FENCES_PER_REQUEST)).collect();
-            self.begin_seals(&mut pass, &mut cases).await;
-            log_step("sealing", &cases);
-            self.ask(Question::Fence, &mut cases, &reachable).await;
-            log_step("fenced", &cases);
-            pass.again |= self.set_blocked_aside(Question::Fence, &mut pass, &mut cases);
-            self.fill_and_seal(&mut pass, &cases).await;
-        }
-        self.tie_loose_ends(&mut pass).await;
-
-        for Trouble { topic, range, segment, reason } in &pass.report.blocked {
-            tracing::warn!(step = "blocked range", topic, range, segment, "a range is blocked: {reason}");
-        }
-        self.memory.lock().blocked.clone_from(&pass.report.blocked);
-        self.conclude(&pass);
-        pass
+/// Seals the cases of sickness, and takes them off the list. One whose primary names no commit point stays, to be fenced.
+async fn seal_sick_at_commit_points(cluster: &Cluster<impl Seams>, pass: &mut Pass, cases: &mut Vec<Case>) {
+    let mut sick_cases = BTreeMap::new();
+    let mut by_primary = SegmentsByNode::new();
+    for case in cases.iter().filter(|case| case.cause.is_sickness()) {
+        sick_cases.insert(case.segment.id, case);
+        by_primary.entry(case.segment.primary).or_default().push(case.segment.id);
     }
 
-    /// The segments that must end, and the nodes that can be asked about them.
-    pub(super) async fn find_cases(&self) -> (Vec<Case>, BTreeSet<DiskId>) {
-        let live = self.seams.live();
-        let sick = live.iter().filter(|(_, vitals)| vitals.is_sick).map(|(disk, _)| *disk).collect();
-        let (reports, unled) = tokio::join!(self.reports(0), self.find_unled());
-        let mut findings = Findings { reachable: live.into_keys().collect(), sick, reports, unled };
-        let suspects = self.judge(&findings);
-
-        // Liveness can be wrong, so the supposedly dead are asked before anything is done about them.
-        let replicas: BTreeSet<_> = suspects.iter().flat_map(|case| case.segment.holders()).collect();
-        let ping =
-            async |disk: &DiskId| within(self.config.probe_timeout, self.seams.ping(*disk)).await.map(|()| *disk);
-        let revived = join_all(replicas.difference(&findings.reachable).map(ping)).await;
-        findings.reachable.extend(revived.into_iter().flatten());
-        let suspected: BTreeSet<_> = suspects.iter().map(|case| case.segment.id).collect();
-        let mut cases = self.judge(&findings);
-        cases.retain(|case| suspected.contains(&case.segment.id));
-        (cases, findings.reachable)
-    }
-
-    fn judge(&self, findings: &Findings) -> Vec<Case> {
-        let metadata = self.seams.metadata();
-        let has_well_successor = |segment| self.placer(&metadata).without_sick().succeed(&metadata, segment).is_some();
-        let case = |segment| {
-            let mut cause = failover::cause(&metadata, segment, findings)?;
-            if cause.is_sickness() && !has_well_successor(segment) {
-                // Slow writes are better than none.
-                cause = failover::cause(&metadata, segment, &Findings { sick: BTreeSet::new(), ..findings.clone() })?;
-            }
-            Some(Case { segment: segment.clone(), cause, answers: Answers::new() })
-        };
-        metadata.unsealed().filter_map(case).collect()
-    }
-
-    /// Seals the cases of sickness at their commit points. Any whose primary does not say is left to be fenced.
-    async fn relieve_the_sick(&self, pass: &mut Pass, cases: &mut Vec<Case>) {
-        let mut by_primary = BTreeMap::<DiskId, Vec<&Case>>::new();
-        for case in cases.iter().filter(|case| case.cause.is_sickness()) {
-            by_primary.entry(case.segment.primary).or_default().push(case);
+    let relinquish = |primary, segments| cluster.seams.relinquish(primary, segments);
+    let mut decided = Vec::new();
+    for reply in ask_each(by_primary, cluster.config.probe_timeout, relinquish).await {
+        if let Some(commit_point) = reply.value {
+            decided.push(Decided { case: sick_cases[&reply.segment], ending: Ending::Committed(commit_point) });
         }
-        let mut asking = Vec::new();
-        for (primary, cases) in by_primary {
-            let segments = cases.iter().map(|case| case.segment.id).collect();
-            asking.push(async move {
-                let commits = within(self.config.probe_timeout, self.seams.relinquish(primary, segments)).await;
-                cases.into_iter().zip(commits.unwrap_or_default())
-            });
-        }
-        let answers = join_all(asking).await.into_iter().flatten();
-        let ready = answers.filter_map(|(case, commit)| Some((case, Ending::Committed(commit?)))).collect();
-        let sealed = self.seal(pass, ready).await;
-        cases.retain(|case| !sealed.contains(&case.segment.id));
     }
 
-    /// Puts a question to the reachable replicas of every case, in one request to each node.
-    pub(super) async fn ask(&self, question: Question, cases: &mut [Case], reachable: &BTreeSet<DiskId>) {
-        let mut asked = BTreeMap::<DiskId, Vec<SegmentId>>::new();
-        for case in cases.iter() {
-            for disk in case.segment.holders().filter(|disk| reachable.contains(disk)) {
-                asked.entry(disk).or_default().push(case.segment.id);
+    let sealed = seal(cluster, pass, &decided).await;
+    cases.retain(|case| !sealed.contains(&case.segment.id));
+}
+
+/// Keeps the cases that can go on, given what their replicas said to `asked`, and reports the others as blocked.
+fn set_blocked_aside(cluster: &Cluster<impl Seams>, asked: Question, pass: &mut Pass, cases: &mut Vec<Case>) {
+    let metadata = cluster.seams.metadata();
+    // A segment may have been sealed meanwhile, by its own primary or by another leader.
+    cases.retain(|case| metadata.segment(case.segment.id).is_some_and(|segment| segment.seal().is_none()));
+
+    let can_go_on = |case: &Case| match asked {
+        Question::Probe => failover::may_fence(&metadata, &case.segment, &case.copies),
+        Question::Fence => failover::has_seal_quorum(&case.segment, &case.copies),
+    };
+    for case in cases.extract_if(.., |case| !can_go_on(case)) {
+        pass.blocked.push(blocked::lacks_quorum(&metadata, &case.segment, case.cause, &case.copies));
+        if asked == Question::Fence {
+            // Enough replicas answered the probe a moment ago, so a fence may only have been slow.
+            pass.again = true;
+        }
+    }
+}
+
+/// Marks the segments `sealing`, so that any later leader finishes the job. Keeps the cases that are so marked.
+pub(super) async fn begin_seals(cluster: &Cluster<impl Seams>, pass: &mut Pass, cases: &mut Vec<Case>) {
+    let was_begun_earlier = |case: &Case| case.cause == Cause::Sealing;
+    let begin = |case: &Case| Planned {
+        action: Action::Fence,
+        segment: Some(case.segment.id),
+        detail: case.cause.to_string(),
+        command: Command::BeginSeal { segment: case.segment.id },
+    };
+    let plan = cases.iter().filter(|case| !was_begun_earlier(case)).map(begin).collect();
+    let begun = cluster.submit(pass, plan).await;
+    cases.retain(|case| was_begun_earlier(case) || begun.contains(&case.segment.id));
+}
+
+/// Fills all the cases at the same time, and seals each as soon as it is ready, so that a slow fill holds up no other.
+async fn fill_and_seal(cluster: &Cluster<impl Seams>, pass: &mut Pass, cases: &[Case]) {
+    let fills = FuturesUnordered::new();
+    for case in cases {
+        fills.push(async move {
+            let ending = filling::find_ending(cluster, &case.segment, &case.copies).await;
+            (case, ending)
+        });
+    }
+
+    let mut fills = fills.ready_chunks(COMMANDS_PER_WRITE);
+    while let Some(finished) = fills.next().await {
+        let mut decided = Vec::new();
+        for (case, ending) in finished {
+            if let Some(ending) = ending {
+                log_step("filled", [case]);
+                decided.push(Decided { case, ending });
+            } else {
+                let metadata = cluster.seams.metadata();
+                pass.blocked.push(blocked::awaits_fill(&metadata, &case.segment, case.cause, &case.copies));
+                pass.again = true;
             }
         }
-        let ask = async |(disk, segments): (DiskId, Vec<SegmentId>)| {
-            let copies = match question {
-                Question::Probe => within(self.config.probe_timeout, self.seams.probe(disk, segments.clone())).await,
-                Question::Fence => within(self.config.probe_timeout, self.seams.fence(disk, segments.clone())).await,
-            };
-            let answered = segments.into_iter().zip(copies.unwrap_or_default());
-            answered.filter_map(|(segment, copy)| Some(((segment, disk), copy?))).collect::<Vec<_>>()
+        seal(cluster, pass, &decided).await;
+    }
+}
+
+/// Records the seals, each with its successor. Returns the segments that these commands sealed.
+pub(super) async fn seal(
+    cluster: &Cluster<impl Seams>,
+    pass: &mut Pass,
+    decided: &[Decided<'_>],
+) -> BTreeSet<SegmentId> {
+    if decided.is_empty() {
+        return BTreeSet::new();
+    }
+    // Blame comes first, so that it counts in the placing of these very successors.
+    for Decided { case, .. } in decided {
+        if case.cause.blames_primary() {
+            cluster.seams.blame(case.segment.primary);
+        }
+    }
+    let plan = plan_seals(cluster, decided);
+    let sealed = cluster.submit(pass, plan).await;
+    tell_stopped_primaries(cluster, decided, &sealed);
+    sealed
+}
+
+fn plan_seals(cluster: &Cluster<impl Seams>, decided: &[Decided<'_>]) -> Vec<Planned> {
+    let metadata = cluster.seams.metadata();
+    let mut placer = cluster.placer(&metadata);
+    let mut plan = Vec::new();
+    for &Decided { case, ending } in decided {
+        let Some(segment) = metadata.segment(case.segment.id) else { continue };
+        let successor = place_successor(&metadata, &mut placer, segment, case.cause);
+        let detail = format!("at offset {}, since {}", ending.end().offset.max(segment.base), case.cause);
+        log_seal(&metadata, segment, case.cause, ending, &detail);
+
+        let closing = Closing { segment: segment.id, end: ending.end() };
+        let command = match ending {
+            Ending::Filled(_) | Ending::Committed(_) => Command::Seal { closing, successor },
+            Ending::Thin { tail, .. } => Command::SealThin { closing, successor, tail },
+            Ending::Forced(_) => Command::SealByForce { closing, successor },
         };
-        let answers: BTreeMap<_, Status> = join_all(asked.into_iter().map(ask)).await.into_iter().flatten().collect();
-        let answer = |segment, disk| answers.get(&(segment, disk)).copied();
-        for Case { segment, answers, .. } in cases {
-            *answers = segment.holders().filter_map(|disk| Some((disk, answer(segment.id, disk)?))).collect();
-        }
+        plan.push(Planned { action: Action::Seal, segment: Some(segment.id), detail, command });
     }
+    plan
+}
 
-    /// Returns whether there were any.
-    fn set_blocked_aside(&self, asked: Question, pass: &mut Pass, cases: &mut Vec<Case>) -> bool {
-        let (metadata, before) = (self.seams.metadata(), pass.report.blocked.len());
-        cases.retain(|case| metadata.segment(case.segment.id).is_some_and(|segment| segment.seal().is_none()));
-        let is_blocked = |case: &mut Case| match asked {
-            Question::Probe => !failover::may_fence(&metadata, &case.segment, &case.answers),
-            Question::Fence => !failover::has_quorum(&case.segment, &case.answers),
-        };
-        for Case { segment, cause, answers } in cases.extract_if(.., is_blocked) {
-            pass.report.blocked.push(trouble(
-                &metadata,
-                &segment,
-                failover::explain(&metadata, &segment, cause, &answers),
-            ));
-        }
-        pass.report.blocked.len() > before
+/// A stuck primary is left out of the successor, if the other nodes are enough. `None` if too few nodes are to be had.
+fn place_successor(metadata: &Metadata, placer: &mut Placer, segment: &Segment, cause: Cause) -> Option<Placement> {
+    if cause.is_stuck_primary()
+        && let Some(elsewhere) = placer.without(segment.primary).succeed(metadata, segment)
+    {
+        return Some(elsewhere);
     }
+    placer.succeed(metadata, segment)
+}
 
-    /// Keeps the cases that are now `sealing`, which any later leader will finish.
-    pub(super) async fn begin_seals(&self, pass: &mut Pass, cases: &mut Vec<Case>) {
-        let begin = |Case { segment, cause, .. }: &Case| {
-            let command = Command::BeginSeal { segment: segment.id };
-            Planned { action: "fence", segment: Some(segment.id), detail: cause.to_string(), command }
-        };
-        let begun =
-            self.submit(pass, cases.iter().filter(|case| case.cause != Cause::Sealing).map(begin).collect()).await;
-        cases.retain(|case| case.cause == Cause::Sealing || begun.contains(&case.segment.id));
-    }
-
-    /// Seals each case as soon as it is filled, so that one slow fill does not hold up the others.
-    async fn fill_and_seal(&self, pass: &mut Pass, cases: &[Case]) {
-        let fills: FuturesUnordered<_> = cases
-            .iter()
-            .map(|case| async move { (case, self.find_ending(&case.segment, &case.answers).await) })
-            .collect();
-        let mut fills = fills.ready_chunks(COMMANDS_PER_WRITE);
-        while let Some(finished) = fills.next().await {
-            let mut ready = Vec::new();
-            for (case, ending) in finished {
-                if let Some(ending) = ending {
-                    log_step("filled", std::slice::from_ref(case));
-                    ready.push((case, ending));
-                } else {
-                    let metadata = self.seams.metadata();
-                    let reason = failover::explain_unfilled(&metadata, case.cause, &case.answers);
-                    pass.report.blocked.push(trouble(&metadata, &case.segment, reason));
-                    pass.again = true;
-                }
-            }
-            self.seal(pass, ready).await;
-        }
-    }
-
-    /// Returns the segments that these commands sealed.
-    pub(super) async fn seal(&self, pass: &mut Pass, ready: Vec<(&Case, Ending)>) -> BTreeSet<SegmentId> {
-        if ready.is_empty() {
-            return BTreeSet::new();
-        }
-        for (case, _) in ready.iter().filter(|(case, _)| case.cause.blames_primary()) {
-            self.seams.blame(case.segment.primary);
-        }
-        let plan = {
-            let metadata = self.seams.metadata();
-            let mut placer = self.placer(&metadata);
-            ready.iter().filter_map(|(case, ending)| plan_seal(&metadata, &mut placer, case, *ending)).collect()
-        };
-        let sealed = self.submit(pass, plan).await;
-
-        let mut ended = BTreeMap::<DiskId, Vec<Closing>>::new();
-        for (Case { segment, .. }, ending) in ready {
-            if let Ending::Committed(end) = ending
-                && sealed.contains(&segment.id)
-            {
-                ended.entry(segment.primary).or_default().push(Closing { segment: segment.id, end });
-            }
-        }
-        ended.into_iter().for_each(|(primary, closings)| self.seams.tell_ended(primary, closings));
-        sealed
-    }
-
-    /// Gives a segment to each open range that has none, and finishes the deletions that can be.
-    async fn tie_loose_ends(&self, pass: &mut Pass) {
-        let mut plan = Vec::new();
+/// Tells each primary that stopped at its commit point that the seal went there, so that it can answer the produces
+/// that it still holds. A sick node may be slow to learn that from its own metadata.
+fn tell_stopped_primaries(cluster: &Cluster<impl Seams>, decided: &[Decided<'_>], sealed: &BTreeSet<SegmentId>) {
+    let mut by_primary = BTreeMap::<DiskId, Vec<Closing>>::new();
+    for &Decided { case, ending } in decided {
+        if let Ending::Committed(end) = ending
+            && sealed.contains(&case.segment.id)
         {
-            let metadata = self.seams.metadata();
-            let mut placer = self.placer(&metadata);
-            let mut crowded = Placer::with_full_disks(&metadata, &self.seams.live(), &self.config.spread_label);
-            for topic in metadata.topics() {
-                let mut headless = topic.open_ranges().filter(|range| metadata.head(range).is_none());
-                if topic.deleting {
-                    let command = Command::FinishDelete { topic: topic.id };
-                    let delete =
-                        Planned { action: "delete", segment: None, detail: format!("topic {}", topic.name), command };
-                    plan.extend((headless.by_ref().count() == topic.open_ranges().len()).then_some(delete));
-                }
-                for range in headless {
-                    let (after, wanted) = (range.segments.back().copied(), metadata.wanted(&topic.settings));
-                    // Retention keeps a range's last records until a later segment has the producer table,
-                    // so that one is opened even if it can take nothing else.
-                    let last = metadata.chain(range).rfind(|segment| segment.seal().is_some_and(|seal| seal.bytes > 0));
-                    let holds_space = last.is_none_or(|last| last.end_offset() > Some(last.base));
-                    let placement = placer.place(wanted).or_else(|| holds_space.then(|| crowded.place(wanted))?);
-                    let Some(placement) = placement else {
-                        let reason = format!(
-                            "a new segment needs {} connected nodes that are up and have space",
-                            wanted / 2 + 1
-                        );
-                        let (topic, range, segment) = (topic.name.clone(), range.id.0, after.unwrap_or_default().0);
-                        pass.report.blocked.push(Trouble { topic, range, segment, reason });
-                        continue;
-                    };
-                    let detail = format!("a segment for range {} of {}", range.id, topic.name);
-                    let command = Command::Open { topic: topic.id, range: range.id, after, placement };
-                    plan.push(Planned { action: "open", segment: None, detail, command });
-                }
-            }
+            by_primary.entry(case.segment.primary).or_default().push(Closing { segment: case.segment.id, end });
         }
-        self.submit(pass, plan).await;
+    }
+    for (primary, closings) in by_primary {
+        cluster.seams.tell_ended(primary, closings);
     }
 }
 
-fn log_step(step: &str, cases: &[Case]) {
-    for Case { segment, cause, answers } in cases {
-        tracing::debug!(step, segment = %segment.id, ?cause, ?answers, "a failover goes on");
+fn log_step<'a>(step: &str, cases: impl IntoIterator<Item = &'a Case>) {
+    for Case { segment, cause, copies } in cases {
+        tracing::debug!(step, segment = %segment.id, ?cause, answers = ?copies, "a failover goes on");
     }
 }
 
-fn plan_seal(metadata: &Metadata, placer: &mut Placer, case: &Case, ending: Ending) -> Option<Planned> {
-    let segment = metadata.segment(case.segment.id)?;
-    // A primary that cannot commit is left out of the successor, if the others are enough.
-    let is_stuck = matches!(case.cause, Cause::Stalled | Cause::Unled);
-    let elsewhere = is_stuck.then(|| placer.without(segment.primary).succeed(metadata, segment));
-    let successor = elsewhere.flatten().or_else(|| placer.succeed(metadata, segment));
-    let detail = format!("at offset {}, since {}", ending.end().offset.max(segment.base), case.cause);
-    if case.cause != Cause::Deleting {
-        let step = if case.cause == Cause::OrphanedFence { "orphaned fence" } else { "failover" };
-        tracing::info!(step, segment = %segment.id, topic = metadata.home_of(segment).0.name, "sealing {detail}");
+fn log_seal(metadata: &Metadata, segment: &Segment, cause: Cause, ending: Ending, detail: &str) {
+    if cause != Cause::Deleting {
+        let step = if cause == Cause::OrphanedFence { "orphaned fence" } else { "failover" };
+        let (topic, _) = metadata.home_of(segment);
+        tracing::info!(step, segment = %segment.id, topic = topic.name, "sealing {detail}");
     }
-    let closing = Closing { segment: segment.id, end: ending.end() };
-    let command = match ending {
-        Ending::Filled(_) => Command::Seal { closing, successor },
+    match ending {
         Ending::Committed(_) => {
             tracing::debug!(step = "seal at the commit point", segment = %segment.id, "the primary has given the end");
-            Command::Seal { closing, successor }
         }
         Ending::Thin { tail, .. } => {
             tracing::warn!(step = "thin seal", segment = %segment.id, "too few copies hold its records from {tail} on");
-            Command::SealThin { closing, successor, tail }
         }
-        Ending::Forced(_) => Command::SealByForce { closing, successor },
-    };
-    Some(Planned { action: "seal", segment: Some(segment.id), detail, command })
+        Ending::Filled(_) | Ending::Forced(_) => {}
+    }
 }

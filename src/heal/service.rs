@@ -1,4 +1,8 @@
-//! Running the coordinator: what wakes it, and the operator's requests.
+//! Running the coordinator: what wakes it, how its passes are paced, and the operator's requests.
+//!
+//! Every node runs these tasks, but a pass begins by checking that its node leads the control plane.
+//! A pass runs when something wakes it, and otherwise once every `--heal-interval`. So a wake-up
+//! that is lost only delays the work.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,74 +11,93 @@ use tokio::sync::{Mutex, Notify};
 use tokio::time::{Instant, sleep, timeout};
 use waxwing_raft::DiskId;
 
-use super::{Coordinator, Pass};
-use crate::api::Trouble;
+use super::cluster::Cluster;
+use super::coordinator::Coordinator;
+use super::force::Consent;
+use super::pass::{Action, Pass};
+use super::removal;
+use crate::api::{HealReport, Trouble};
 use crate::control::Control;
 use crate::control::operator::{ForceSeal, HealNow, Nudge, Survey};
 use crate::replication::Replication;
 
-/// The pause before a pass that follows at once on another, doubling while that goes on.
+/// The pause before a pass that follows at once on another. It doubles while such passes change nothing.
 const MIN_PAUSE: Duration = Duration::from_millis(5);
 const MAX_PAUSE: Duration = Duration::from_millis(200);
 
-#[derive(Clone, Copy)]
-enum Kind {
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum PassKind {
     Sealing,
-    Mending,
+    Maintenance,
 }
 
+/// What paces one kind of pass.
 #[derive(Default)]
 struct Runner {
     wake: Notify,
+    /// Held during a pass, so that one that the operator asks for does not overlap a scheduled one.
     running: Mutex<()>,
 }
 
 struct Service {
     control: Arc<Control>,
     coordinator: Coordinator<Arc<Replication>>,
-    runners: [Runner; 2],
+    sealing: Runner,
+    maintenance: Runner,
 }
 
 pub(crate) fn start(node: &Arc<Replication>) {
     let control = &node.control;
-    let coordinator = Coordinator::new(node.clone(), control.config.clone());
-    let service = Arc::new(Service { control: control.clone(), coordinator, runners: Default::default() });
+    let service = Arc::new(Service {
+        control: control.clone(),
+        coordinator: Coordinator::new(node.clone(), control.config.clone()),
+        sealing: Runner::default(),
+        maintenance: Runner::default(),
+    });
 
     control.peers.handle(&service, |service, Nudge| async move { service.wake() });
     control.peers.handle(&service, |service, Survey| async move { service.coordinator.health().await });
-    control.peers.handle(&service, |service, HealNow| async move {
-        let mut report = service.pass(Kind::Sealing).await?.report;
-        report.actions.extend(service.pass(Kind::Mending).await?.report.actions);
-        service.wake();
-        Some(report)
-    });
+    control.peers.handle(&service, |service, HealNow| async move { service.heal_now().await });
     control.peers.handle(&service, |service, ForceSeal { segment, confirm }| async move {
         service.control.catch_up_as_leader().await?;
-        let forced = service.coordinator.force_seal(segment, confirm).await;
+        let consent = if confirm { Consent::Given } else { Consent::NotYet };
+        let forced = service.coordinator.force_seal(segment, consent).await;
         service.wake();
-        Some(forced)
+        Some(forced.map_err(|error| (error.code, error.detail)))
     });
-    control.tasks.spawn(service.clone().run(Kind::Sealing));
-    control.tasks.spawn(service.clone().run(Kind::Mending));
+
+    control.tasks.spawn(service.clone().run(PassKind::Sealing));
+    control.tasks.spawn(service.clone().run(PassKind::Maintenance));
     control.tasks.spawn(service.wake_on_changes());
 }
 
-/// The segments whose records may be lost if a node is removed. Any node can work that out.
+/// The segments whose records may be lost if a node is removed. Any node can work that out, not only the leader.
 pub(crate) async fn at_risk_without(node: &Arc<Replication>, disk: DiskId) -> Vec<Trouble> {
-    Coordinator::new(node.clone(), node.control.config.clone()).at_risk_without(disk).await
+    let cluster = Cluster::new(node.clone(), node.control.config.clone());
+    removal::at_risk_without(&cluster, disk).await
 }
 
 impl Service {
-    fn wake(&self) {
-        self.runners.iter().for_each(|runner| runner.wake.notify_one());
+    fn runner(&self, kind: PassKind) -> &Runner {
+        match kind {
+            PassKind::Sealing => &self.sealing,
+            PassKind::Maintenance => &self.maintenance,
+        }
     }
 
-    /// A lost connection, a missed heartbeat and a boot all show as a change of who is live.
+    fn wake(&self) {
+        self.sealing.wake.notify_one();
+        self.maintenance.wake.notify_one();
+    }
+
+    /// Wakes both passes when the leader changes, or who is live does. A lost connection, a missed
+    /// heartbeat and a boot all show as the latter.
     async fn wake_on_changes(self: Arc<Self>) {
-        let (mut live, mut status) = (self.control.liveness.subscribe(), self.control.status());
+        let mut live = self.control.liveness.subscribe();
+        let mut status = self.control.status();
         loop {
             // Grace periods run on every node, so that a new leader does not start them again.
-            self.coordinator.gone(&self.control.metadata());
+            self.coordinator.cluster.track_absences(&self.control.metadata());
             self.wake();
             tokio::select! {
                 biased;
@@ -85,41 +108,72 @@ impl Service {
         }
     }
 
-    async fn run(self: Arc<Self>, kind: Kind) {
+    /// Runs one kind of pass for as long as the node runs.
+    async fn run(self: Arc<Self>, kind: PassKind) {
         let mut pause = MIN_PAUSE;
         loop {
             let pass = self.pass(kind).await;
-            let acted = pass.as_ref().is_some_and(|pass| pass.report.actions.iter().any(|action| action.applied));
-            if acted && matches!(kind, Kind::Sealing) {
-                self.runners[Kind::Mending as usize].wake.notify_one();
+            let changed_anything = pass.as_ref().is_some_and(Pass::changed_anything);
+            if changed_anything && kind == PassKind::Sealing {
+                // A new seal leaves copies to settle, and perhaps to repair.
+                self.maintenance.wake.notify_one();
             }
-            if pass.map_or(self.control.leader() == Some(self.control.me), |pass| pass.again) {
-                pause = if acted { MIN_PAUSE } else { MAX_PAUSE.min(pause * 2) };
+
+            let again = match pass {
+                Some(pass) => pass.again,
+                // A node that takes itself for the leader, but could not prove it just now, soon may.
+                None => self.control.leader() == Some(self.control.me),
+            };
+            if again {
+                pause = if changed_anything { MIN_PAUSE } else { MAX_PAUSE.min(pause * 2) };
                 sleep(pause).await;
             } else {
                 pause = MIN_PAUSE;
-                _ = timeout(self.control.config.heal_interval, self.runners[kind as usize].wake.notified()).await;
+                self.wait_until_due(kind).await;
             }
         }
     }
 
-    /// `None` unless this node leads.
-    async fn pass(&self, kind: Kind) -> Option<Pass> {
-        let _running = self.runners[kind as usize].running.lock().await;
+    /// Waits for a wake-up or for the heal interval to run out. It does not matter which comes first.
+    async fn wait_until_due(&self, kind: PassKind) {
+        let woken = self.runner(kind).wake.notified();
+        _ = timeout(self.control.config.heal_interval, woken).await;
+    }
+
+    /// Runs both passes for the operator. `None` unless this node leads.
+    async fn heal_now(&self) -> Option<HealReport> {
+        let mut report = HealReport::default();
+        for kind in [PassKind::Sealing, PassKind::Maintenance] {
+            let pass = self.pass(kind).await?;
+            pass.add_to(&mut report);
+        }
+        self.wake();
+        Some(report)
+    }
+
+    /// Runs one pass. `None` unless this node leads.
+    async fn pass(&self, kind: PassKind) -> Option<Pass> {
+        let _running = self.runner(kind).running.lock().await;
         if self.control.catch_up_as_leader().await.is_none() {
-            self.coordinator.memory.lock().blocked.clear();
+            self.coordinator.forget_blocked_ranges();
             return None;
         }
-        let (began, metrics) = (Instant::now(), &self.control.env.metrics);
+        let began = Instant::now();
         let pass = match kind {
-            Kind::Sealing => self.coordinator.sealing_pass().await,
-            Kind::Mending => self.coordinator.mending_pass().await,
+            PassKind::Sealing => self.coordinator.sealing_pass().await,
+            PassKind::Maintenance => self.coordinator.maintenance_pass().await,
         };
-        let mut applied = pass.report.actions.iter().filter(|action| action.applied).map(|action| &action.action);
-        applied.clone().for_each(|action| metrics.heal_actions.with_label_values(&[action]).inc());
-        if applied.any(|action| action == "seal") {
-            metrics.failover.observe(began.elapsed().as_secs_f64());
-        }
+        self.record_metrics(&pass, began.elapsed());
         Some(pass)
+    }
+
+    fn record_metrics(&self, pass: &Pass, took: Duration) {
+        let metrics = &self.control.env.metrics;
+        for action in pass.applied() {
+            metrics.heal_actions.with_label_values(&[action.name()]).inc();
+        }
+        if pass.applied().any(|action| action == Action::Seal) {
+            metrics.failover.observe(took.as_secs_f64());
+        }
     }
 }

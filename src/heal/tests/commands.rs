@@ -8,22 +8,23 @@ use tracing::subscriber::{DefaultGuard, NoSubscriber};
 use waxwing_raft::Closing;
 
 use super::*;
-use crate::heal::{COMMANDS_PER_WRITE, Planned};
+use crate::heal::cluster::COMMANDS_PER_WRITE;
+use crate::heal::pass::{Action, Planned};
 
-fn planned(action: &'static str, command: Command) -> Planned {
+fn planned(action: Action, command: Command) -> Planned {
     Planned { action, segment: None, detail: String::new(), command }
 }
 
 fn expire(segment: u64) -> Planned {
-    planned("expire", Command::Expire { through: SegmentId(segment) })
+    planned(Action::Expire, Command::Expire { through: SegmentId(segment) })
 }
 
 /// Whether each command was applied.
 async fn submit(leader: &Leader, plan: Vec<Planned>) -> Vec<bool> {
     let mut pass = Pass::default();
-    leader.submit(&mut pass, plan).await;
-    leader.conclude(&pass);
-    pass.report.actions.iter().map(|action| action.applied).collect()
+    leader.cluster.submit(&mut pass, plan).await;
+    leader.cluster.conclude(&pass);
+    pass.attempts.iter().map(|action| action.applied).collect()
 }
 
 #[derive(Clone, Default)]
@@ -57,7 +58,7 @@ async fn seals_go_ahead_of_other_commands() {
     let leader = cluster(3, &[5, 5, 5]);
     let seal = Command::Seal { closing: Closing { segment: FIRST, end: end(5) }, successor: None };
     // Only a sealed segment can expire.
-    assert_eq!(submit(&leader, vec![expire(0), planned("seal", seal)]).await, [true, true]);
+    assert_eq!(submit(&leader, vec![expire(0), planned(Action::Seal, seal)]).await, [true, true]);
 }
 
 #[tokio::test(start_paused = true)]

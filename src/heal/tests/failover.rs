@@ -28,7 +28,7 @@ async fn a_wrongly_suspected_node_counts_toward_the_seal_quorum() {
 async fn one_dead_follower_of_two_causes_no_seal() {
     let leader = cluster(3, &[5, 5, 5]);
     leader.world().kill(3);
-    assert!(leader.sealing_pass().await.report.actions.is_empty());
+    assert!(leader.sealing_pass().await.attempts.is_empty());
     assert!(leader.world().fenced(FIRST).is_empty());
 }
 
@@ -46,7 +46,7 @@ async fn each_fault_ends_the_segment_and_opens_a_successor() {
     for (cause, fault) in faults {
         let leader = cluster(3, &[5, 5, 5]);
         fault(&mut leader.world());
-        let actions = leader.sealing_pass().await.report.actions;
+        let actions = leader.sealing_pass().await.attempts;
         assert!(actions.iter().all(|action| action.applied && action.detail.ends_with(cause)), "{actions:?}");
         let world = leader.world();
         assert_eq!(world.sealed_at(FIRST), Some(5), "{cause}");
@@ -62,7 +62,7 @@ async fn a_frozen_primary_costs_one_timeout() {
         leader.world().delay(1, kind, NEVER);
     }
     leader.sealing_pass().await;
-    assert_eq!(started.elapsed(), leader.config.probe_timeout);
+    assert_eq!(started.elapsed(), leader.cluster.config.probe_timeout);
     assert_eq!(leader.world().sealed_at(FIRST), Some(5));
     assert_eq!(leader.world().head(), [2, 3]);
 }
@@ -123,7 +123,7 @@ async fn a_seal_whose_write_was_lost_is_finished_by_the_next_leader() {
     assert_eq!(old.world().fenced(FIRST), [2, 3]);
 
     // The primary was only cut off, so nothing but the state says that the segment must end.
-    let new = lead(old.seams.clone());
+    let new = lead(old.cluster.seams.clone());
     new.world().loses = None;
     new.world().revive(1);
     new.sealing_pass().await;
@@ -136,7 +136,7 @@ async fn a_range_left_without_a_successor_gets_one_when_nodes_return() {
     let leader = cluster(2, &[5, 5]);
     leader.world().kill(2);
     let pass = leader.sealing_pass().await;
-    assert!(pass.report.blocked[0].reason.starts_with("a new segment needs 2 "));
+    assert!(pass.blocked[0].reason.starts_with("a new segment needs 2 "));
     assert_eq!(leader.world().sealed_at(FIRST), Some(5));
     assert!(leader.world().head().is_empty());
 

@@ -109,7 +109,7 @@ impl World {
         if !segment.involves(DiskId(node)) || self.nodes[&node].full {
             return Err("the copy is refused".into());
         }
-        let records = self.sealed_at(id).expect("only sealed segments are mended");
+        let records = self.sealed_at(id).expect("only sealed segments are rebuilt");
         let copies: Vec<_> = sources.iter().filter_map(|source| self.read(node, *source, id)).collect();
         if !(0..records).all(|record| copies.iter().any(|copy| record < copy.records && copy.rotten != Some(record))) {
             return Err("no source has the missing frames".into());

@@ -129,7 +129,7 @@ async fn if_too_few_copies_can_be_filled_the_seal_is_at_the_commit_point_or_else
         leader.world().node(1).commit = commit;
         (2..=3).for_each(|node| leader.world().node(node).full = true);
         leader.sealing_pass().await;
-        leader.mend().await;
+        leader.maintain().await;
         assert_eq!(leader.world().sealed_at(FIRST), commit.or(Some(9)));
         let is_held_back = |offset| {
             let metadata = leader.world().metadata.clone();
@@ -138,7 +138,7 @@ async fn if_too_few_copies_can_be_filled_the_seal_is_at_the_commit_point_or_else
         assert_eq!([7, 8].map(is_held_back), [false, commit.is_none()]);
 
         leader.world().node(3).full = false;
-        leader.mend().await;
+        leader.maintain().await;
         assert!(!is_held_back(8));
     }
 }

@@ -2,13 +2,14 @@
 
 use super::*;
 use crate::api::Code;
+use crate::heal::force::Consent;
 
 #[tokio::test(start_paused = true)]
 async fn what_can_heal_without_loss_cannot_be_forced() {
     let leader = cluster_with_sealed(3, 3, 1);
     leader.world().kill(1);
     for (segment, code) in [(0, Code::NotBlocked), (1, Code::NotBlocked), (2, Code::SegmentNotFound)] {
-        assert_eq!(leader.force_seal(SegmentId(segment), true).await.unwrap_err().0, code);
+        assert_eq!(leader.force_seal(SegmentId(segment), Consent::Given).await.unwrap_err().code, code);
     }
     assert!(leader.world().called(Kind::Apply).is_empty());
 }
@@ -18,11 +19,11 @@ async fn a_forced_seal_says_what_may_be_lost_and_waits_for_confirmation() {
     let leader = cluster(3, &[9, 9, 4]);
     leader.world().kill(1);
     leader.world().kill(2);
-    let preview = leader.force_seal(FIRST, false).await.unwrap();
+    let preview = leader.force_seal(FIRST, Consent::NotYet).await.unwrap();
     assert!(!preview.applied && preview.warning.contains("from offset 4 on"));
     assert!(leader.world().fenced(FIRST).is_empty());
 
-    assert!(leader.force_seal(FIRST, true).await.unwrap().applied);
+    assert!(leader.force_seal(FIRST, Consent::Given).await.unwrap().applied);
     assert_eq!(leader.world().sealed_at(FIRST), Some(4));
     assert_eq!(leader.world().fenced(FIRST), [3]);
 }
@@ -33,7 +34,7 @@ async fn a_forced_seal_is_never_lower_than_its_probe_found() {
     leader.world().kill(1);
     leader.world().kill(2);
     leader.world().before(Kind::Fence, |world| world.kill(3));
-    assert_eq!(leader.force_seal(FIRST, true).await.unwrap_err().0, Code::Unavailable);
+    assert_eq!(leader.force_seal(FIRST, Consent::Given).await.unwrap_err().code, Code::Unavailable);
     assert_eq!(leader.world().sealed_at(FIRST), None);
 }
 
@@ -41,11 +42,11 @@ async fn a_forced_seal_is_never_lower_than_its_probe_found() {
 async fn only_the_operator_declares_records_lost() {
     let leader = cluster_with_sealed(3, 3, 1);
     (1..=3).for_each(|node| leader.world().copy(node, FIRST).rot(4));
-    leader.mend().await;
-    assert!(leader.force_seal(FIRST, false).await.unwrap().warning.starts_with("offsets 0 to 10 "));
+    leader.maintain().await;
+    assert!(leader.force_seal(FIRST, Consent::NotYet).await.unwrap().warning.starts_with("offsets 0 to 10 "));
     assert!(!leader.world().segment(FIRST).lost);
 
-    assert!(leader.force_seal(FIRST, true).await.unwrap().applied);
+    assert!(leader.force_seal(FIRST, Consent::Given).await.unwrap().applied);
     assert!(leader.world().segment(FIRST).lost);
     assert!(leader.health().await.blocked.is_empty());
 }

@@ -8,12 +8,12 @@ mod failover;
 mod fake;
 mod fill;
 mod force;
+mod maintenance;
 mod orphaned_fence;
 mod quorum;
 mod repair;
 mod settle;
 mod sickness;
-mod upkeep;
 mod world;
 
 use std::time::Duration;
@@ -23,7 +23,8 @@ use waxwing_storage::{Health, SegmentId};
 
 use self::fake::Fake;
 use self::world::{Kind, World, end};
-use super::{Coordinator, Pass};
+use super::coordinator::Coordinator;
+use super::pass::Pass;
 use crate::Config;
 
 /// The first segment of a new cluster.
@@ -58,26 +59,26 @@ fn lead(fake: Fake) -> Leader {
 
 impl Leader {
     fn world(&self) -> parking_lot::MutexGuard<'_, World> {
-        self.seams.world()
+        self.cluster.seams.world()
     }
 
-    /// Mends until a pass has no more to do at once.
-    async fn mend(&self) {
+    /// Runs maintenance passes until one has no more to do at once.
+    async fn maintain(&self) {
         for _ in 0..20 {
-            if !self.mending_pass().await.again {
+            if !self.maintenance_pass().await.again {
                 return;
             }
         }
-        panic!("mending does not come to rest");
+        panic!("maintenance does not come to rest");
     }
 
     /// Lets the grace period of the nodes that are dead now run out.
     async fn outwait_grace(&self) {
         self.health().await;
-        tokio::time::advance(self.config.repair_grace).await;
+        tokio::time::advance(self.cluster.config.repair_grace).await;
     }
 }
 
 fn blocked(pass: &Pass) -> Vec<u64> {
-    pass.report.blocked.iter().map(|trouble| trouble.segment).collect()
+    pass.blocked.iter().map(|trouble| trouble.segment).collect()
 }

@@ -1,6 +1,7 @@
 //! Which answers are enough to seal by, and where the seal goes.
 
 use super::*;
+use crate::heal::removal::at_risk_without;
 
 /// Ends the first segment by restarting its primary. Returns the seal, if there is one.
 async fn fail_over(leader: &Leader) -> Option<u64> {
@@ -108,17 +109,17 @@ async fn a_removed_node_is_not_taken_to_have_answered() {
     let leader = cluster(4, &[9, 4, 4]);
     (2..=3).for_each(|node| leader.world().copy(node, FIRST).health = Health::Uncertain);
     leader.world().kill(1);
-    assert_eq!(leader.at_risk_without(DiskId(1)).await.len(), 1);
+    assert_eq!(at_risk_without(&leader.cluster, DiskId(1)).await.len(), 1);
     leader.world().must(Command::Retire { disk: DiskId(1) });
     let pass = leader.sealing_pass().await;
     assert_eq!(leader.world().sealed_at(FIRST), None);
-    assert!(pass.report.blocked[0].reason.contains("one was removed with its node"));
+    assert!(pass.blocked[0].reason.contains("one was removed with its node"));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_removed_node_that_still_answers_does_not_make_the_next_removal_safe() {
     let leader = cluster(5, &[9, 9, 4]);
-    assert!(leader.at_risk_without(DiskId(2)).await.is_empty());
+    assert!(at_risk_without(&leader.cluster, DiskId(2)).await.is_empty());
     leader.world().must(Command::Retire { disk: DiskId(1) });
-    assert_eq!(leader.at_risk_without(DiskId(2)).await.len(), 1);
+    assert_eq!(at_risk_without(&leader.cluster, DiskId(2)).await.len(), 1);
 }

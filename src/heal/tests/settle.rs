@@ -13,7 +13,7 @@ fn unsettled(count: u64, records: u64) -> Leader {
 }
 
 fn attempted(pass: &Pass) -> Vec<u64> {
-    pass.report.actions.iter().filter_map(|action| action.segment).collect()
+    pass.attempts.iter().filter_map(|attempt| attempt.segment).map(|segment| segment.0).collect()
 }
 
 #[tokio::test(start_paused = true)]
@@ -23,7 +23,7 @@ async fn long_and_short_copies_are_brought_to_the_seal_and_a_matching_one_is_con
     let health = leader.health().await;
     assert_eq!((health.unsettled, health.under_replicated), (3, 1));
 
-    leader.mending_pass().await;
+    leader.maintenance_pass().await;
     assert_eq!(leader.world().called(Kind::Cut), [1, 3]);
     assert_eq!(leader.world().called(Kind::Confirm), [2]);
     assert_eq!(leader.world().nodes_where(FIRST, |copy| *copy == Copy::settled(10)), [1, 2, 3]);
@@ -35,12 +35,12 @@ async fn an_old_primary_is_cut_when_it_returns_and_the_seal_stays() {
     let leader = cluster(3, &[12, 10, 10]);
     leader.world().kill(1);
     leader.sealing_pass().await;
-    leader.mend().await;
+    leader.maintain().await;
     assert!(leader.world().called(Kind::Cut).is_empty());
 
     leader.world().revive(1);
     leader.sealing_pass().await;
-    leader.mend().await;
+    leader.maintain().await;
     assert_eq!(leader.world().sealed_at(FIRST), Some(10));
     assert_eq!(*leader.world().copy(1, FIRST), Copy::settled(10));
 }
@@ -49,8 +49,8 @@ async fn an_old_primary_is_cut_when_it_returns_and_the_seal_stays() {
 async fn a_pass_attempts_64_copies_and_those_that_keep_failing_starve_no_others() {
     let leader = unsettled(100, 7);
     leader.world().node(1).full = true;
-    assert_eq!(attempted(&leader.mending_pass().await), Vec::from_iter(0..64));
-    assert_eq!(attempted(&leader.mending_pass().await), Vec::from_iter((64..100).chain(0..28)));
+    assert_eq!(attempted(&leader.maintenance_pass().await), Vec::from_iter(0..64));
+    assert_eq!(attempted(&leader.maintenance_pass().await), Vec::from_iter((64..100).chain(0..28)));
 }
 
 #[tokio::test(start_paused = true)]
@@ -59,12 +59,12 @@ async fn cuts_and_confirmations_each_have_a_budget_to_start_in_and_a_started_cal
     (0..10).for_each(|segment| *leader.world().copy(2, SegmentId(segment)) = Copy::open(10));
     leader.world().delay(1, Kind::Cut, Duration::from_millis(1500));
     leader.world().delay(2, Kind::Confirm, Duration::from_millis(900));
-    let pass = leader.mending_pass().await;
+    let pass = leader.maintenance_pass().await;
     assert_eq!(attempted(&pass), [0, 1, 0, 1, 2]);
-    assert!(pass.again && pass.report.actions.iter().all(|action| action.applied));
+    assert!(pass.again && pass.attempts.iter().all(|action| action.applied));
     assert_eq!(started.elapsed(), Duration::from_millis(2 * 1500 + 3 * 900));
 
-    leader.mend().await;
+    leader.maintain().await;
     assert_eq!(leader.health().await.unsettled, 0);
 }
 
@@ -73,9 +73,9 @@ async fn a_call_that_hangs_times_out_and_the_next_pass_starts_after_it() {
     for (records, kind, seconds) in [(12, Kind::Cut, 5), (10, Kind::Confirm, 2)] {
         let (leader, started) = (unsettled(3, records), Instant::now());
         leader.world().delay(1, kind, NEVER);
-        assert_eq!(attempted(&leader.mending_pass().await), [0]);
+        assert_eq!(attempted(&leader.maintenance_pass().await), [0]);
         assert_eq!(started.elapsed(), Duration::from_secs(seconds));
-        assert_eq!(attempted(&leader.mending_pass().await), [1]);
+        assert_eq!(attempted(&leader.maintenance_pass().await), [1]);
     }
 }
 
@@ -84,7 +84,7 @@ async fn an_unreachable_node_ends_that_phase_and_not_the_other() {
     let leader = unsettled(3, 12);
     *leader.world().copy(2, FIRST) = Copy::open(10);
     leader.world().before(Kind::Cut, |world| world.kill(1));
-    leader.mending_pass().await;
+    leader.maintenance_pass().await;
     assert_eq!(leader.world().called(Kind::Cut), [1]);
     assert!(leader.world().copy(2, FIRST).settled);
 }
@@ -100,15 +100,15 @@ async fn a_seal_does_not_wait_behind_settling() {
         leader.sealing_pass().await;
         started.elapsed()
     };
-    assert_eq!(tokio::join!(leader.mending_pass(), fail_over).1, Duration::from_secs(1));
+    assert_eq!(tokio::join!(leader.maintenance_pass(), fail_over).1, Duration::from_secs(1));
     assert!(leader.world().sealed_at(SegmentId(1)).is_some());
 }
 
 #[tokio::test(start_paused = true)]
 async fn settling_has_a_batch_size_of_its_own() {
     let mut leader = cluster_with_sealed(3, 3, 5);
-    (leader.config.heal_batch, leader.config.settle_batch) = (1, Some(3));
+    (leader.cluster.config.heal_batch, leader.cluster.config.settle_batch) = (1, Some(3));
     (0..5).for_each(|segment| *leader.world().copy(2, SegmentId(segment)) = world::Copy::open(12));
-    leader.mending_pass().await;
+    leader.maintenance_pass().await;
     assert_eq!(leader.world().called(Kind::Cut).len(), 3);
 }

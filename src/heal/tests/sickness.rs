@@ -30,11 +30,11 @@ async fn a_primary_that_does_not_take_its_segment_up_is_failed_over_and_blamed()
     leader.world().node(1).leads_nothing = true;
     leader.sealing_pass().await;
     assert_eq!(leader.world().sealed_at(FIRST), None);
-    tokio::time::advance(leader.config.heal_interval).await;
+    tokio::time::advance(leader.cluster.config.heal_interval).await;
     leader.sealing_pass().await;
     assert_eq!(leader.world().head(), [2, 3]);
 
-    leader.mend().await;
+    leader.maintain().await;
     let world = leader.world();
     assert_eq!(world.head(), [1, 2, 3]);
     assert!(world.metadata.unsealed().all(|head| head.primary != DiskId(1)));
@@ -45,7 +45,7 @@ async fn a_primary_is_asked_only_once_whether_it_leads() {
     let leader = cluster(3, &[1, 1, 1]);
     for _ in 0..4 {
         leader.sealing_pass().await;
-        tokio::time::advance(leader.config.heal_interval).await;
+        tokio::time::advance(leader.cluster.config.heal_interval).await;
     }
     assert_eq!(leader.world().called(Kind::Leads), [1]);
 }
@@ -55,9 +55,9 @@ async fn a_short_copy_whose_fills_keep_failing_stops_counting() {
     let leader = cluster_with_sealed(4, 3, 1);
     *leader.world().copy(3, FIRST) = world::Copy::open(4);
     (1..=2).for_each(|node| leader.world().cut_link(3, node));
-    leader.mend().await;
+    leader.maintain().await;
     assert_eq!(leader.world().replicas(FIRST), [1, 2, 3]);
     leader.outwait_grace().await;
-    leader.mend().await;
+    leader.maintain().await;
     assert_eq!(leader.world().replicas(FIRST), [1, 2, 4]);
 }

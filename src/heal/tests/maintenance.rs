@@ -8,8 +8,8 @@ use super::*;
 async fn a_quiet_pass_sends_as_many_requests_for_100_000_segments_as_for_100() {
     let calls = async |segments| {
         let leader = cluster_with_sealed(3, 3, segments);
-        for pass in [leader.sealing_pass().await, leader.mending_pass().await] {
-            assert!(!pass.again && pass.report.actions.is_empty());
+        for pass in [leader.sealing_pass().await, leader.maintenance_pass().await] {
+            assert!(!pass.again && pass.attempts.is_empty());
         }
         std::mem::take(&mut leader.world().calls)
     };
@@ -23,13 +23,13 @@ async fn a_narrow_segment_is_widened_when_the_node_returns() {
     let leader = cluster(3, &[5, 5, 5]);
     leader.world().kill(1);
     leader.sealing_pass().await;
-    leader.mend().await;
+    leader.maintain().await;
     assert_eq!(leader.world().head(), [2, 3]);
     assert!(leader.world().called(Kind::Roll).is_empty());
 
     leader.world().write(SegmentId(1), &[0, 8, 8]);
     leader.world().revive(1);
-    leader.mend().await;
+    leader.maintain().await;
     assert_eq!(leader.world().head(), [1, 2, 3]);
     assert_eq!(leader.world().called(Kind::Roll).len(), 1);
     assert_eq!(leader.world().nodes_where(SegmentId(1), |copy| copy.settled), [1, 2, 3]);
@@ -39,7 +39,7 @@ async fn a_narrow_segment_is_widened_when_the_node_returns() {
 async fn a_draining_node_ends_up_with_no_copies() {
     let leader = cluster_with_sealed(4, 3, 3);
     leader.world().must(Command::Drain { disk: DiskId(1), draining: true });
-    leader.mend().await;
+    leader.maintain().await;
     assert_eq!(leader.world().metadata.members()[&DiskId(1)].copies, 0);
     assert_eq!(leader.world().head(), [2, 3, 4]);
     assert_eq!(leader.health().await, Default::default());
@@ -51,20 +51,20 @@ async fn retention_keeps_the_last_producer_table_until_a_later_one_is_committed(
     let oldest = || leader.world().metadata.segments_from(FIRST).next().unwrap().id.0;
     leader.world().configure(|settings| settings.retention_age = Some(Duration::from_secs(60)));
     leader.world().now = Millis(59_999);
-    leader.mend().await;
+    leader.maintain().await;
     assert_eq!(oldest(), 0);
 
     leader.world().now = Millis(60_000);
     leader.world().is_time_unsure = true;
-    leader.mend().await;
+    leader.maintain().await;
     assert_eq!(oldest(), 0);
 
     leader.world().is_time_unsure = false;
-    leader.mend().await;
+    leader.maintain().await;
     assert_eq!(oldest(), 2);
 
     leader.world().write(SegmentId(3), &[1, 1, 1]);
-    leader.mend().await;
+    leader.maintain().await;
     assert_eq!(oldest(), 3);
 }
 
@@ -78,11 +78,11 @@ async fn retention_keeps_a_thin_segment_until_it_is_repaired() {
     leader.world().write(SegmentId(1), &[1, 1, 1]);
     (2..=3).for_each(|node| leader.world().node(node).full = true);
     leader.world().now = Millis(60_000);
-    leader.mend().await;
+    leader.maintain().await;
     assert!(leader.world().metadata.is_thin(FIRST));
 
     leader.world().node(2).full = false;
-    leader.mend().await;
-    leader.mend().await;
+    leader.maintain().await;
+    leader.maintain().await;
     assert_eq!(leader.world().metadata.segment(FIRST), None);
 }

@@ -1,0 +1,158 @@
+//! Dropping the sealed segments that have outlived their topic's retention.
+//!
+//! A segment is due when its last record is older than `retention_age`, or when the topic's other
+//! sealed segments hold `retention_bytes` without it. With a limit of 500 MiB and four sealed segments
+//! of 200 MiB, the oldest goes and leaves 600. The next stays, since 400 would be too little.
+//!
+//! A segment that is due still stays while any of these holds:
+//!
+//! - **Something older stays**, in its range or in a range that this one was split or merged from.
+//!   So what is left of any key is always its latest records.
+//! - **No later segment has committed the producer table.** Each segment begins with a table of the
+//!   producers' last sequences, which is derived from the segments before it. If they went first, a
+//!   producer's retry could be stored twice.
+//! - **It is thin.** Dropping it would take the mark away, and a retry could then be acknowledged for
+//!   a record that too few disks ever held.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use waxwing_raft::{Command, Metadata, Range, Segment, Topic};
+use waxwing_storage::{End, Millis, RangeId, SegmentId};
+
+use crate::heal::cluster::{Cluster, SegmentsByNode, ask_each};
+use crate::heal::pass::{Action, Pass, Planned};
+use crate::heal::seams::Seams;
+
+pub(super) async fn run(cluster: &Cluster<impl Seams>, pass: &mut Pass) {
+    let unsealed_with_table = find_unsealed_with_table(cluster).await;
+    let plan = plan(cluster, &unsealed_with_table);
+    cluster.submit(pass, plan).await;
+}
+
+fn applies_to(topic: &Topic) -> bool {
+    let has_limit = topic.settings.retention_age.is_some() || topic.settings.retention_bytes.is_some();
+    has_limit && !topic.deleting
+}
+
+/// The unsealed segments that have committed their first frame, the producer table. Only their primaries know.
+async fn find_unsealed_with_table(cluster: &Cluster<impl Seams>) -> BTreeSet<SegmentId> {
+    let by_primary = unsealed_under_retention(&cluster.seams.metadata());
+    let commit_points = |primary, segments| cluster.seams.commit_points(primary, segments);
+    let replies = ask_each(by_primary, cluster.config.probe_timeout, commit_points).await;
+    replies.into_iter().filter(|reply| reply.value.bytes > 0).map(|reply| reply.segment).collect()
+}
+
+fn unsealed_under_retention(metadata: &Metadata) -> SegmentsByNode {
+    let mut by_primary = SegmentsByNode::new();
+    for segment in metadata.unsealed() {
+        let (topic, _) = metadata.home_of(segment);
+        if applies_to(topic) {
+            by_primary.entry(segment.primary).or_default().push(segment.id);
+        }
+    }
+    by_primary
+}
+
+fn plan(cluster: &Cluster<impl Seams>, unsealed_with_table: &BTreeSet<SegmentId>) -> Vec<Planned> {
+    let metadata = cluster.seams.metadata();
+    let now = cluster.seams.now();
+    let mut plan = Vec::new();
+    for topic in metadata.topics().filter(|topic| applies_to(topic)) {
+        let tables = ProducerTables::of(&metadata, topic, unsealed_with_table);
+        for through in expired(&metadata, topic, &tables, now) {
+            plan.push(Planned {
+                action: Action::Expire,
+                segment: Some(through),
+                detail: "it and all before it in its range are past retention".into(),
+                command: Command::Expire { through },
+            });
+        }
+    }
+    plan
+}
+
+/// For each range with something to drop, the last segment to go. `now` is `None` while the time is not sure.
+fn expired(metadata: &Metadata, topic: &Topic, tables: &ProducerTables, now: Option<Millis>) -> Vec<SegmentId> {
+    let sealed = sealed_oldest_first(metadata, topic);
+    let mut topic_bytes: u64 = sealed.iter().map(|(_, seal)| seal.bytes).sum();
+    let mut last_dropped = BTreeMap::<RangeId, SegmentId>::new();
+    let mut ranges_keeping_some = BTreeSet::<RangeId>::new();
+
+    for (segment, seal) in sealed {
+        let range = &topic[segment.range];
+        let bytes_without_it = topic_bytes - seal.bytes;
+        let is_surplus = topic.settings.retention_bytes.is_some_and(|limit| bytes_without_it >= limit);
+        let is_due = is_surplus || is_too_old(topic, segment, seal, now);
+
+        let something_older_stays = ranges_keeping_some.contains(&range.id)
+            || range.parents.iter().any(|parent| ranges_keeping_some.contains(parent));
+        let holds_acks_back = metadata.is_thin(segment.id) && !segment.lost;
+        let must_stay = something_older_stays || !tables.is_passed_on(segment) || holds_acks_back;
+
+        if is_due && !must_stay {
+            last_dropped.insert(range.id, segment.id);
+            topic_bytes = bytes_without_it;
+        } else {
+            ranges_keeping_some.insert(range.id);
+        }
+    }
+    last_dropped.into_values().collect()
+}
+
+fn sealed_oldest_first<'a>(metadata: &'a Metadata, topic: &'a Topic) -> Vec<(&'a Segment, End)> {
+    let mut sealed = Vec::new();
+    for segment in topic.ranges.iter().flat_map(|range| metadata.chain(range)) {
+        if let Some(seal) = segment.seal() {
+            sealed.push((segment, seal));
+        }
+    }
+    sealed.sort_by_key(|(segment, _)| segment.id);
+    sealed
+}
+
+/// Nothing is old while the time is not sure. A segment with no records is as old as its opening.
+fn is_too_old(topic: &Topic, segment: &Segment, seal: End, now: Option<Millis>) -> bool {
+    let Some(limit) = topic.settings.retention_age else { return false };
+    let Some(now) = now else { return false };
+    let last_written = seal.time.max(segment.opened);
+    now.since(last_written) >= limit
+}
+
+/// Where the committed producer tables of one topic are.
+#[derive(Default)]
+struct ProducerTables {
+    /// The latest segment of each range that has one.
+    latest: BTreeMap<RangeId, SegmentId>,
+    /// The closed ranges whose children each have one, or have passed it on to their own children.
+    passed_to_children: BTreeSet<RangeId>,
+}
+
+impl ProducerTables {
+    fn of(metadata: &Metadata, topic: &Topic, unsealed_with_table: &BTreeSet<SegmentId>) -> Self {
+        let has_table = |segment: &&Segment| match segment.seal() {
+            Some(seal) => seal.bytes > 0 && !segment.lost,
+            None => unsealed_with_table.contains(&segment.id),
+        };
+        let mut tables = Self::default();
+        // Children have higher ids than their parents, so going backwards meets them first.
+        for range in topic.ranges.iter().rev() {
+            if let Some(segment) = metadata.chain(range).rfind(has_table) {
+                tables.latest.insert(range.id, segment.id);
+            }
+            if !range.is_open() && tables.all_children_have_one(range) {
+                tables.passed_to_children.insert(range.id);
+            }
+        }
+        tables
+    }
+
+    fn all_children_have_one(&self, range: &Range) -> bool {
+        range.children.iter().all(|child| self.latest.contains_key(child) || self.passed_to_children.contains(child))
+    }
+
+    /// Whether all that `segment` knows about producers is also in the tables of later segments.
+    fn is_passed_on(&self, segment: &Segment) -> bool {
+        let has_later_in_range = self.latest.get(&segment.range).is_some_and(|latest| *latest > segment.id);
+        has_later_in_range || self.passed_to_children.contains(&segment.range)
+    }
+}

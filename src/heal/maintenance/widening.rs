@@ -1,0 +1,81 @@
+//! Rolling a healthy segment because a better set of replicas is to be had.
+//!
+//! An active segment's replicas never change. One that opened on two nodes while the third was down
+//! would need both for every write until it filled up. So it is rolled when the third returns. So is a
+//! segment on a node that is draining or long dead, and one whose topic now wants another count.
+//!
+//! A roll loses nothing, so the only danger is rolling for ever. A segment with the right count is
+//! therefore rolled only if its successor would be strictly better.
+
+use std::collections::BTreeSet;
+
+use waxwing_raft::{DiskId, Metadata, Placement, Segment, State};
+use waxwing_storage::SegmentId;
+
+use crate::control::Placer;
+use crate::heal::cluster::Cluster;
+use crate::heal::pass::{Action, Attempt, Pass};
+use crate::heal::seams::Seams;
+
+pub(super) async fn run(cluster: &Cluster<impl Seams>, pass: &mut Pass) {
+    // One at a time, so that each successor is placed knowing where the last one went.
+    for segment in segments_to_roll(cluster) {
+        let rolled = cluster.seams.roll(segment).await.is_some();
+        let detail = "a better set of replicas is available".into();
+        pass.attempts.push(Attempt { action: Action::Roll, segment: Some(segment), detail, applied: rolled });
+        if !rolled {
+            break;
+        }
+        pass.again = true;
+    }
+}
+
+fn segments_to_roll(cluster: &Cluster<impl Seams>) -> Vec<SegmentId> {
+    let metadata = cluster.seams.metadata();
+    let live = cluster.seams.live();
+    let placer = cluster.placer(&metadata);
+    let gone = cluster.gone(&metadata);
+
+    // A roll is led by the primary, so it needs a live one.
+    let with_live_primary = metadata.unsealed().filter(|segment| live.contains_key(&segment.primary));
+    let to_roll = with_live_primary.filter(|segment| should_roll(&metadata, &placer, &gone, segment));
+    to_roll.map(|segment| segment.id).take(cluster.config.heal_batch).collect()
+}
+
+fn should_roll(metadata: &Metadata, placer: &Placer, gone: &BTreeSet<DiskId>, segment: &Segment) -> bool {
+    if segment.state != State::Active {
+        return false;
+    }
+    let (topic, _) = metadata.home_of(segment);
+    let wanted = metadata.wanted(&topic.settings);
+    let has_outdated_count = segment.ack_quorum != wanted / 2 + 1 || segment.replicas.len() > wanted;
+
+    let current = Quality::of(metadata, gone, &segment.replicas);
+    let ideal = Quality { lasting_replicas: wanted, has_lasting_primary: true };
+    if current == ideal && !has_outdated_count {
+        return false;
+    }
+    let Some(Placement(successor)) = placer.clone().succeed(metadata, segment) else { return false };
+    has_outdated_count || Quality::of(metadata, gone, &successor) > current
+}
+
+/// How good a set of replicas is. A node is lasting if it is neither draining nor gone. The first field weighs most.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Quality {
+    lasting_replicas: usize,
+    has_lasting_primary: bool,
+}
+
+impl Quality {
+    /// The first of `replicas` is the primary.
+    fn of(metadata: &Metadata, gone: &BTreeSet<DiskId>, replicas: &[DiskId]) -> Self {
+        let is_lasting = |disk: &DiskId| {
+            let is_staying_member = metadata.members().get(disk).is_some_and(|member| !member.draining);
+            is_staying_member && !gone.contains(disk)
+        };
+        Self {
+            lasting_replicas: replicas.iter().filter(|disk| is_lasting(disk)).count(),
+            has_lasting_primary: is_lasting(&replicas[0]),
+        }
+    }
+}
