@@ -19,7 +19,8 @@ impl Client {
 
     /// Every topic, by name.
     pub async fn topics(&self) -> Result<Vec<Topic>, Error> {
-        self.ask(Call::new(Method::GET, &["topics"])).await.map(|list: TopicList| list.topics)
+        let list: TopicList = self.ask(Call::new(Method::GET, &["topics"])).await?;
+        Ok(list.topics)
     }
 
     /// A topic's settings and ranges.
@@ -59,7 +60,8 @@ impl Client {
 
     /// A topic's groups, by name.
     pub async fn groups(&self, topic: &str) -> Result<Vec<Group>, Error> {
-        self.ask(Call::new(Method::GET, &["topics", topic, "groups"])).await.map(|list: GroupList| list.groups)
+        let list: GroupList = self.ask(Call::new(Method::GET, &["topics", topic, "groups"])).await?;
+        Ok(list.groups)
     }
 
     /// A group's members, positions and lag.
@@ -100,7 +102,8 @@ impl Client {
 
     /// Starts or stops moving a node's copies off. The progress is its [`copies`](crate::NodeStatus::copies).
     pub async fn drain(&self, node: &str, on: bool) -> Result<(), Error> {
-        self.tell(Call::new(if on { Method::POST } else { Method::DELETE }, &["cluster", "nodes", node, "drain"])).await
+        let method = if on { Method::POST } else { Method::DELETE };
+        self.tell(Call::new(method, &["cluster", "nodes", node, "drain"])).await
     }
 
     /// Retires a node's disk for good. It takes `force` if records may be lost with it.
@@ -118,12 +121,14 @@ impl Client {
     /// again. With an empty prefix it covers the cluster too.
     pub async fn create_token(&self, name: &str, role: Role, prefix: &str) -> Result<String, Error> {
         let rights = Token { name: name.to_owned(), role, prefix: prefix.to_owned() };
-        self.ask(Call::new(Method::POST, &["tokens"]).json(&rights)).await.map(|issued: IssuedToken| issued.token)
+        let issued: IssuedToken = self.ask(Call::new(Method::POST, &["tokens"]).json(&rights)).await?;
+        Ok(issued.token)
     }
 
     /// Every token's name and rights.
     pub async fn tokens(&self) -> Result<Vec<Token>, Error> {
-        self.ask(Call::new(Method::GET, &["tokens"])).await.map(|list: TokenList| list.tokens)
+        let list: TokenList = self.ask(Call::new(Method::GET, &["tokens"])).await?;
+        Ok(list.tokens)
     }
 
     /// Revokes the token of this name.
@@ -131,10 +136,12 @@ impl Client {
         self.tell(Call::new(Method::DELETE, &["tokens", name])).await
     }
 
+    /// Makes a call whose reply is JSON.
     async fn ask<T: DeserializeOwned>(&self, call: Call) -> Result<T, Error> {
         parse(&self.send(call).await?)
     }
 
+    /// Makes a call whose reply says nothing but that it succeeded.
     async fn tell(&self, call: Call) -> Result<(), Error> {
         self.send(call).await.map(drop)
     }

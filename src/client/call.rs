@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::buf::Chain;
 use bytes::{Buf, Bytes};
 use http_body_util::Full;
-use hyper::header::{ACCEPT, CONTENT_TYPE, HOST, HeaderValue};
+use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderValue};
 use hyper::{Method, Request, Response, Uri};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
@@ -24,14 +24,16 @@ pub(super) type Reply = Response<Bytes>;
 pub(super) struct Call {
     method: Method,
     target: String,
-    body: (Bytes, Bytes),
+    /// Sent ahead of `body`. Only a produce has one.
+    frame_header: Bytes,
+    body: Bytes,
     content_type: Option<&'static str>,
     accept: Option<&'static str>,
     /// How long the node may rightly hold the request before it answers.
     pub hold: Duration,
     /// Whether it does no harm to send this again after it may have taken effect.
     pub repeatable: bool,
-    /// Names the range that a produce is for, as far as the client can tell.
+    /// Only a produce has one. It stands for the range that is written to, as far as the client can tell.
     pub affinity: Option<u64>,
 }
 
@@ -44,11 +46,11 @@ impl Call {
             target.push('/');
             target.extend(utf8_percent_encode(step, RESERVED));
         }
-        let body = Default::default();
         Self {
             method,
             target,
-            body,
+            frame_header: Bytes::new(),
+            body: Bytes::new(),
             content_type: None,
             accept: None,
             hold: Duration::ZERO,
@@ -57,6 +59,7 @@ impl Call {
         }
     }
 
+    /// Adds a number to the query, if there is one.
     pub fn number(mut self, name: &str, value: Option<impl Into<u64>>) -> Self {
         if let Some(value) = value {
             self.add_param(name, value.into());
@@ -64,6 +67,7 @@ impl Call {
         self
     }
 
+    /// Adds a text to the query, if there is one.
     pub fn text(mut self, name: &str, value: Option<&str>) -> Self {
         if let Some(value) = value {
             self.add_param(name, utf8_percent_encode(value, RESERVED));
@@ -79,14 +83,19 @@ impl Call {
     pub fn json(self, value: &impl Serialize) -> Self {
         let mut body = Vec::new();
         json::put(&mut body, value);
-        Self { body: (body.into(), Bytes::new()), content_type: Some("application/json"), ..self }
+        Self { body: body.into(), content_type: Some("application/json"), ..self }
     }
 
     pub fn batch(self, batch: Batch) -> Self {
         let frame = Frame::new(Label::default(), batch);
         let mut header = Vec::with_capacity(waxwing_storage::HEADER_BYTES);
         frame.encode_header(&mut header);
-        Self { body: (header.into(), frame.batch.bytes().clone()), content_type: Some(BATCH_MEDIA_TYPE), ..self }
+        Self {
+            frame_header: header.into(),
+            body: frame.batch.bytes().clone(),
+            content_type: Some(BATCH_MEDIA_TYPE),
+            ..self
+        }
     }
 
     /// Asks for a page in the binary form, which the node may take `wait` to find.
@@ -94,13 +103,18 @@ impl Call {
         Self { accept: Some(BATCH_MEDIA_TYPE), hold: wait, ..self }
     }
 
-    pub fn request(&self, host: &HeaderValue) -> Result<Request<Body>, Error> {
+    /// The request for one attempt. Its URI is only a path and a query.
+    pub fn request(&self) -> Result<Request<Body>, Error> {
         let uri = Uri::try_from(&self.target).map_err(|error| Error::invalid(format!("a name or cursor: {error}")))?;
-        let mut request = Request::new(Full::new(self.body.0.clone().chain(self.body.1.clone())));
-        (*request.method_mut(), *request.uri_mut()) = (self.method.clone(), uri);
-        request.headers_mut().insert(HOST, host.clone());
-        for (name, media_type) in [(CONTENT_TYPE, self.content_type), (ACCEPT, self.accept)] {
-            request.headers_mut().extend(media_type.map(|media_type| (name, HeaderValue::from_static(media_type))));
+        let body = self.frame_header.clone().chain(self.body.clone());
+        let mut request = Request::new(Full::new(body));
+        *request.method_mut() = self.method.clone();
+        *request.uri_mut() = uri;
+        if let Some(media_type) = self.content_type {
+            request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
+        }
+        if let Some(media_type) = self.accept {
+            request.headers_mut().insert(ACCEPT, HeaderValue::from_static(media_type));
         }
         Ok(request)
     }

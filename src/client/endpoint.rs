@@ -1,4 +1,10 @@
-//! One node's address, and the idle connections to it.
+//! One node's address, and the exchange of one request with it.
+//!
+//! When an exchange fails, the caller must know whether the node may have seen the request. A produce
+//! without a producer's name is sent again only if it certainly has not, or it could be stored twice.
+//!
+//! hyper-util keeps the connections. It sends a request again by itself in just one case: an idle
+//! connection turned out to be closed before any of the request was written to it.
 
 use std::error::Error as _;
 use std::time::Duration;
@@ -6,24 +12,22 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body as _, Incoming};
-use hyper::client::conn::http1::{self, SendRequest};
 use hyper::header::{HOST, HeaderValue};
+use hyper::http::uri::{Authority, Scheme};
 use hyper::{Request, Response, Uri};
-use hyper_util::rt::TokioIo;
-use parking_lot::Mutex;
-use tokio::net::TcpStream;
-use tokio::time::{Instant, sleep, timeout};
+use hyper_util::client::legacy::{self, Client as Pool};
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use tokio::time::{sleep, timeout};
 
 use super::call::{Body, Reply};
+use super::connector::Connector;
 use crate::api::{Code, Error, Outcome};
-use crate::env::Stream;
 use crate::tls::Trust;
 
 const DEFAULT_PORT: u16 = 7701;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Past this many idle connections, one that falls idle is closed.
 const MAX_IDLE: usize = 1024;
-/// A connection is not used after this long, so that no request races the node's closing of it.
+/// A connection is closed once it has been idle this long, so that no request races the node's closing of it.
 const MAX_IDLE_TIME: Duration = Duration::from_secs(30);
 /// Far above any page, so that only something other than a node can reach it.
 const MAX_REPLY_BYTES: usize = 1 << 30;
@@ -34,14 +38,14 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) struct Endpoint {
     /// `host:port`.
-    pub address: String,
-    pub host: HeaderValue,
-    /// For `https`.
-    trust: Option<Trust>,
-    idle: Mutex<Vec<(SendRequest<Body>, Instant)>>,
+    pub address: Authority,
+    /// The same, ready to be sent as the `Host` header.
+    host: HeaderValue,
+    pool: Pool<Connector, Body>,
 }
 
 impl Endpoint {
+    /// `authorities` are the certificate authorities to trust for `https`, if not the system's.
     pub fn parse(url: &str, authorities: Option<&[u8]>) -> Result<Self, Error> {
         let bad = |cause: &str| Error::invalid(format!("{url:?} is not a URL like http://localhost:7701: {cause}"));
         let uri: Uri = url.trim_end_matches('/').parse().map_err(|error| bad(&format!("{error}")))?;
@@ -63,70 +67,43 @@ impl Endpoint {
             None if uri.scheme().is_some() => 80,
             None => DEFAULT_PORT,
         };
+
         let address = format!("{}:{port}", authority.host());
+        let pool = Pool::builder(TokioExecutor::new())
+            .pool_max_idle_per_host(MAX_IDLE)
+            .pool_idle_timeout(MAX_IDLE_TIME)
+            .pool_timer(TokioTimer::new())
+            .set_host(false)
+            .build(Connector::new(&address, trust));
         Ok(Self {
+            address: address.parse().map_err(|_| bad("its host is malformed"))?,
             host: address.parse().map_err(|_| bad("its host is malformed"))?,
-            address,
-            trust,
-            idle: Mutex::default(),
+            pool,
         })
     }
 
-    /// Sends a request once. An error's outcome says whether the node may have seen it.
+    /// Sends a request, whose URI is only a path and a query. An error's outcome says whether the node may have seen it.
     pub async fn exchange(&self, mut request: Request<Body>) -> Result<Reply, Error> {
-        loop {
-            let pooled = self.idle.lock().pop().filter(|(_, since)| since.elapsed() < MAX_IDLE_TIME);
-            let reused = pooled.is_some();
-            let mut connection = match pooled {
-                Some((connection, _)) => connection,
-                None => self.connect().await?,
-            };
-            let sent = match connection.ready().await {
-                Ok(()) => connection.try_send_request(request).await,
-                Err(_) if reused => continue,
-                Err(error) => return Err(self.unreachable(Outcome::None, &cause(&error))),
-            };
-            match sent {
-                Ok(response) => return self.receive(response, connection).await,
-                Err(mut failure) => match failure.take_message() {
-                    // The node had closed this connection while it was idle.
-                    Some(unsent) if reused => request = unsent,
-                    Some(_) => return Err(self.unreachable(Outcome::None, &cause(failure.error()))),
-                    None => return Err(self.unreachable(Outcome::Unknown, &cause(failure.error()))),
-                },
-            }
-        }
-    }
+        *request.uri_mut() = self.absolute(request.uri());
+        request.headers_mut().insert(HOST, self.host.clone());
 
-    async fn connect(&self) -> Result<SendRequest<Body>, Error> {
-        let failed = |cause: String| self.unreachable(Outcome::None, &cause);
-        let dial = async {
-            let stream = TcpStream::connect(&self.address).await?;
-            stream.set_nodelay(true)?;
-            match &self.trust {
-                Some(trust) => trust.connect(&self.address, stream).await,
-                None => Ok(Box::new(stream) as Box<dyn Stream>),
-            }
+        let response = match self.pool.request(request).await {
+            Ok(response) => response,
+            Err(error) => return Err(self.unreachable(outcome_of(&error), &cause_of(&error))),
         };
-        let connected = timeout(CONNECT_TIMEOUT, dial).await;
-        let connected = connected.map_err(|_| failed(format!("no connection within {CONNECT_TIMEOUT:?}")))?;
-        let stream = connected.map_err(|error| failed(error.to_string()))?;
-        let (sender, connection) =
-            http1::handshake(TokioIo::new(stream)).await.map_err(|error| failed(cause(&error)))?;
-        // It ends when the sender is dropped, and its errors reach the request that they concern.
-        tokio::spawn(connection);
-        Ok(sender)
+        let (head, body) = response.into_parts();
+        match gather(body).await {
+            Ok(body) => Ok(Response::from_parts(head, body)),
+            Err(error) => Err(self.unreachable(Outcome::Unknown, &error.to_string())),
+        }
     }
 
-    async fn receive(&self, response: Response<Incoming>, connection: SendRequest<Body>) -> Result<Reply, Error> {
-        let (head, body) = response.into_parts();
-        let body = gather(body).await.map_err(|error| self.unreachable(Outcome::Unknown, &error.to_string()))?;
-        let mut idle = self.idle.lock();
-        if idle.len() < MAX_IDLE {
-            idle.push((connection, Instant::now()));
-        }
-        drop(idle);
-        Ok(Response::from_parts(head, body))
+    /// The pool files its connections under a scheme and an address. The connector decides on TLS, whatever this says.
+    fn absolute(&self, target: &Uri) -> Uri {
+        let mut parts = target.clone().into_parts();
+        parts.scheme = Some(Scheme::HTTP);
+        parts.authority = Some(self.address.clone());
+        Uri::from_parts(parts).expect("every request has a path")
     }
 
     /// Resolves once the node fails a health probe. A frozen node keeps its sockets open, so nothing else tells it
@@ -134,9 +111,10 @@ impl Endpoint {
     pub async fn frozen(&self) -> Error {
         sleep(FIRST_PROBE).await;
         loop {
-            let probe = Request::get("/healthz").header(HOST, &self.host).body(Body::default());
-            // A refusal is no freeze: a stopping node refuses connections while it finishes its requests.
-            if timeout(PROBE_TIMEOUT, Box::pin(self.exchange(probe.expect("a fixed request")))).await.is_err() {
+            let probe = Request::get("/healthz").body(Body::default()).expect("a fixed request");
+            // Only silence counts. A node that is stopping refuses connections while it finishes its requests.
+            let is_silent = timeout(PROBE_TIMEOUT, Box::pin(self.exchange(probe))).await.is_err();
+            if is_silent {
                 return self.unreachable(Outcome::Unknown, "it has stopped answering");
             }
             sleep(PROBE_INTERVAL).await;
@@ -148,9 +126,33 @@ impl Endpoint {
     }
 }
 
-/// Copies each piece as it comes, while the node is still sending the rest, and not all of them at the end.
+/// A request was certainly not sent if it never got a connection, or if hyper canceled it. hyper cancels a request
+/// only while it is still queued for its connection.
+fn outcome_of(error: &legacy::Error) -> Outcome {
+    let never_had_a_connection = error.connect_info().is_none();
+    let was_still_queued = hyper_error(error).is_some_and(hyper::Error::is_canceled);
+    if never_had_a_connection || was_still_queued { Outcome::None } else { Outcome::Unknown }
+}
+
+/// The pool's error and hyper's name only a kind of failure. The system's own words are in their sources.
+fn cause_of(error: &legacy::Error) -> String {
+    match hyper_error(error) {
+        Some(error) if error.is_parse() => {
+            "it does not answer in HTTP; if it uses TLS, begin its URL with https://".into()
+        }
+        Some(error) => error.source().unwrap_or(error).to_string(),
+        None => error.source().unwrap_or(error).to_string(),
+    }
+}
+
+fn hyper_error(error: &legacy::Error) -> Option<&hyper::Error> {
+    error.source()?.downcast_ref()
+}
+
+/// Reads a whole body. Each piece is copied as it comes, while the node is still sending the rest.
 async fn gather(body: Incoming) -> Result<Bytes, Box<dyn std::error::Error + Send + Sync>> {
-    let (mut body, mut whole) = (Limited::new(body, MAX_REPLY_BYTES), Vec::new());
+    let mut body = Limited::new(body, MAX_REPLY_BYTES);
+    let mut whole = Vec::new();
     while let Some(frame) = body.frame().await {
         let piece = frame?.into_data().unwrap_or_default();
         if whole.is_empty() && body.is_end_stream() {
@@ -160,12 +162,4 @@ async fn gather(body: Incoming) -> Result<Bytes, Box<dyn std::error::Error + Sen
         whole.extend_from_slice(&piece);
     }
     Ok(whole.into())
-}
-
-/// hyper keeps the system's own words in the source.
-fn cause(error: &hyper::Error) -> String {
-    if error.is_parse() {
-        return "it does not answer in HTTP; if it uses TLS, begin its URL with https://".into();
-    }
-    error.source().map_or_else(|| error.to_string(), ToString::to_string)
 }

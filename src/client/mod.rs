@@ -1,10 +1,15 @@
 //! The HTTP client.
+//!
+//! A request passes through the files in this order. `records`, `admin` or `producer` describes it as a
+//! `call`. `failover` picks a node, and decides after a failure whether to try again. `endpoint` makes
+//! one attempt at one node, on a connection that `connector` opened.
 
 // A client runs outside the node, and so outside the simulator: it uses real sockets and real randomness.
 #![allow(clippy::disallowed_methods)]
 
 mod admin;
 mod call;
+mod connector;
 mod endpoint;
 mod failover;
 mod producer;
@@ -57,7 +62,9 @@ impl Client {
 
     /// Sends a token with every request.
     pub fn with_token(self, token: &str) -> Result<Self, Error> {
-        let authorization = HeaderValue::try_from(format!("Bearer {}", token.trim_start_matches('\u{feff}').trim()));
+        // A token that was read from a file may come with a byte order mark and a line break.
+        let token = token.trim_start_matches('\u{feff}').trim();
+        let authorization = HeaderValue::try_from(format!("Bearer {token}"));
         let mut authorization = authorization.map_err(|_| Error::invalid("a token is one line of ASCII"))?;
         authorization.set_sensitive(true);
         Ok(Self { authorization: Some(authorization), ..self })

@@ -1,9 +1,9 @@
 //! Producing, reading and polling, all in the binary form.
 
-use hyper::Method;
+use hyper::{HeaderMap, Method};
 use serde_json::json;
 use waxwing_storage::{Batch, Frame};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::Client;
 use super::call::{Call, Reply, parse, unintelligible};
@@ -28,7 +28,8 @@ impl Client {
         options: &ProduceOptions,
     ) -> Result<Produced, Error> {
         let producer = options.producer.as_ref();
-        let timeout = (options.timeout != ProduceOptions::default().timeout).then(|| duration_text(options.timeout));
+        let has_default_timeout = options.timeout == ProduceOptions::default().timeout;
+        let timeout = if has_default_timeout { None } else { Some(duration_text(options.timeout)) };
         let mut call = Call::new(Method::POST, &["topics", topic, "records"])
             .text("producer", producer.map(|(name, _)| name.as_str()))
             .number("seq", producer.map(|&(_, seq)| seq))
@@ -38,8 +39,9 @@ impl Client {
             .batch(batch);
         call.hold = options.timeout;
         call.repeatable = producer.is_some();
-        call.affinity = Some(xxh3_64_with_seed(topic.as_bytes(), options.range.map_or(u64::MAX, u64::from)));
-        parse(&self.send(call).await?).map_err(|error| error.or_outcome(Outcome::Unknown))
+        call.affinity = Some(affinity(topic, options.range));
+        let reply = self.send(call).await?;
+        parse(&reply).map_err(|error| error.or_outcome(Outcome::Unknown))
     }
 
     /// Reads one page. An empty one means that nothing acknowledged before the call lies past its cursor.
@@ -79,11 +81,27 @@ impl Client {
     }
 }
 
+/// A number that is the same for all produces to one range, or to one topic where no range is named.
+fn affinity(topic: &str, range: Option<u32>) -> u64 {
+    let of_topic = xxh3_64(topic.as_bytes());
+    match range {
+        Some(range) => xxh3_64_with_seed(&range.to_le_bytes(), of_topic),
+        None => of_topic,
+    }
+}
+
 fn page(reply: Reply) -> Result<Page, Error> {
     let (head, body) = reply.into_parts();
-    let header = |name| head.headers.get(name).map(|value| value.to_str().map_err(unintelligible)).transpose();
-    let cursor = header(CURSOR_HEADER)?.ok_or_else(|| unintelligible("a page has no cursor"))?;
-    let ranges = header(RANGES_HEADER)?.unwrap_or_default().split_terminator(',').map(str::parse);
-    let ranges = ranges.collect::<Result<_, _>>().map_err(unintelligible)?;
-    Ok(Page::new(&Frame::decode_all(body).map_err(unintelligible)?, cursor.to_owned(), ranges))
+    let cursor = head.headers.get(CURSOR_HEADER).ok_or_else(|| unintelligible("a page has no cursor"))?;
+    let cursor = cursor.to_str().map_err(unintelligible)?;
+    let ranges = ranges(&head.headers)?;
+    let frames = Frame::decode_all(body).map_err(unintelligible)?;
+    Ok(Page::new(&frames, cursor.to_owned(), ranges))
+}
+
+/// The header lists range ids, separated by commas.
+fn ranges(headers: &HeaderMap) -> Result<Vec<u32>, Error> {
+    let Some(header) = headers.get(RANGES_HEADER) else { return Ok(Vec::new()) };
+    let list = header.to_str().map_err(unintelligible)?;
+    list.split_terminator(',').map(|range| range.parse().map_err(unintelligible)).collect()
 }
