@@ -40,7 +40,7 @@ pub struct Config {
     /// A fact about the node, such as zone=a; may be repeated
     #[arg(long = "label", env = "WAXWING_LABEL", value_name = "KEY=VALUE", value_delimiter = ',', value_parser = label)]
     pub labels: Vec<(String, String)>,
-    /// The label whose values a segment's copies are spread over
+    /// Put a segment's copies on nodes that differ in this label, where possible
     #[arg(long, env = "WAXWING_SPREAD_LABEL", value_name = "KEY", default_value = "zone")]
     pub spread_label: String,
 
@@ -78,17 +78,17 @@ pub struct Config {
     /// The most HTTP connections; more are answered 503 and closed
     #[arg(long, env = "WAXWING_MAX_CONNECTIONS", default_value = "8192", help_heading = "Limits")]
     pub max_connections: usize,
-    /// How many bytes of produce requests the node holds at once, and how many of pages; past that, producers wait and pages shrink
+    /// The most bytes of produce requests to hold at once; more wait. Pages for readers have a budget of the same size, and shrink to fit it
     #[arg(long, env = "WAXWING_MAX_INFLIGHT_BYTES", default_value = "64MiB", value_parser = u64::parse, help_heading = "Limits")]
     pub max_inflight_bytes: u64,
-    /// How long a producer is remembered after its last write
+    /// How long after a producer's last write its retries are still known as duplicates
     #[arg(long, env = "WAXWING_PRODUCER_EXPIRY", default_value = "7d", value_parser = Duration::parse, help_heading = "Limits")]
     pub producer_expiry: Duration,
-    /// The size of the journal. Up to a quarter of it is held in memory, and three quarters more are kept in reserve
+    /// The size of the journal, which commits small appends. Up to a quarter of this is held in memory, and another three quarters is reserved on disk
     #[arg(long, env = "WAXWING_JOURNAL_BYTES", default_value = "32MiB", value_parser = u64::parse, help_heading = "Limits")]
     pub journal_bytes: u64,
 
-    /// How long a node may leave a heartbeat unanswered before it is suspected
+    /// How long a node may leave a heartbeat unanswered before it is suspected to be dead
     #[arg(long, env = "WAXWING_SUSPECT_AFTER", default_value = "600ms", value_parser = Duration::parse, help_heading = "Healing")]
     pub suspect_after: Duration,
     /// The control plane elects a new leader after up to twice this much silence
@@ -97,37 +97,37 @@ pub struct Config {
     /// How many control-plane writes there are between snapshots
     #[arg(long, env = "WAXWING_SNAPSHOT_EVERY", default_value = "5000", help_heading = "Healing")]
     pub snapshot_every: u64,
-    /// How often the heal coordinator looks when nothing has woken it
+    /// How often the heal coordinator runs a pass when no fault has woken it
     #[arg(long, env = "WAXWING_HEAL_INTERVAL", default_value = "5s", value_parser = Duration::parse, help_heading = "Healing")]
     pub heal_interval: Duration,
     /// How long the coordinator waits for a probe, a fence or a node's report
     #[arg(long, env = "WAXWING_PROBE_TIMEOUT", default_value = "1s", value_parser = Duration::parse, help_heading = "Healing")]
     pub probe_timeout: Duration,
-    /// How long it waits for a copy to be cut, filled or rebuilt
+    /// How long the coordinator waits for a copy to be cut, filled or rebuilt
     #[arg(long, env = "WAXWING_CUT_TIMEOUT", default_value = "5s", value_parser = Duration::parse, help_heading = "Healing")]
     pub cut_timeout: Duration,
-    /// How long it waits for a copy to be confirmed against its seal
+    /// How long the coordinator waits for a copy to be read back and compared with its seal
     #[arg(long, env = "WAXWING_CONFIRM_TIMEOUT", default_value = "2s", value_parser = Duration::parse, help_heading = "Healing")]
     pub confirm_timeout: Duration,
-    /// How long a pass goes on starting cuts, and then confirmations
+    /// How long a maintenance pass keeps starting cuts; it then has as long again for confirmations
     #[arg(long, env = "WAXWING_SETTLE_BUDGET", default_value = "2s", value_parser = Duration::parse, help_heading = "Healing")]
     pub settle_budget: Duration,
-    /// The most copies that one pass settles [default: --heal-batch]
+    /// The most copies that one maintenance pass tries to settle [default: --heal-batch]
     #[arg(long, env = "WAXWING_SETTLE_BATCH", help_heading = "Healing")]
     pub settle_batch: Option<usize>,
-    /// The most segments that one pass repairs
+    /// The most segments that one maintenance pass repairs, and the most that it rolls
     #[arg(long, env = "WAXWING_HEAL_BATCH", default_value = "64", help_heading = "Healing")]
     pub heal_batch: usize,
-    /// How long a node may be dead before its copies are made again elsewhere
+    /// How long a node may be dead or sick before its copies are made again elsewhere
     #[arg(long, env = "WAXWING_REPAIR_GRACE", default_value = "30s", value_parser = Duration::parse, help_heading = "Healing")]
     pub repair_grace: Duration,
-    /// How many bytes a second this node takes in for repairs
+    /// The most bytes a second that this node fetches for repairs
     #[arg(long, env = "WAXWING_REPAIR_RATE", default_value = "32MiB", value_parser = u64::parse, help_heading = "Healing")]
     pub repair_rate: u64,
-    /// How many bytes a second the scrub reads
+    /// The most bytes a second that the scrub reads, as it checks stored copies for damage
     #[arg(long, env = "WAXWING_SCRUB_RATE", default_value = "8MiB", value_parser = u64::parse, help_heading = "Healing")]
     pub scrub_rate: u64,
-    /// The pause between passes of the scrub
+    /// The pause after the scrub has read every copy, before it starts again
     #[arg(long, env = "WAXWING_SCRUB_INTERVAL", default_value = "15s", value_parser = Duration::parse, help_heading = "Healing")]
     pub scrub_interval: Duration,
 }

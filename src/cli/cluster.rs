@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
 use tokio::time::sleep;
-use waxwing::{Client, Code, HealReport, Trouble};
+use waxwing::{Client, Code, ForcedSeal, HealReport, Trouble};
 
 use super::Remote;
 use super::output::{Output, Text, list, printable};
@@ -61,7 +61,8 @@ enum Action {
 
 impl Cluster {
     pub async fn run(self) -> Result<()> {
-        let (client, output) = (self.remote.client()?, self.remote.output);
+        let client = self.remote.client()?;
+        let output = self.remote.output;
         match self.action {
             Action::Status => output.show(&client.cluster().await?, describe),
             Action::Upgrade => output.show(&upgrade(&client).await?, |cluster, text| {
@@ -70,10 +71,12 @@ impl Cluster {
             Action::Heal => output.show(&client.heal().await?, describe_pass),
             Action::Drain { node, cancel, no_wait } => {
                 client.drain(&node, !cancel).await?;
-                match (cancel, no_wait) {
-                    (true, _) => output.done(format_args!("{node} is not draining")),
-                    (_, true) => output.done(format_args!("{node} is draining")),
-                    _ => follow_drain(&client, &node, output).await,
+                if cancel {
+                    output.done(format_args!("{node} is not draining"))
+                } else if no_wait {
+                    output.done(format_args!("{node} is draining"))
+                } else {
+                    follow_drain(&client, &node, output).await
                 }
             }
             Action::Remove { node, force } => {
@@ -83,7 +86,11 @@ impl Cluster {
                 ))
             }
             Action::ForceSeal { target, range, yes } => {
-                force_seal(&client, blocked_segment(&client, &target, range).await?, yes, output).await
+                let segment = blocked_segment(&client, &target, range).await?;
+                if !yes {
+                    ask_before_forcing(&client, segment).await?;
+                }
+                force_seal(&client, segment, output).await
             }
         }
     }
@@ -94,17 +101,18 @@ async fn upgrade(client: &Client) -> Result<waxwing::Cluster> {
         Err(error) if error.code == Code::RouteNotFound => {
             bail!("the node that was asked runs an older release; restart every node with this one first")
         }
-        outcome => Ok(outcome?),
+        result => Ok(result?),
     }
 }
 
+/// The first attempt is never forced, so that a refusal can show what may be lost.
 async fn remove(client: &Client, node: &str, force: bool) -> Result<()> {
     match client.remove_node(node, false).await {
         Err(refusal) if force && refusal.code == Code::LastCopy => {
             eprintln!("warning: {}", printable(&refusal.detail));
             Ok(client.remove_node(node, true).await?)
         }
-        outcome => Ok(outcome?),
+        result => Ok(result?),
     }
 }
 
@@ -118,7 +126,8 @@ async fn follow_drain(client: &Client, name: &str, output: Output) -> Result<()>
         }
         // The first view may be from before the drain began.
         ensure!(node.draining || reported.is_none(), "the drain of {name} was cancelled");
-        if node.draining && reported.replace(node.copies) != Some(node.copies) {
+        if node.draining && reported != Some(node.copies) {
+            reported = Some(node.copies);
             let caveat = if node.alive { "" } else { "; it is down, and any that only it holds wait for its return" };
             eprintln!("copies left on {}: {}{caveat}", printable(name), node.copies);
         }
@@ -127,7 +136,9 @@ async fn follow_drain(client: &Client, name: &str, output: Output) -> Result<()>
 }
 
 async fn blocked_segment(client: &Client, target: &str, range: Option<u32>) -> Result<u64> {
-    if let (Ok(segment), None) = (target.parse(), range) {
+    if range.is_none()
+        && let Ok(segment) = target.parse()
+    {
         return Ok(segment);
     }
     let mut blocked = client.cluster().await?.blocked;
@@ -139,16 +150,21 @@ async fn blocked_segment(client: &Client, target: &str, range: Option<u32>) -> R
     }
 }
 
-async fn force_seal(client: &Client, segment: u64, yes: bool, output: Output) -> Result<()> {
-    if !yes {
-        let warning = client.force_seal(segment, false).await?.warning;
-        ensure!(io::stdin().is_terminal(), "nothing was done; to accept this, add --yes: {warning}");
-        eprint!("{}\nType yes to seal segment {segment}: ", printable(&warning));
-        let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
-        ensure!(answer.trim().eq_ignore_ascii_case("yes"), "nothing was done");
-    }
-    output.show(&client.force_seal(segment, true).await?, |seal, text| {
-        let (range, topic, end) = (seal.range, &seal.topic, seal.end_offset);
+/// Shows what may be lost, and fails unless the operator accepts that.
+async fn ask_before_forcing(client: &Client, segment: u64) -> Result<()> {
+    let warning = client.force_seal(segment, false).await?.warning;
+    ensure!(io::stdin().is_terminal(), "nothing was done; to accept this, add --yes: {warning}");
+    eprint!("{}\nType yes to seal segment {segment}: ", printable(&warning));
+    let mut typed = String::new();
+    io::stdin().read_line(&mut typed)?;
+    ensure!(typed.trim().eq_ignore_ascii_case("yes"), "nothing was done");
+    Ok(())
+}
+
+async fn force_seal(client: &Client, segment: u64, output: Output) -> Result<()> {
+    let seal = client.force_seal(segment, true).await?;
+    output.show(&seal, |seal, text| {
+        let ForcedSeal { range, topic, end_offset: end, .. } = seal;
         text.line(format_args!("sealed segment {segment}, in range {range} of {topic}, at offset {end}"));
         text.line(&seal.warning);
     })
@@ -163,8 +179,10 @@ fn describe(cluster: &waxwing::Cluster, text: &mut Text) {
     text.row(&[&"blocked", &cluster.blocked.len()]);
     text.heading("NODE STATE ROLE HTTP PEER COPIES VERSION LABELS");
     for node in &cluster.nodes {
-        let state =
-            list([if node.alive { "alive" } else { "down" }].into_iter().chain(node.draining.then_some("draining")));
+        let mut state = String::from(if node.alive { "alive" } else { "down" });
+        if node.draining {
+            state += ",draining";
+        }
         let labels = list(node.labels.iter().map(|(name, value)| format!("{name}={value}")));
         text.row(&[&node.name, &state, &node.role, &node.http, &node.peer, &node.copies, &node.version, &labels]);
     }
@@ -172,7 +190,9 @@ fn describe(cluster: &waxwing::Cluster, text: &mut Text) {
         text.heading("NODE TROUBLE");
     }
     for node in &cluster.nodes {
-        node.trouble.iter().for_each(|trouble| text.row(&[&node.name, trouble]));
+        for trouble in &node.trouble {
+            text.row(&[&node.name, trouble]);
+        }
     }
     describe_troubles("BLOCKED", &cluster.blocked, text);
     describe_troubles("HEALING", &cluster.repairs, text);
@@ -185,7 +205,8 @@ fn describe_pass(report: &HealReport, text: &mut Text) {
         text.heading("ACTION SEGMENT APPLIED DETAIL");
     }
     for action in &report.actions {
-        text.row(&[&action.action, &list(action.segment), &if action.applied { "yes" } else { "no" }, &action.detail]);
+        let applied = if action.applied { "yes" } else { "no" };
+        text.row(&[&action.action, &list(action.segment), &applied, &action.detail]);
     }
     describe_troubles("BLOCKED", &report.blocked, text);
 }
@@ -194,5 +215,7 @@ fn describe_troubles(kind: &str, troubles: &[Trouble], text: &mut Text) {
     if !troubles.is_empty() {
         text.heading(&format!("{kind} RANGE SEGMENT REASON"));
     }
-    troubles.iter().for_each(|trouble| text.row(&[&trouble.topic, &trouble.range, &trouble.segment, &trouble.reason]));
+    for trouble in troubles {
+        text.row(&[&trouble.topic, &trouble.range, &trouble.segment, &trouble.reason]);
+    }
 }

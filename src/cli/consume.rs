@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow};
 use clap::Args;
 use waxwing::{Client, Code, Error, Poll, ReadOptions, Start, StoredRecord};
 
-use super::output::printable;
+use super::output::{Output, printable};
 use super::{Remote, interruption};
 
 const PAGE_RECORDS: u32 = 10_000;
@@ -54,22 +54,33 @@ pub struct Consume {
 impl Consume {
     pub async fn run(self) -> Result<()> {
         let client = self.remote.client()?;
-        let mut printer = Printer::new(self.remote.output.json, self.limit.map_or(u64::MAX, NonZeroU64::get));
+        let mut printer = Printer::new(self.remote.output, self.limit);
         match &self.group {
             Some(group) => self.as_member(&client, group, &mut printer).await,
             None => self.alone(&client, &mut printer).await,
         }
     }
 
+    /// Where to begin. The flags that say so exclude each other.
+    fn start(&self) -> Start {
+        if let Some(from) = &self.from {
+            from.clone()
+        } else if let Some(cursor) = &self.cursor {
+            Start::Cursor(cursor.clone())
+        } else if let Some(range) = self.range {
+            Start::Offset { range, offset: self.offset.unwrap_or(0) }
+        } else {
+            Start::default()
+        }
+    }
+
     async fn alone(&self, client: &Client, printer: &mut Printer) -> Result<()> {
-        let in_range = self.range.map(|range| Start::Offset { range, offset: self.offset.unwrap_or(0) });
-        let start = self.from.clone().or(self.cursor.clone().map(Start::Cursor)).or(in_range);
-        let mut options = ReadOptions::from(start.unwrap_or_default());
+        let mut options = ReadOptions::from(self.start());
         loop {
-            options.limit = printer.room();
-            let page = client.read(&self.topic, &options).await.map_err(with_way_on)?;
+            options.limit = printer.page_limit();
+            let page = client.read(&self.topic, &options).await.map_err(with_cursor_flag)?;
             printer.print(&page.records)?;
-            if printer.room() == 0 || (page.records.is_empty() && !self.follow) {
+            if printer.page_limit() == 0 || (page.records.is_empty() && !self.follow) {
                 if self.show_cursor {
                     eprintln!("{}", printable(&page.cursor));
                 }
@@ -86,24 +97,25 @@ impl Consume {
         let member = self.member.clone().unwrap_or_else(|| format!("consume-{:08x}", rand::random::<u32>()));
         let mut poll = Poll::new(member);
         let interrupted = interruption()?;
-        let outcome = tokio::select! {
+        let result = tokio::select! {
             () = interrupted => Ok(()),
-            outcome = self.poll(client, group, &mut poll, printer) => outcome,
+            result = self.poll(client, group, &mut poll, printer) => result,
         };
-        if outcome.as_ref().is_err_and(|error| error.is::<Error>()) {
-            return outcome;
+        // After a failed request, there is little hope for a commit or a goodbye.
+        if result.as_ref().is_err_and(|error| error.is::<Error>()) {
+            return result;
         }
         if let Some(cursor) = &poll.cursor {
             // Whoever holds a lost range now prints its records again.
             tolerate(Code::LeaseLost, client.commit(&self.topic, group, &poll.member, cursor).await)?;
         }
         tolerate(Code::GroupNotFound, client.leave_group(&self.topic, group, &poll.member).await)?;
-        outcome
+        result
     }
 
     async fn poll(&self, client: &Client, group: &str, poll: &mut Poll, printer: &mut Printer) -> Result<()> {
-        while printer.room() > 0 {
-            poll.limit = printer.room();
+        while printer.page_limit() > 0 {
+            poll.limit = printer.page_limit();
             let page = match client.poll(&self.topic, group, poll).await {
                 Ok(page) => page,
                 Err(Error { cursor: Some(past_the_gap), detail, .. }) => {
@@ -114,7 +126,8 @@ impl Consume {
                 Err(error) => return Err(error.into()),
             };
             printer.print(&page.records)?;
-            (poll.cursor, poll.commit) = (Some(page.cursor), true);
+            poll.cursor = Some(page.cursor);
+            poll.commit = true;
             poll.wait = if self.follow { FOLLOW_WAIT } else { GROUP_WAIT };
             // An empty poll promises nothing: the rest may be leased to a member that has just died.
             if page.records.is_empty() && !self.follow {
@@ -129,10 +142,14 @@ impl Consume {
 }
 
 fn tolerate(harmless: Code, result: Result<(), Error>) -> Result<(), Error> {
-    result.or_else(|error| if error.code == harmless { Ok(()) } else { Err(error) })
+    match result {
+        Err(error) if error.code == harmless => Ok(()),
+        result => result,
+    }
 }
 
-fn with_way_on(error: Error) -> anyhow::Error {
+/// An error about a gap comes with a cursor past it. This shows the flag that goes on from there.
+fn with_cursor_flag(error: Error) -> anyhow::Error {
     match &error.cursor {
         Some(cursor) => anyhow!("{error} (--cursor {cursor})"),
         None => error.into(),
@@ -143,18 +160,23 @@ struct Printer {
     json: bool,
     /// A pipe or a file gets the exact bytes; a terminal gets only text.
     terminal: bool,
-    wanted: u64,
+    /// How many more records to print, if there is a limit.
+    remaining: Option<u64>,
     buffer: Vec<u8>,
 }
 
 impl Printer {
-    fn new(json: bool, wanted: u64) -> Self {
-        Self { json, terminal: io::stdout().is_terminal(), wanted, buffer: Vec::new() }
+    fn new(output: Output, limit: Option<NonZeroU64>) -> Self {
+        let remaining = limit.map(NonZeroU64::get);
+        Self { json: output.json, terminal: io::stdout().is_terminal(), remaining, buffer: Vec::new() }
     }
 
     /// How many records the next page may hold.
-    fn room(&self) -> u32 {
-        self.wanted.min(PAGE_RECORDS.into()) as u32
+    fn page_limit(&self) -> u32 {
+        match self.remaining {
+            Some(remaining) => remaining.min(PAGE_RECORDS.into()) as u32,
+            None => PAGE_RECORDS,
+        }
     }
 
     fn print(&mut self, records: &[StoredRecord]) -> io::Result<()> {
@@ -172,7 +194,9 @@ impl Printer {
             }
             self.buffer.push(b'\n');
         }
-        self.wanted = self.wanted.saturating_sub(records.len() as u64);
+        if let Some(remaining) = &mut self.remaining {
+            *remaining = remaining.saturating_sub(records.len() as u64);
+        }
         let mut out = io::stdout().lock();
         out.write_all(&self.buffer)?;
         out.flush()

@@ -45,16 +45,17 @@ impl Dev {
 
         let interrupted = interruption()?;
         let mut cluster = LocalCluster::start(&self.dir, &addresses)?;
-        let outcome = tokio::select! {
+        let result = tokio::select! {
             () = interrupted => Ok(()),
-            outcome = self.supervise(&mut cluster) => outcome,
+            result = self.supervise(&mut cluster) => result,
         };
-        outcome.and(cluster.stop().await)
+        result.and(cluster.stop().await)
     }
 
     /// The nodes remember each other's addresses, so a directory works only with the flags that it was made with.
     fn claim_dir(&self) -> Result<()> {
-        let (path, flags) = (self.dir.join("dev-flags"), format!("--nodes {} --port {}", self.nodes, self.port));
+        let path = self.dir.join("dev-flags");
+        let flags = format!("--nodes {} --port {}", self.nodes, self.port);
         let claimed = match fs::read_to_string(&path) {
             Ok(first) if first.trim() == flags => Ok(()),
             Ok(first) => bail!("{} was made with {}; give those, or another --dir", self.dir.display(), first.trim()),
@@ -69,16 +70,19 @@ impl Dev {
     async fn supervise(&self, cluster: &mut LocalCluster) -> Result<()> {
         cluster.wait_until(|_| true).await?;
         self.welcome(cluster)?.print()?;
-        try_join_all(cluster.nodes.iter_mut().map(keep_running)).await.map(drop)
+        try_join_all(cluster.nodes.iter_mut().map(keep_running)).await?;
+        Ok(())
     }
 
     fn welcome(&self, cluster: &LocalCluster) -> Result<Text> {
         let mut text = Text::default();
         for node in &cluster.nodes {
-            let (url, pid) = (format!("http://{}", node.http), format!("pid {}", node.pid()?));
+            let url = format!("http://{}", node.http);
+            let pid = format!("pid {}", node.pid()?);
             text.row(&[&node.name, &url, &pid, &format!("log {}", node.log.display())]);
         }
-        let (first, last) = (&cluster.nodes[0], &cluster.nodes[cluster.nodes.len() - 1]);
+        let first = &cluster.nodes[0];
+        let last = &cluster.nodes[cluster.nodes.len() - 1];
         let welcome = format!(
             r#"
 The cluster is ready, with its data in {dir}. Try, in another terminal:
@@ -103,17 +107,17 @@ Ctrl-C stops it."#,
 }
 
 async fn keep_running(node: &mut LocalNode) -> Result<()> {
-    let say = |line: String| {
+    let print_line = |line: String| {
         let mut text = Text::default();
         text.line(line);
         text.print()
     };
     loop {
         let status = node.ended().await?;
-        let cause = if status.code().is_some() { format!(": {}", node.last_words()?) } else { String::new() };
-        say(format!("{} ended ({status}){cause}", node.name))?;
+        let cause = if status.code().is_some() { format!(": {}", node.last_log_line()?) } else { String::new() };
+        print_line(format!("{} ended ({status}){cause}", node.name))?;
         sleep(RESTART_DELAY).await;
         node.start()?;
-        say(format!("{} restarted, pid {}", node.name, node.pid()?))?;
+        print_line(format!("{} restarted, pid {}", node.name, node.pid()?))?;
     }
 }

@@ -36,7 +36,8 @@ enum Action {
 
 impl Group {
     pub async fn run(self) -> Result<()> {
-        let (client, output) = (self.remote.client()?, self.remote.output);
+        let client = self.remote.client()?;
+        let output = self.remote.output;
         match self.action {
             Action::List { topic } => {
                 let groups = client.groups(&topic).await?;

@@ -3,6 +3,7 @@
 //! Copies are judged by the code that recovery runs. The identity and Raft's snapshot are read as
 //! docs/formats.md describes them. Raft's log is not opened, since opening it writes to it.
 
+use std::fmt::Display;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
@@ -92,9 +93,11 @@ impl Report {
             }
             damage.push(format!("{path}: {fault}"));
         }
-        damage.extend(
-            copies.iter().filter_map(|copy| Some(format!("segment {}: {}", copy.segment, copy.damage.as_ref()?))),
-        );
+        for copy in &copies {
+            if let Some(fault) = &copy.damage {
+                damage.push(format!("segment {}: {fault}", copy.segment));
+            }
+        }
         Ok(Self {
             format: identity.format,
             name: identity.name,
@@ -117,12 +120,9 @@ impl Report {
         }
         for copy in &self.copies {
             let state = format!("{}{}", copy.state, if copy.uncertain { ", uncertain" } else { "" });
-            let [end, bytes, checksum] = [
-                copy.end_offset.map(|offset| offset.to_string()),
-                copy.bytes.map(|bytes| size(bytes).to_string()),
-                copy.checksum.clone(),
-            ]
-            .map(|cell| cell.unwrap_or_else(|| "-".into()));
+            let end = or_dash(copy.end_offset);
+            let bytes = or_dash(copy.bytes.map(size));
+            let checksum = or_dash(copy.checksum.as_ref());
             text.row(&[&copy.segment, &state, &end, &bytes, &checksum]);
         }
         text.line("");
@@ -143,7 +143,8 @@ impl From<Inspected> for Copy {
             Inspected { fenced: true, .. } => "fenced",
             _ => "open",
         };
-        let end = Some(copy.end).filter(|end| *end != End::EMPTY || copy.damage.is_none());
+        let is_end_known = copy.damage.is_none() || copy.end != End::EMPTY;
+        let end = is_end_known.then_some(copy.end);
         Self {
             segment: copy.segment.0,
             state,
@@ -171,8 +172,11 @@ impl Identity {
         };
         let corrupt = || anyhow!("its identity file is corrupt");
         let mut lines = str::from_utf8(&bytes).map_err(|_| corrupt())?.lines();
-        let is_sound = |json: &str, crc: &str| crc == format!("{:08x}", crc32fast::hash(json.as_bytes()));
-        let (json, _) = lines.next().zip(lines.next()).filter(|(json, crc)| is_sound(json, crc)).ok_or_else(corrupt)?;
+        let json = lines.next().ok_or_else(corrupt)?;
+        let checksum = lines.next().ok_or_else(corrupt)?;
+        if checksum != format!("{:08x}", crc32fast::hash(json.as_bytes())) {
+            return Err(corrupt());
+        }
         let Versioned { format } = serde_json::from_str(json).map_err(|_| corrupt())?;
         let latest = Format::LATEST;
         ensure!(format <= latest.0.into(), "it has format {format}, and this release reads up to format {latest}");
@@ -190,6 +194,10 @@ fn check_raft_snapshot(disk: &dyn Disk) -> Result<()> {
     let is_sound = image.split_last_chunk().is_some_and(|(body, crc)| crc32fast::hash(body).to_le_bytes() == *crc);
     ensure!(is_sound, "it fails its checksum");
     Ok(())
+}
+
+fn or_dash(cell: Option<impl Display>) -> String {
+    cell.map_or("-".into(), |cell| cell.to_string())
 }
 
 fn hex(number: u64) -> String {

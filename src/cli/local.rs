@@ -29,15 +29,21 @@ pub struct LocalNode {
     pub http: SocketAddr,
     pub log: PathBuf,
     command: Command,
-    /// The pipe is held apart because waiting on a child would close it.
-    process: Option<(Child, Option<ChildStdin>)>,
+    process: Option<Process>,
+}
+
+struct Process {
+    child: Child,
+    /// The child exits when this closes. It is held apart because waiting on a child would close it.
+    _stdin: Option<ChildStdin>,
 }
 
 impl LocalCluster {
     /// Starts a node for each pair of an HTTP and a peer address, with its data and its log under `dir`.
     pub fn start(dir: &Path, addresses: &[[SocketAddr; 2]]) -> Result<Self> {
         let program = std::env::current_exe().context("cannot find this program's own file")?;
-        let founders = addresses.iter().map(|[_, peer]| peer.to_string()).collect::<Vec<_>>().join(",");
+        let peers: Vec<_> = addresses.iter().map(|[_, peer]| peer.to_string()).collect();
+        let founders = peers.join(",");
         let mut nodes = Vec::new();
         for (number, &[http, peer]) in (1..).zip(addresses) {
             let name = format!("n{number}");
@@ -61,16 +67,19 @@ impl LocalCluster {
 
     /// Waits until every node sees a leader and all the others, and its view also passes `wanted`.
     pub async fn wait_until(&mut self, wanted: impl Fn(&waxwing::Cluster) -> bool) -> Result<()> {
-        let (deadline, count) = (Instant::now() + READY_TIMEOUT, self.nodes.len());
-        let whole = |view: &waxwing::Cluster| view.nodes.iter().filter(|node| node.alive).count() >= count;
+        let deadline = Instant::now() + READY_TIMEOUT;
+        let count = self.nodes.len();
+        let is_ready = |view: &waxwing::Cluster| {
+            let alive = view.nodes.iter().filter(|node| node.alive).count();
+            view.leader.is_some() && alive >= count && wanted(view)
+        };
         for index in 0..count {
             let client = Client::new(&self.nodes[index].http.to_string())?.with_patience(Duration::ZERO);
             loop {
-                let obstacle = match timeout(ASK_TIMEOUT, client.cluster()).await {
-                    Ok(Ok(view)) if view.leader.is_some() && whole(&view) && wanted(&view) => break,
-                    Ok(Ok(view)) => format!("it reports {}", serde_json::to_string(&view)?),
-                    Ok(Err(error)) => error.to_string(),
-                    Err(_) => "it does not answer".to_owned(),
+                let obstacle = match ask_for_view(&client).await {
+                    Ok(view) if is_ready(&view) => break,
+                    Ok(view) => format!("it reports {}", serde_json::to_string(&view)?),
+                    Err(error) => error.to_string(),
                 };
                 self.check_running()?;
                 if Instant::now() > deadline {
@@ -84,10 +93,10 @@ impl LocalCluster {
 
     fn check_running(&mut self) -> Result<()> {
         for node in &mut self.nodes {
-            if let Some((child, _)) = &mut node.process
+            if let Some(Process { child, .. }) = &mut node.process
                 && let Some(status) = child.try_wait()?
             {
-                bail!("{} ended ({status}): {}", node.name, node.last_words()?);
+                bail!("{} ended ({status}): {}", node.name, node.last_log_line()?);
             }
         }
         Ok(())
@@ -101,18 +110,24 @@ impl LocalCluster {
     }
 }
 
+async fn ask_for_view(client: &Client) -> Result<waxwing::Cluster> {
+    let Ok(view) = timeout(ASK_TIMEOUT, client.cluster()).await else { bail!("it does not answer") };
+    Ok(view?)
+}
+
 impl LocalNode {
     pub fn start(&mut self) -> Result<()> {
         let log = OpenOptions::new().create(true).append(true).open(&self.log);
         self.command.stderr(log.with_context(|| format!("cannot write {}", self.log.display()))?);
         let mut child = self.command.spawn().with_context(|| format!("cannot start {}", self.name))?;
-        let lifeline = child.stdin.take();
-        self.process = Some((child, lifeline));
+        let stdin = child.stdin.take();
+        self.process = Some(Process { child, _stdin: stdin });
         Ok(())
     }
 
     pub fn pid(&self) -> Result<u32> {
-        self.process.as_ref().and_then(|(child, _)| child.id()).with_context(|| format!("{} is not running", self.name))
+        let pid = self.process.as_ref().and_then(|process| process.child.id());
+        pid.with_context(|| format!("{} is not running", self.name))
     }
 
     pub fn signal(&self, signal: Signal) -> Result<()> {
@@ -121,22 +136,22 @@ impl LocalNode {
     }
 
     pub async fn ended(&mut self) -> Result<ExitStatus> {
-        let (child, _) = self.process.as_mut().with_context(|| format!("{} is not running", self.name))?;
-        let status = child.wait().await?;
+        let process = self.process.as_mut().with_context(|| format!("{} is not running", self.name))?;
+        let status = process.child.wait().await?;
         self.process = None;
         Ok(status)
     }
 
     /// `kill -9`, which loses nothing that was acknowledged.
     pub async fn kill(&mut self) -> Result<()> {
-        if let Some((mut child, _)) = self.process.take() {
+        if let Some(Process { mut child, .. }) = self.process.take() {
             child.kill().await.with_context(|| format!("cannot kill {}", self.name))?;
         }
         Ok(())
     }
 
     /// The last line of the log, which is the cause when a node exits by itself.
-    pub fn last_words(&self) -> Result<String> {
+    pub fn last_log_line(&self) -> Result<String> {
         let log = fs::read(&self.log).with_context(|| format!("cannot read {}", self.log.display()))?;
         let line = String::from_utf8_lossy(&log).lines().last().unwrap_or_default().to_owned();
         Ok(line.trim_start_matches("error: ").to_owned())

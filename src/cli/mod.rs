@@ -47,7 +47,7 @@ enum Command {
     Consume(consume::Consume),
     /// Manage consumer groups
     Group(group::Group),
-    /// See and mend the cluster
+    /// See and manage the cluster
     Cluster(cluster::Cluster),
     /// Manage access tokens
     Token(token::Token),
@@ -93,10 +93,13 @@ impl Credentials {
     fn client(&self, urls: &str) -> Result<Client> {
         let mut client = Client::new(urls)?;
         if let Some(path) = &self.tls_ca {
-            client =
-                client.with_ca(&std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?)?;
+            let pem = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+            client = client.with_ca(&pem)?;
         }
-        Ok(self.token.iter().try_fold(client, |client, token| client.with_token(token))?)
+        if let Some(token) = &self.token {
+            client = client.with_token(token)?;
+        }
+        Ok(client)
     }
 }
 
@@ -140,9 +143,15 @@ fn failure(error: &anyhow::Error) -> ExitCode {
 /// clap's message and its tips, without the usage that follows them.
 fn one_line(misuse: &clap::Error) -> String {
     let message = misuse.to_string();
-    let paragraphs =
-        message.split("\n\n").take_while(|text| !text.starts_with("Usage") && !text.starts_with("For more"));
-    paragraphs.map(|text| text.split_whitespace().collect::<Vec<_>>().join(" ")).collect::<Vec<_>>().join("; ")
+    let mut paragraphs = Vec::new();
+    for paragraph in message.split("\n\n") {
+        if paragraph.starts_with("Usage") || paragraph.starts_with("For more") {
+            break;
+        }
+        let words: Vec<_> = paragraph.split_whitespace().collect();
+        paragraphs.push(words.join(" "));
+    }
+    paragraphs.join("; ")
 }
 
 fn run(command: Command) -> Result<()> {
@@ -152,7 +161,7 @@ fn run(command: Command) -> Result<()> {
         _ => runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build(),
     };
     let runtime = runtime.context("cannot start the runtime")?;
-    let outcome = runtime.block_on(async {
+    let result = runtime.block_on(async {
         match command {
             Command::Dev(dev) => dev.run().await,
             Command::Serve(serve) => serve.run().await,
@@ -173,13 +182,14 @@ fn run(command: Command) -> Result<()> {
     });
     // A thread that waits for a hung disk must not keep the process alive.
     runtime.shutdown_background();
-    outcome
+    result
 }
 
 /// Catches SIGINT and SIGTERM from now on. The future resolves at the first.
 fn interruption() -> Result<impl Future<Output = ()>> {
     let catch = |kind| signal(kind).context("cannot catch signals");
-    let (mut interrupt, mut terminate) = (catch(SignalKind::interrupt())?, catch(SignalKind::terminate())?);
+    let mut interrupt = catch(SignalKind::interrupt())?;
+    let mut terminate = catch(SignalKind::terminate())?;
     Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => {}

@@ -89,12 +89,12 @@ pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-#[test]
-fn control_characters_are_shown_and_other_scripts_are_kept() {
-    assert_eq!(printable("日本\x1b[2J\u{9b}\n"), r"日本\u001b[2J\u009b\n");
-}
-
 /// A figure that is only a lower bound unless it is `complete`.
 pub fn at_least(figure: impl Display, complete: bool) -> String {
     if complete { figure.to_string() } else { format!("at least {figure}") }
+}
+
+#[test]
+fn control_characters_are_shown_and_other_scripts_are_kept() {
+    assert_eq!(printable("日本\x1b[2J\u{9b}\n"), r"日本\u001b[2J\u009b\n");
 }

@@ -45,8 +45,11 @@ enum LogFormat {
 
 impl Serve {
     pub fn threads(&self) -> usize {
-        let half_the_cores = || thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).max(1));
-        self.threads.map_or_else(half_the_cores, NonZeroUsize::get)
+        if let Some(threads) = self.threads {
+            return threads.get();
+        }
+        let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        (cores / 2).max(1)
     }
 
     pub async fn run(self) -> Result<()> {
@@ -73,7 +76,8 @@ impl Serve {
             warn!(%error, "cannot raise the limit on open files");
         }
 
-        let (interrupted, scheme) = (interruption()?, if self.node.tls_cert.is_some() { "https" } else { "http" });
+        let interrupted = interruption()?;
+        let scheme = if self.node.tls_cert.is_some() { "https" } else { "http" };
         let node = Node::start(self.node).await?;
         info!("listening on {scheme}://{}", node.http_addr());
         tokio::select! {

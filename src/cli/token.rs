@@ -41,7 +41,8 @@ fn roles() -> impl TypedValueParser<Value = Role> {
 
 impl Token {
     pub async fn run(self) -> Result<()> {
-        let (client, output) = (self.remote.client()?, self.remote.output);
+        let client = self.remote.client()?;
+        let output = self.remote.output;
         match self.action {
             Action::Create { name, role, prefix } => {
                 let prefix = prefix.unwrap_or_default();

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use bytesize::ByteSize;
 use clap::{Args, Subcommand};
 use humantime::{format_duration, parse_duration};
@@ -65,20 +65,24 @@ struct Settings {
     /// The age at which a segment rolls; a new topic has 1h
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     segment_age: Option<Duration>,
-    /// Drop old segments past this size, or `none`
+    /// Keep at least this much, and drop older segments; or `none`
     #[arg(long, value_name = "SIZE", value_parser = |text: &str| Limit::parse(text, str::parse::<ByteSize>))]
     retention_bytes: Option<Limit<ByteSize>>,
-    /// Drop segments past this age, or `none`
+    /// Drop a segment once its last record is this old; or `none`
     #[arg(long, value_name = "DURATION", value_parser = |text: &str| Limit::parse(text, parse_duration))]
     retention_age: Option<Limit<Duration>>,
 }
 
+/// The value of a retention flag, which is `None` for the word `none`.
 #[derive(Clone)]
 struct Limit<T>(Option<T>);
 
 impl<T> Limit<T> {
     fn parse<E>(text: &str, parse: impl Fn(&str) -> Result<T, E>) -> Result<Self, E> {
-        (!text.eq_ignore_ascii_case("none")).then(|| parse(text)).transpose().map(Self)
+        if text.eq_ignore_ascii_case("none") {
+            return Ok(Self(None));
+        }
+        Ok(Self(Some(parse(text)?)))
     }
 }
 
@@ -116,16 +120,18 @@ impl Target {
 
 impl Topic {
     pub async fn run(self) -> Result<()> {
-        let (client, output) = (self.remote.client()?, self.remote.output);
+        let client = self.remote.client()?;
+        let output = self.remote.output;
         let topic = match self.action {
             Action::Create { topic, ranges, settings } => {
                 client.create_topic(&topic, &settings.with_ranges(ranges)).await?
             }
             Action::Show { topic } => client.topic(&topic).await?,
-            Action::Set { topic, settings } => match settings.with_ranges(None) {
-                none if none == TopicSettings::default() => bail!("give a setting to change, like --retention-age 7d"),
-                settings => client.configure_topic(&topic, &settings).await?,
-            },
+            Action::Set { topic, settings } => {
+                let changes = settings.with_ranges(None);
+                ensure!(changes != TopicSettings::default(), "give a setting to change, like --retention-age 7d");
+                client.configure_topic(&topic, &changes).await?
+            }
             Action::Seal(target) => client.seal(&target.topic, target.range(&client).await?).await?,
             Action::Split(target) => client.split(&target.topic, target.range(&client).await?).await?,
             Action::Merge(target) => client.merge(&target.topic, target.range(&client).await?).await?,
@@ -151,7 +157,8 @@ pub fn open_ranges(topic: &waxwing::Topic) -> Vec<u32> {
 }
 
 async fn all_segments(client: &Client, topic: &str) -> Result<Vec<Segment>> {
-    let (mut segments, mut after) = (Vec::new(), None);
+    let mut segments = Vec::new();
+    let mut after = None;
     loop {
         let page = client.segments(topic, after).await?;
         segments.extend(page.segments);

@@ -8,7 +8,7 @@ use clap::Args;
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::load::{Load, Outcome, Shape};
+use super::load::{Load, Measured, Shape};
 use super::{Benchmark, Output, Site, Workload};
 
 #[derive(Args)]
@@ -43,7 +43,7 @@ impl Benchmark for Append {
         load.during(sleep(self.warmup)).await?;
         load.restart_measuring();
         load.during(sleep(self.duration)).await?;
-        let Outcome { throughput, latency, ledger } = load.finish().await?;
+        let Measured { throughput, latency, ledger } = load.finish().await?;
         let verified = ledger.verify(&site.client, &topic).await?;
 
         let report = json!({"load": shape, "throughput": throughput, "latency": latency, "verified": verified});

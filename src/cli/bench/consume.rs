@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use waxwing::{ReadOptions, Start};
 
 use super::latency::{Samples, Throughput};
-use super::ledger::{Ledger, Payloads};
+use super::ledger::{Ledger, Payloads, Verified};
 use super::load::{Load, Shape};
 use super::pages::{Format, Pages};
 use super::{Benchmark, ONE, Output, Site, Workload};
@@ -65,8 +65,9 @@ async fn from_start(
 
     let pages = Pages::open(format, &site.client).await?;
     let began = Instant::now();
-    let (verified, pages) = ledger.verify_in(pages, topic).await?;
-    let (throughput, latency) = (Throughput::new(verified, shape.record_size, began.elapsed()), pages.latency());
+    let Verified { records: verified, page_times } = ledger.verify_in(pages, topic).await?;
+    let throughput = Throughput::new(verified, shape.record_size, began.elapsed());
+    let latency = page_times.latency();
     output.show(
         &json!({"load": shape, "throughput": throughput, "latency": latency, "verified": verified}),
         |_, text| {
@@ -80,8 +81,10 @@ async fn from_start(
 
 async fn tail(site: &Site, topic: &str, shape: Shape, records: u64, output: Output) -> Result<()> {
     let payloads = Payloads::new(shape.record_size, 1)?;
-    let (mut ledger, mut producer) = (Ledger::new(payloads.clone()), site.client.producer(topic));
-    let (mut appends, mut deliveries) = (Samples::default(), Samples::default());
+    let mut ledger = Ledger::new(payloads.clone());
+    let mut producer = site.client.producer(topic);
+    let mut appends = Samples::default();
+    let mut deliveries = Samples::default();
     let mut options = ReadOptions::from(Start::Earliest);
     options.wait = TAIL_WAIT;
     for _ in 0..records {
@@ -101,7 +104,8 @@ async fn tail(site: &Site, topic: &str, shape: Shape, records: u64, output: Outp
     }
     let verified = ledger.verify(&site.client, topic).await?;
 
-    let (delivery, latency) = (deliveries.latency(), appends.latency());
+    let delivery = deliveries.latency();
+    let latency = appends.latency();
     output.show(&json!({"load": shape, "delivery": delivery, "latency": latency, "verified": verified}), |_, text| {
         text.row(&[&"load", &shape]);
         text.row(&[&"send to delivery", &delivery]);

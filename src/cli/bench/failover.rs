@@ -17,7 +17,7 @@ use crate::cli::local::LocalNode;
 
 /// How long the load runs before the fault, and again once writes have resumed.
 const STEADY_TIME: Duration = Duration::from_millis(300);
-/// New topics go to the least loaded node, so every node's turn comes long before this.
+/// New topics go to the least loaded node, so every node has been a primary long before this.
 const MAX_TOPICS: usize = 32;
 
 #[derive(Args)]
@@ -57,14 +57,16 @@ impl Benchmark for Failover {
         let nodes = site.nodes().context("this kills only nodes of its own; give no --url or WAXWING_URL")?;
         ensure!(nodes.len() >= 3 && workload.replicas >= 3, "writes outlive a node only with 3 --nodes and --replicas");
         let shape = Shape { connections: self.connections, ..workload.shape() };
-        let (mut all, mut verified) = (Vec::new(), 0);
+        let mut all = Vec::new();
+        let mut verified = 0;
         for &mode in &self.mode {
-            let (mut gaps_ms, mut samples) = (Vec::new(), Samples::default());
+            let mut gaps_ms = Vec::new();
+            let mut samples = Samples::default();
             for _ in 0..self.kills.get() {
-                let (gap, records) = round(site, shape, mode).await?;
+                let Round { gap, verified_records } = round(site, shape, mode).await?;
                 gaps_ms.push(gap.as_micros() as f64 / 1e3);
                 samples.record(gap);
-                verified += records;
+                verified += verified_records;
             }
             all.push(Series { mode, gaps_ms, gap: samples.latency() });
         }
@@ -84,14 +86,20 @@ impl Benchmark for Failover {
     }
 }
 
-/// Causes one fault under load and undoes it. Returns the gap in writes, and how many records were verified.
-async fn round(site: &mut Site, shape: Shape, mode: Mode) -> Result<(Duration, u64)> {
-    let (topic, victim) = topic_with_primary(site, mode == Mode::Leader).await?;
+struct Round {
+    /// The longest time in which no write was acknowledged.
+    gap: Duration,
+    verified_records: u64,
+}
+
+/// Causes one fault under load, and undoes it.
+async fn round(site: &mut Site, shape: Shape, mode: Mode) -> Result<Round> {
+    let Victim { topic, primary } = choose_victim(site, mode).await?;
     let mut load = Load::start(&site.client, &topic, shape)?;
     load.during(sleep(STEADY_TIME)).await?;
     load.gap().await?;
 
-    let node = process(site, &victim)?;
+    let node = process(site, &primary)?;
     match mode {
         Mode::Primary | Mode::Leader => node.kill().await?,
         Mode::Freeze => node.signal(Signal::STOP)?,
@@ -107,26 +115,33 @@ async fn round(site: &mut Site, shape: Shape, mode: Mode) -> Result<(Duration, u
     let ledger = load.finish().await?.ledger;
 
     site.wait_until_healthy().await?;
-    let verified = ledger.verify(&site.client, &topic).await?;
+    let verified_records = ledger.verify(&site.client, &topic).await?;
     site.delete_topics().await?;
-    Ok((gap, verified))
+    Ok(Round { gap, verified_records })
 }
 
-/// A new topic, and its primary, which is or is not the leader.
-async fn topic_with_primary(site: &mut Site, leading: bool) -> Result<(String, String)> {
+/// A new topic, and the name of the node that leads its segment.
+struct Victim {
+    topic: String,
+    primary: String,
+}
+
+/// Creates topics until one has its primary on the Raft leader, or off it, as `mode` needs.
+async fn choose_victim(site: &mut Site, mode: Mode) -> Result<Victim> {
+    let wants_the_leader = mode == Mode::Leader;
     for _ in 0..MAX_TOPICS {
         let topic = site.create_topic(ONE).await?;
-        let (segment, leader) =
-            (site.client.segments(&topic, None).await?.segments.pop(), site.client.cluster().await?.leader);
-        if let Some((segment, leader)) = segment.zip(leader)
-            && (segment.primary == leader) == leading
-        {
-            return Ok((topic, segment.primary));
+        let Some(segment) = site.client.segments(&topic, None).await?.segments.pop() else { continue };
+        let Some(leader) = site.client.cluster().await?.leader else { continue };
+        let is_the_leader = segment.primary == leader;
+        if is_the_leader == wants_the_leader {
+            return Ok(Victim { topic, primary: segment.primary });
         }
     }
     bail!("none of {MAX_TOPICS} new topics had its primary on the right node")
 }
 
 fn process<'a>(site: &'a mut Site, name: &str) -> Result<&'a mut LocalNode> {
-    site.nodes().into_iter().flatten().find(|node| node.name == name).with_context(|| format!("no process is {name}"))
+    let nodes = site.nodes().unwrap_or_default();
+    nodes.iter_mut().find(|node| node.name == name).with_context(|| format!("no process is {name}"))
 }

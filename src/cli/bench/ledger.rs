@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
 use bytes::Bytes;
@@ -37,6 +38,14 @@ impl Payloads {
         (0..self.batch).map(|index| Record::new(self.pool.slice(self.window(seed, index)))).collect()
     }
 
+    /// The offset and the value of each record in a batch.
+    fn expected(&self, batch: &Acknowledged) -> impl Iterator<Item = (u64, &[u8])> {
+        (0..self.batch).map(move |index| {
+            let offset = batch.first_offset + u64::from(index);
+            (offset, &self.pool[self.window(batch.seed, index)])
+        })
+    }
+
     fn window(&self, seed: u32, index: u32) -> Range<usize> {
         let start = (seed as usize + index as usize * self.record_size) % POOL_BYTES;
         start..start + self.record_size
@@ -45,8 +54,20 @@ impl Payloads {
 
 pub struct Ledger {
     payloads: Payloads,
-    /// For each range, the first offset and the seed of each acknowledged batch.
-    batches: BTreeMap<u32, Vec<(u64, u32)>>,
+    /// The acknowledged batches of each range.
+    batches: BTreeMap<u32, Vec<Acknowledged>>,
+}
+
+struct Acknowledged {
+    first_offset: u64,
+    seed: u32,
+}
+
+#[derive(Default)]
+pub struct Verified {
+    pub records: u64,
+    /// How long each page took to read and compare.
+    pub page_times: Samples,
 }
 
 impl Ledger {
@@ -57,45 +78,45 @@ impl Ledger {
     /// The batches have no keys, so each lands whole in one range.
     pub fn note(&mut self, seed: u32, produced: &Produced) {
         for appended in &produced.appended {
-            self.batches.entry(appended.range).or_default().push((appended.first_offset, seed));
+            let batch = Acknowledged { first_offset: appended.first_offset, seed };
+            self.batches.entry(appended.range).or_default().push(batch);
         }
     }
 
     /// Reads every range from its start, and finds each record at its acknowledged offset and nothing else.
     /// Returns how many there were.
     pub async fn verify(self, client: &Client, topic: &str) -> Result<u64> {
-        Ok(self.verify_in(Pages::Binary(client.clone()), topic).await?.0)
+        let verified = self.verify_in(Pages::Binary(client.clone()), topic).await?;
+        Ok(verified.records)
     }
 
-    /// The same, and returns how long the pages took as well.
-    pub async fn verify_in(mut self, mut pages: Pages, topic: &str) -> Result<(u64, Samples)> {
-        let (mut verified, mut times) = (0, Samples::default());
-        let payloads = &self.payloads;
+    /// Verifies the topic as [`verify`](Self::verify) does, in either form of page.
+    pub async fn verify_in(mut self, mut pages: Pages, topic: &str) -> Result<Verified> {
+        let mut verified = Verified::default();
         for (&range, batches) in &mut self.batches {
-            batches.sort_unstable();
-            let mut expected = batches.iter().flat_map(|&(first, seed)| {
-                (0..payloads.batch).map(move |index| (first + u64::from(index), payloads.window(seed, index)))
-            });
-            let mut next = 0;
+            batches.sort_unstable_by_key(|batch| batch.first_offset);
+            let mut expected = batches.iter().flat_map(|batch| self.payloads.expected(batch));
+            let mut next_offset = 0;
             loop {
-                let (asked, before) = (std::time::Instant::now(), next);
+                let asked = Instant::now();
+                let page_start = next_offset;
                 let check = |offset: u64, value: &[u8]| {
-                    let sound =
-                        expected.next().is_some_and(|(at, window)| offset == at && *value == payloads.pool[window]);
-                    ensure!(sound, "range {range}, offset {offset}: this is not what was acknowledged");
-                    (verified, next) = (verified + 1, offset + 1);
+                    let is_as_expected = expected.next() == Some((offset, value));
+                    ensure!(is_as_expected, "range {range}, offset {offset}: this is not what was acknowledged");
+                    verified.records += 1;
+                    next_offset = offset + 1;
                     Ok(())
                 };
-                pages.read(topic, range, before, check).await?;
-                if next == before {
+                pages.read(topic, range, page_start, check).await?;
+                if next_offset == page_start {
                     break;
                 }
-                times.record(asked.elapsed());
+                verified.page_times.record(asked.elapsed());
             }
             if let Some((offset, _)) = expected.next() {
                 bail!("range {range}, offset {offset}: this record was acknowledged, and is missing");
             }
         }
-        Ok((verified, times))
+        Ok(verified)
     }
 }

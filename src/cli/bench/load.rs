@@ -28,10 +28,13 @@ pub struct Shape {
 
 impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [connections, ranges] = [(self.connections, "connection"), (self.ranges, "range")]
-            .map(|(count, noun)| counted(count.get().into(), noun));
+        let connections = counted(self.connections.get().into(), "connection");
+        let ranges = counted(self.ranges.get().into(), "range");
         write!(f, "records of {}, {} a request, {connections}, {ranges}", size(self.record_size), self.batch)?;
-        self.rate.map_or(Ok(()), |rate| write!(f, ", {rate} records/s offered"))
+        if let Some(rate) = self.rate {
+            write!(f, ", {rate} records/s offered")?;
+        }
+        Ok(())
     }
 }
 
@@ -71,7 +74,8 @@ impl Tally {
     }
 }
 
-pub struct Outcome {
+/// What a load achieved, and the ledger to verify the topic against.
+pub struct Measured {
     pub throughput: Throughput,
     pub latency: Latency,
     pub ledger: Ledger,
@@ -82,13 +86,14 @@ impl Load {
         let payloads = Payloads::new(shape.record_size, shape.batch.get())?;
         let tally = watch::Sender::new(Tally::new(payloads.clone()));
         let pace = shape.rate.map(|rate| Pace::start(f64::from(shape.batch.get()) / f64::from(rate.get())));
-        let (connections, ranges) = (shape.connections.get(), shape.ranges.get());
+        let connections = shape.connections.get();
+        let ranges = shape.ranges.get();
         let mut producers = JoinSet::new();
         for connection in 0..connections {
             // Every range is written, even when there are more of them than connections.
             let own_ranges = (connection % ranges..ranges).step_by(connections as usize);
-            let turns = own_ranges.map(|range| client.producer(topic).to_range(range)).collect();
-            producers.spawn(send_until_stopped(turns, payloads.clone(), pace.clone(), tally.clone()));
+            let per_range = own_ranges.map(|range| client.producer(topic).to_range(range)).collect();
+            producers.spawn(send_until_stopped(per_range, payloads.clone(), pace.clone(), tally.clone()));
         }
         Ok(Self { record_size: shape.record_size, payloads, tally, producers })
     }
@@ -96,18 +101,22 @@ impl Load {
     /// Awaits `work`, unless a producer fails first.
     pub async fn during<T>(&mut self, work: impl Future<Output = T>) -> Result<T> {
         tokio::select! {
-            done = work => Ok(done),
-            Some(ended) = self.producers.join_next() => {
-                ended??;
-                bail!("a producer ended before it was told to")
-            }
-        }
+                   done = work => Ok(done),
+                   Some(ended) = self.producers.join_next() => {
+                       let result = ended?;
+        result?;
+                       bail!("a producer ended before it was told to")
+                   }
+               }
     }
 
     /// Starts the measurements over, as after a warm-up. The ledger keeps everything.
     pub fn restart_measuring(&self) {
-        self.tally
-            .send_modify(|tally| (tally.since, tally.records, tally.samples) = (Instant::now(), 0, Samples::default()));
+        self.tally.send_modify(|tally| {
+            tally.since = Instant::now();
+            tally.records = 0;
+            tally.samples = Samples::default();
+        });
     }
 
     pub async fn wait_for_records(&mut self, records: u64) -> Result<()> {
@@ -117,37 +126,43 @@ impl Load {
     /// Waits until a request that is sent from now on is acknowledged. Returns the longest time between two
     /// acknowledgements since the last call.
     pub async fn gap(&mut self) -> Result<Duration> {
-        let (now, mut gap) = (Instant::now(), Duration::ZERO);
+        let now = Instant::now();
         self.wait_for(|tally| tally.last_sent > now).await?;
+        let mut gap = Duration::ZERO;
         self.tally.send_modify(|tally| gap = mem::take(&mut tally.longest_gap));
         Ok(gap)
     }
 
     async fn wait_for(&mut self, condition: impl Fn(&Tally) -> bool) -> Result<()> {
         let mut tally = self.tally.subscribe();
-        Ok(self.during(async { tally.wait_for(condition).await.map(drop) }).await??)
+        let met = async {
+            tally.wait_for(condition).await.expect("this load holds a sender");
+        };
+        self.during(met).await
     }
 
     /// Lets the requests in flight finish, so that the ledger is the whole topic.
-    pub async fn finish(mut self) -> Result<Outcome> {
+    pub async fn finish(mut self) -> Result<Measured> {
         self.tally.send_modify(|tally| tally.stopping = true);
         while let Some(ended) = self.producers.join_next().await {
-            ended??;
+            let result = ended?;
+            result?;
         }
         let Tally { ledger, since, records, samples, last_ack, .. } =
             self.tally.send_replace(Tally::new(self.payloads));
         let throughput = Throughput::new(records, self.record_size, last_ack.saturating_duration_since(since));
-        Ok(Outcome { throughput, latency: samples.latency(), ledger })
+        Ok(Measured { throughput, latency: samples.latency(), ledger })
     }
 }
 
+/// Is one connection: it sends a request at a time, to each of its ranges round-robin.
 async fn send_until_stopped(
-    mut turns: Vec<Producer>,
+    mut producers: Vec<Producer>,
     payloads: Payloads,
     pace: Option<Arc<Pace>>,
     tally: watch::Sender<Tally>,
 ) -> Result<()> {
-    for turn in (0..turns.len()).cycle() {
+    for index in (0..producers.len()).cycle() {
         let due = match &pace {
             Some(pace) => pace.next().await?,
             None => Instant::now(),
@@ -156,14 +171,15 @@ async fn send_until_stopped(
             break;
         }
         let seed = rand::random();
-        let produced = turns[turn].send(&payloads.records(seed)).await.context("a produce failed")?;
+        let produced = producers[index].send(&payloads.records(seed)).await.context("a produce failed")?;
         let now = Instant::now();
         tally.send_modify(|tally| {
             tally.ledger.note(seed, &produced);
             tally.records += u64::from(produced.count);
             tally.samples.record(now - due);
             tally.longest_gap = tally.longest_gap.max(now - tally.last_ack);
-            (tally.last_ack, tally.last_sent) = (now, tally.last_sent.max(due));
+            tally.last_ack = now;
+            tally.last_sent = tally.last_sent.max(due);
         });
     }
     Ok(())

@@ -88,10 +88,10 @@ impl<B: Benchmark> Run<B> {
             site.wait_until_healthy().await?;
             self.benchmark.measure(&mut site, self.workload, self.output).await
         };
-        let outcome = tokio::select! {
+        let result = tokio::select! {
             () = interrupted => Err(anyhow!("interrupted")),
-            outcome = measured => outcome,
+            result = measured => result,
         };
-        outcome.and(site.close().await)
+        result.and(site.close().await)
     }
 }

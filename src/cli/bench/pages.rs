@@ -45,7 +45,8 @@ struct JsonRecord<'a> {
 impl Pages {
     pub async fn open(format: Format, client: &Client) -> Result<Self> {
         let Format::Json = format else { return Ok(Self::Binary(client.clone())) };
-        let address = client.cluster().await?.nodes.into_iter().find(|node| node.alive).context("no node is up")?.http;
+        let nodes = client.cluster().await?.nodes;
+        let address = nodes.into_iter().find(|node| node.alive).context("no node is up")?.http;
         let stream = TcpStream::connect(&address).await.with_context(|| format!("cannot reach {address}"))?;
         stream.set_nodelay(true)?;
         let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
@@ -75,12 +76,15 @@ impl Pages {
                 let (head, body) = sender.send_request(request.body(Empty::new())?).await?.into_parts();
                 let body = body.collect().await?.to_bytes();
                 ensure!(head.status.is_success(), "a read failed: {}", String::from_utf8_lossy(&body).trim());
-                let (base64, mut value) = (Simd::standard(general_purpose::PAD), Vec::new());
-                serde_json::from_slice::<JsonPage<'_>>(&body)?.records.iter().try_for_each(|record| {
+                let page: JsonPage<'_> = serde_json::from_slice(&body)?;
+                let base64 = Simd::standard(general_purpose::PAD);
+                let mut value = Vec::new();
+                for record in page.records {
                     value.clear();
                     base64.decode_vec(&*record.value_base64, &mut value)?;
-                    visit(record.offset, &value)
-                })
+                    visit(record.offset, &value)?;
+                }
+                Ok(())
             }
         }
     }

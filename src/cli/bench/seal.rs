@@ -9,7 +9,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::latency::Samples;
-use super::load::{Load, Outcome, Shape};
+use super::load::{Load, Measured, Shape};
 use super::{Benchmark, ONE, Output, Site, Workload};
 
 #[derive(Args)]
@@ -29,21 +29,24 @@ impl Benchmark for Seal {
     async fn measure(&self, site: &mut Site, workload: Workload, output: Output) -> Result<()> {
         let shape = Shape { connections: self.connections, ..workload.shape() };
         let topic = site.create_topic(ONE).await?;
-        let (mut seals, mut pauses) = (Samples::default(), Samples::default());
+        let mut seals = Samples::default();
+        let mut pauses = Samples::default();
 
         let mut load = Load::start(&site.client, &topic, shape)?;
         for _ in 0..self.seals.get() {
             load.during(sleep(self.interval)).await?;
             load.gap().await?;
             let asked = Instant::now();
-            load.during(site.client.seal(&topic, 0)).await??;
+            let sealed = load.during(site.client.seal(&topic, 0)).await?;
+            sealed?;
             seals.record(asked.elapsed());
             pauses.record(load.gap().await?);
         }
-        let Outcome { throughput, latency, ledger } = load.finish().await?;
+        let Measured { throughput, latency, ledger } = load.finish().await?;
         let verified = ledger.verify(&site.client, &topic).await?;
 
-        let (seal, pause) = (seals.latency(), pauses.latency());
+        let seal = seals.latency();
+        let pause = pauses.latency();
         let report = json!({
             "load": shape, "seal": seal, "pause": pause,
             "throughput": throughput, "latency": latency, "verified": verified,

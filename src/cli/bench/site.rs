@@ -80,7 +80,8 @@ impl Site {
     pub async fn create_topic(&mut self, ranges: NonZeroU32) -> Result<String> {
         let name = format!("bench-{:012x}", rand::random::<u64>() >> 16);
         let mut settings = TopicSettings::default();
-        (settings.ranges, settings.replicas) = (Some(ranges.get()), Some(self.replicas));
+        settings.ranges = Some(ranges.get());
+        settings.replicas = Some(self.replicas);
         self.client.create_topic(&name, &settings).await?;
         self.topics.push(name.clone());
         Ok(name)
@@ -111,7 +112,9 @@ impl Temporary {
         let addresses = (0..nodes).map(|_| Ok([free()?, free()?])).collect::<Result<Vec<_>>>()?;
         // Linux lets a listener share a port with a socket that is only bound, so the port stays reserved even while
         // its node is dead. Other systems do not.
-        ports.retain(|_| cfg!(target_os = "linux"));
+        if !cfg!(target_os = "linux") {
+            ports.clear();
+        }
         Ok(Self { cluster: LocalCluster::start(dir.path(), &addresses)?, dir, _ports: ports })
     }
 }

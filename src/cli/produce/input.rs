@@ -1,10 +1,11 @@
-//! Cutting the input into batches of records.
+//! Dividing the input into batches of records.
 
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::ops::RangeInclusive;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use waxwing::{Record, lines};
@@ -23,7 +24,7 @@ const IDLE: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
 
 /// When a batch ends.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Cut {
+pub enum Flush {
     /// By the input alone, so that a request of a killed run that arrives late is one that the next run sends too.
     WhenFull,
     /// Also when the input pauses, so that a slow stream is not held back.
@@ -40,23 +41,24 @@ pub struct Batch {
 /// An error comes after a batch of the good lines before it, and is the last item that means anything.
 pub struct Batches {
     reader: Reader,
-    cut: Cut,
+    flush: Flush,
     /// The last batch of an earlier run, which must come out first, and the same.
     resume: Option<Mark>,
     /// What was read, but did not go into the last batch.
-    held: Option<Result<Line>>,
+    held: Option<Input>,
     /// How many records have been taken, and a hash of them.
     taken: u64,
     hash: u64,
 }
 
 impl Batches {
-    pub fn new(input: File, key_field: Option<String>, cut: Cut, resume: Option<Mark>) -> Self {
+    pub fn new(input: File, key_field: Option<String>, flush: Flush, resume: Option<Mark>) -> Self {
         let input = BufReader::with_capacity(READ_BUFFER_BYTES, input);
         let reader = Reader { input, key_field, buffer: Vec::new(), number: 0, bytes_read: 0 };
-        Self { reader, cut, resume, held: None, taken: 0, hash: 0 }
+        Self { reader, flush, resume, held: None, taken: 0, hash: 0 }
     }
 
+    /// Counts a line as part of the input so far.
     fn take(&mut self, Line { record, .. }: &Line) {
         for field in [&record.key, &record.value].into_iter().flatten() {
             self.hash = xxh3_64_with_seed(field, self.hash);
@@ -64,6 +66,7 @@ impl Batches {
         self.taken += 1;
     }
 
+    /// `None` if there are no lines.
     fn batch(&self, lines: Vec<Line>) -> Option<Batch> {
         Some(Batch {
             lines: lines.first()?.number..=lines.last()?.number,
@@ -73,11 +76,15 @@ impl Batches {
         })
     }
 
+    /// Reads up to an earlier run's last batch, and makes that batch again.
     fn resumed(&mut self, mark: Mark) -> Result<Batch> {
         let mut lines = Vec::new();
-        while self.taken < mark.end
-            && let Some(line) = self.reader.line()?
-        {
+        while self.taken < mark.end {
+            let line = match self.reader.next_input() {
+                Input::Line(line) => line,
+                Input::Fault(error) => return Err(error),
+                Input::End => break,
+            };
             self.take(&line);
             if self.taken > mark.start() {
                 lines.push(line);
@@ -100,24 +107,37 @@ impl Iterator for Batches {
         if let Some(mark) = self.resume.take() {
             return Some(self.resumed(mark));
         }
-        let (mut lines, mut bytes) = (Vec::new(), 0);
-        while let Some(read) = self.held.take().or_else(|| self.reader.line().transpose()) {
-            match read {
-                Ok(line) if lines.is_empty() || bytes + line.bytes <= MAX_BATCH_BYTES => {
+        let mut lines = Vec::new();
+        let mut bytes = 0;
+        loop {
+            let input = self.held.take().unwrap_or_else(|| self.reader.next_input());
+            match input {
+                Input::End => break,
+                Input::Fault(error) if lines.is_empty() => return Some(Err(error)),
+                Input::Line(line) if lines.is_empty() || bytes + line.bytes <= MAX_BATCH_BYTES => {
                     bytes += line.bytes;
                     self.take(&line);
                     lines.push(line);
                 }
-                Err(error) if lines.is_empty() => return Some(Err(error)),
-                held => self.held = Some(held),
+                // A fault after some good lines, or a line that does not fit, waits for the next call.
+                for_later => {
+                    self.held = Some(for_later);
+                    break;
+                }
             }
-            let full = self.held.is_some() || lines.len() == MAX_BATCH_RECORDS;
-            if full || (self.cut == Cut::AlsoWhenIdle && self.reader.is_idle()) {
+            if lines.len() == MAX_BATCH_RECORDS || (self.flush == Flush::AlsoWhenIdle && self.reader.is_idle()) {
                 break;
             }
         }
         self.batch(lines).map(Ok)
     }
+}
+
+/// What comes next in the input.
+enum Input {
+    Line(Line),
+    Fault(anyhow::Error),
+    End,
 }
 
 struct Line {
@@ -129,35 +149,55 @@ struct Line {
 struct Reader {
     input: BufReader<File>,
     key_field: Option<String>,
+    /// The last line that was read, and its number.
     buffer: Vec<u8>,
     number: u64,
     bytes_read: u64,
 }
 
 impl Reader {
-    /// The next line that is not blank.
-    fn line(&mut self) -> Result<Option<Line>> {
+    /// Reads on to the next line that is not blank.
+    fn next_input(&mut self) -> Input {
         loop {
             self.buffer.clear();
             let read = self.input.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut self.buffer);
-            let bytes = read.context("cannot read the input")?;
-            if bytes == 0 {
-                return Ok(None);
+            match read.context("cannot read the input") {
+                Ok(0) => return Input::End,
+                Ok(bytes) => self.bytes_read += bytes as u64,
+                Err(error) => return Input::Fault(error),
             }
-            self.bytes_read += bytes as u64;
             self.number += 1;
-            let number = self.number;
-            ensure!((bytes as u64) < MAX_LINE_BYTES, "line {number}: it is longer than {}", size(MAX_LINE_BYTES));
-
-            let refused = |cause| anyhow!("line {number}: {cause}");
-            let text = if number == 1 { lines::without_bom(&self.buffer).map_err(refused)? } else { &self.buffer };
-            let Some(value) = lines::content(text) else { continue };
-            let mut record = Record::new(Bytes::copy_from_slice(value));
-            if let Some(field) = &self.key_field {
-                record.key = lines::json_key(value, Some(field)).map_err(refused)?.map(|key| key.into_owned().into());
+            if let Some(input) = self.parse_buffer() {
+                return input;
             }
-            return Ok(Some(Line { number, bytes, record }));
         }
+    }
+
+    /// Makes a record of the line that was just read. `None` if the line is blank.
+    fn parse_buffer(&self) -> Option<Input> {
+        let number = self.number;
+        let bytes = self.buffer.len();
+        let fault = |cause: &dyn Display| Some(Input::Fault(anyhow!("line {number}: {cause}")));
+        if bytes as u64 >= MAX_LINE_BYTES {
+            return fault(&format_args!("it is longer than {}", size(MAX_LINE_BYTES)));
+        }
+
+        let mut text = &self.buffer[..];
+        if number == 1 {
+            match lines::without_bom(text) {
+                Ok(rest) => text = rest,
+                Err(cause) => return fault(&cause),
+            }
+        }
+        let value = lines::content(text)?;
+        let mut record = Record::new(Bytes::copy_from_slice(value));
+        if let Some(field) = &self.key_field {
+            match lines::json_key(value, Some(field)) {
+                Ok(key) => record.key = key.map(|key| key.into_owned().into()),
+                Err(cause) => return fault(&cause),
+            }
+        }
+        Some(Input::Line(Line { number, bytes, record }))
     }
 
     /// Whether reading another record would have to wait. If the system cannot say, the read will tell why.
@@ -178,7 +218,7 @@ mod tests {
     fn batches(text: &str, resume: Option<Mark>) -> Batches {
         let mut file = tempfile::tempfile().unwrap();
         file.write_all(text.as_bytes()).and_then(|()| file.rewind()).unwrap();
-        Batches::new(file, None, Cut::WhenFull, resume)
+        Batches::new(file, None, Flush::WhenFull, resume)
     }
 
     fn spans(batches: Batches) -> Vec<RangeInclusive<u64>> {
@@ -219,7 +259,7 @@ mod tests {
     fn a_pause_in_a_stream_ends_the_batch() {
         let (reader, mut writer) = std::io::pipe().unwrap();
         writer.write_all(b"a\nb\n\nunfinished").unwrap();
-        let mut batches = Batches::new(OwnedFd::from(reader).into(), None, Cut::AlsoWhenIdle, None);
+        let mut batches = Batches::new(OwnedFd::from(reader).into(), None, Flush::AlsoWhenIdle, None);
         assert_eq!(batches.next().unwrap().unwrap().lines, 1..=2);
     }
 }

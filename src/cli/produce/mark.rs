@@ -6,7 +6,7 @@
 //! some ranges, and goes on: a file that has grown just continues. If not, it refuses.
 
 use anyhow::{Result, bail, ensure};
-use waxwing::{Client, Code, ProduceOptions, Record};
+use waxwing::{Client, Code, Error, ProduceOptions, Record};
 
 use crate::cli::topic::open_ranges;
 
@@ -35,6 +35,7 @@ impl Mark {
         self.end - self.count as u64
     }
 
+    /// From the highest bit down: 32 bits of `end`, 11 of `count` less one, and 21 of the checksum.
     pub fn sequence(self) -> Result<u64> {
         ensure!(self.end <= u32::MAX.into(), "one --producer name covers {} records; split the input", u32::MAX);
         Ok((self.end << COUNT_BITS | (self.count as u64 - 1)) << CHECKSUM_BITS | self.checksum)
@@ -47,29 +48,49 @@ impl Mark {
     }
 }
 
+/// How far a producer has got in a topic, as its open ranges tell it.
+enum Survey {
+    NeverWrote,
+    LastSequence(u64),
+    /// A range was split or merged before it could be asked.
+    RangesChanged,
+}
+
 /// The mark of the last batch that `name` got into any range of the topic.
 pub async fn last(client: &Client, topic: &str, name: &str, mut probe: ProduceOptions) -> Result<Option<Mark>> {
-    // A range that knows the producer finds sequence 0 stale and gives the last. No other ends at this offset.
+    // The question is a produce that cannot be stored. A range that knows the producer finds sequence 0 stale, and
+    // gives the last one. Any other refuses it for the expected offset, at which no range ends.
     probe.producer = Some((name.to_owned(), 0));
     probe.expect = Some(u64::MAX);
-    'survey: for _ in 0..MAX_SURVEYS {
-        let mut last = None;
-        for range in open_ranges(&client.topic(topic).await?) {
-            probe.range = Some(range);
-            match client.produce(topic, &[Record::default()], &probe).await {
-                Err(error) if error.last_seq.is_some() => last = last.max(error.last_seq),
-                Err(error) if error.code == Code::UnexpectedOffset => {}
-                Err(error) if error.code == Code::RangeClosed => continue 'survey,
-                Err(error) => return Err(error.into()),
-                Ok(_) => last = last.max(Some(0)),
+    for _ in 0..MAX_SURVEYS {
+        match survey(client, topic, &mut probe).await? {
+            Survey::NeverWrote => return Ok(None),
+            Survey::LastSequence(sequence) => {
+                let Some(mark) = Mark::of_sequence(sequence) else {
+                    bail!("another program writes to {topic} as the producer {name}; choose another name");
+                };
+                return Ok(Some(mark));
             }
+            Survey::RangesChanged => continue,
         }
-        return match last.map(Mark::of_sequence) {
-            Some(None) => bail!("another program writes to {topic} as the producer {name}; choose another name"),
-            mark => Ok(mark.flatten()),
-        };
     }
     bail!("the ranges of {topic} keep changing; try again")
+}
+
+async fn survey(client: &Client, topic: &str, probe: &mut ProduceOptions) -> Result<Survey> {
+    let mut sequences = Vec::new();
+    for range in open_ranges(&client.topic(topic).await?) {
+        probe.range = Some(range);
+        match client.produce(topic, &[Record::default()], probe).await {
+            Err(Error { last_seq: Some(sequence), .. }) => sequences.push(sequence),
+            Err(error) if error.code == Code::UnexpectedOffset => {}
+            Err(error) if error.code == Code::RangeClosed => return Ok(Survey::RangesChanged),
+            Err(error) => return Err(error.into()),
+            // It passed for a duplicate, so the last sequence there is 0.
+            Ok(_) => sequences.push(0),
+        }
+    }
+    Ok(sequences.into_iter().max().map_or(Survey::NeverWrote, Survey::LastSequence))
 }
 
 #[test]

@@ -1,10 +1,10 @@
-//! `waxwing produce`: one thread cuts the input into batches while the last one is being sent.
+//! `waxwing produce`: one thread divides the input into batches while the last one is being sent.
 
 mod input;
 mod mark;
 
 use std::fs::File;
-use std::io;
+use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::thread;
@@ -18,7 +18,7 @@ use waxwing::{Error, Outcome, ProduceOptions};
 
 use super::Remote;
 use super::output::counted;
-use input::{Batch, Batches, Cut};
+use input::{Batch, Batches, Flush};
 
 /// How many batches may wait to be sent, which bounds the memory used.
 const BATCHES_AHEAD: usize = 2;
@@ -49,7 +49,8 @@ struct Summary {
 
 impl Produce {
     pub async fn run(self) -> Result<()> {
-        let (client, input) = (self.remote.client()?, self.open()?);
+        let client = self.remote.client()?;
+        let input = self.open()?;
         let progress = progress_bar(&input)?;
         let mut options = ProduceOptions::default();
         options.timeout = options.timeout.min(self.remote.timeout);
@@ -57,8 +58,8 @@ impl Produce {
             Some(name) => mark::last(&client, &self.topic, name, options.clone()).await?,
             None => None,
         };
-        let cut = if self.producer.is_some() { Cut::WhenFull } else { Cut::AlsoWhenIdle };
-        let mut batches = read_ahead(Batches::new(input, self.key_field.clone(), cut, resume));
+        let flush = if self.producer.is_some() { Flush::WhenFull } else { Flush::AlsoWhenIdle };
+        let mut batches = read_ahead(Batches::new(input, self.key_field.clone(), flush, resume));
 
         let mut anonymous = client.producer(&self.topic).with_timeout(options.timeout);
         let mut summary = Summary { produced: 0, skipped: resume.map_or(0, |mark| mark.start()) };
@@ -73,9 +74,13 @@ impl Produce {
                 None => anonymous.send(&batch.records).await,
             };
             let produced = sent.map_err(|error| failure(&batch, &error))?;
-            // Any later duplicate is this run's own retry.
-            let earlier = std::mem::take(&mut resending) && produced.duplicate;
-            *(if earlier { &mut summary.skipped } else { &mut summary.produced }) += u64::from(produced.count);
+            // Only the first batch can be one that an earlier run stored. Any later duplicate is this run's own retry.
+            if resending && produced.duplicate {
+                summary.skipped += u64::from(produced.count);
+            } else {
+                summary.produced += u64::from(produced.count);
+            }
+            resending = false;
             progress.set_position(batch.bytes_read);
             progress.set_message(counted(summary.produced, "record"));
         }
@@ -97,23 +102,33 @@ impl Produce {
 /// It draws only on a terminal, and not over someone who is typing the input.
 fn progress_bar(input: &File) -> Result<ProgressBar> {
     let metadata = input.metadata()?;
-    let (bar, template) = match (metadata.is_file(), io::IsTerminal::is_terminal(input)) {
-        (_, true) => (ProgressBar::hidden(), ""),
-        (true, _) => (ProgressBar::new(metadata.len()), "{wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {msg}"),
-        (false, _) => (ProgressBar::no_length(), "{bytes}, {bytes_per_sec}, {msg}"),
+    if input.is_terminal() {
+        return Ok(ProgressBar::hidden());
+    }
+    let (bar, template) = if metadata.is_file() {
+        (ProgressBar::new(metadata.len()), "{wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {msg}")
+    } else {
+        (ProgressBar::no_length(), "{bytes}, {bytes_per_sec}, {msg}")
     };
     Ok(bar.with_style(ProgressStyle::with_template(template)?).with_finish(ProgressFinish::AndClear))
 }
 
 fn read_ahead(batches: Batches) -> mpsc::Receiver<Result<Batch>> {
     let (sender, receiver) = mpsc::channel(BATCHES_AHEAD);
-    // A closed channel means that sending has failed, and says so itself.
-    thread::spawn(move || batches.map(|batch| sender.blocking_send(batch)).take_while(Result::is_ok).count());
+    thread::spawn(move || {
+        for batch in batches {
+            // A closed channel means that a produce has failed, and the receiver reports that itself.
+            if sender.blocking_send(batch).is_err() {
+                break;
+            }
+        }
+    });
     receiver
 }
 
 fn failure(batch: &Batch, error: &Error) -> anyhow::Error {
-    let (first, last) = (batch.lines.start(), batch.lines.end());
+    let first = batch.lines.start();
+    let last = batch.lines.end();
     let lines = if first == last { format!("line {first}") } else { format!("lines {first} to {last}") };
     let doubt = if error.outcome == Some(Outcome::Unknown) { " (may be stored)" } else { "" };
     anyhow!("{lines}{doubt}: {error}")
