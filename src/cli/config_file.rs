@@ -58,7 +58,7 @@ fn parse(path: &Path) -> Result<Table> {
     })
 }
 
-/// A value as it would be typed after its flag. A list or a table gives one word for each time that the flag is repeated.
+/// A value as it would be typed after its flag. A list or a table gives several words, and each gets the flag.
 fn words(value: Value) -> Vec<String> {
     match value {
         Value::String(text) => vec![text],

@@ -82,7 +82,9 @@ impl Endpoint {
         })
     }
 
-    /// Sends a request, whose URI is only a path and a query. An error's outcome says whether the node may have seen it.
+    /// Sends a request, whose URI is only a path and a query.
+    ///
+    /// An error's outcome says whether the node may have seen it.
     pub async fn exchange(&self, mut request: Request<Body>) -> Result<Reply, Error> {
         *request.uri_mut() = self.absolute(request.uri());
         request.headers_mut().insert(HOST, self.host.clone());

@@ -12,12 +12,14 @@
 //! n3  102
 //! ```
 //!
-//! | What happens | The seal |
-//! |---|---|
-//! | n2, the longer of the others, fetches 107..109 from n1. | Goes at 109, and is [`Ending::Filled`]. |
-//! | Neither n2 nor n3 can get anything from n1. | Is planned again without n1. The other two are a seal quorum by themselves, so n3 is filled from n2, and it goes at 107. |
-//! | n2 and n3 refuse, because their disks are full. n1 stops for good and names its commit point, 107. | Goes at 107, which two copies do hold, and is [`Ending::Committed`]. |
-//! | They refuse, and n1 has restarted and no longer knows its commit point. | Goes at 109, and is [`Ending::Thin`] from 107. |
+//! - Normally n2, the longer of the others, fetches 107..109 from n1. The seal goes at 109, and is
+//!   [`Ending::Filled`].
+//! - If neither n2 nor n3 can get anything from n1, the seal is planned again without n1. The other two
+//!   are a seal quorum by themselves, so n3 is filled from n2, and the seal goes at 107.
+//! - If n2 and n3 refuse, because their disks are full, n1 is asked to stop for good and name its commit
+//!   point, 107. Two copies do hold that, so the seal goes there, and is [`Ending::Committed`].
+//! - If they refuse, and n1 has restarted and no longer knows its commit point, the seal goes at 109 and
+//!   is [`Ending::Thin`] from 107.
 //!
 //! A thin seal lets the range move on, but a seal is no proof of copies. So offsets 107 and 108 are not
 //! acknowledged until repair has put them on a second disk.

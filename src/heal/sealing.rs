@@ -90,7 +90,9 @@ pub(super) async fn run(cluster: &Cluster<impl Seams>, new_segments: &NewSegment
     pass
 }
 
-/// Seals the cases of sickness, and takes them off the list. One whose primary names no commit point stays, to be fenced.
+/// Seals the cases of sickness, and takes them off the list.
+///
+/// A case whose primary names no commit point stays, to be fenced.
 async fn seal_sick_at_commit_points(cluster: &Cluster<impl Seams>, pass: &mut Pass, cases: &mut Vec<Case>) {
     let mut sick_cases = BTreeMap::new();
     let mut by_primary = SegmentsByNode::new();

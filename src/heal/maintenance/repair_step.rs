@@ -6,7 +6,7 @@
 //! | Step | Replicas afterwards | Incoming |
 //! |---|---|---|
 //! | n4 is chosen to make a copy. | n1 n2 n3 | n4 |
-//! | n4 rebuilds the segment from n2 and n3, and verifies it against the seal. Only then is it listed. | n1 n2 n3 n4 | |
+//! | n4 rebuilds the segment from n2 and n3, and is listed once its copy matches the seal. | n1 n2 n3 n4 | |
 //! | n2, n3 and n4 all report settled copies in one pass, so n1 is taken off the list. | n2 n3 n4 | |
 //!
 //! Every step is planned from the metadata and that pass's reports, so any leader can take the next.
