@@ -39,9 +39,9 @@ fn try_new_file(disk: &dyn Disk, dir: &str) -> io::Result<()> {
 }
 
 /// Damage is for recovery to judge, and a node starts on a full disk.
-fn excuse_damage(outcome: io::Result<()>) -> io::Result<()> {
-    match outcome {
+fn excuse_damage(result: io::Result<()>) -> io::Result<()> {
+    match result {
         Err(error) if is_about_bytes(&error) || is_out_of_space(&error) => Ok(()),
-        outcome => outcome,
+        result => result,
     }
 }

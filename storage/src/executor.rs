@@ -25,13 +25,18 @@ impl Executor {
     #[allow(clippy::disallowed_methods)]
     pub fn threads() -> Self {
         let runtime = tokio::runtime::Handle::current();
-        Self { has_threads: true, ..Self::new(move |job| drop(runtime.spawn_blocking(job))) }
+        let spawn = move |job| {
+            runtime.spawn_blocking(job);
+        };
+        Self { spawn: Arc::new(spawn), has_threads: true }
     }
 
     /// Tasks of the current tokio runtime, which keeps a test on one thread.
     pub fn tasks() -> Self {
         let runtime = tokio::runtime::Handle::current();
-        Self::new(move |job| drop(runtime.spawn(async { job() })))
+        Self::new(move |job| {
+            runtime.spawn(async { job() });
+        })
     }
 
     /// For a busy stream of jobs, one at a time: a thread of their own, if this executor has threads.
@@ -43,7 +48,11 @@ impl Executor {
             return Ok(self.clone());
         }
         let (jobs, queue) = mpsc::channel::<Job>();
-        thread::Builder::new().name(name.into()).spawn(move || queue.into_iter().for_each(|job| job()))?;
+        thread::Builder::new().name(name.into()).spawn(move || {
+            for job in queue {
+                job();
+            }
+        })?;
         Ok(Self::new(move |job| jobs.send(job).expect("the thread runs for as long as it can be sent a job")))
     }
 
@@ -74,5 +83,9 @@ pub(crate) fn promise<T: Send + 'static>() -> (impl FnOnce(T) + Send + 'static, 
             Err(_) => std::future::pending().await,
         }
     };
-    (move |value| drop(sender.send(value)), result)
+    let done = move |value| {
+        // The future may have been dropped, and then nobody wants the value.
+        _ = sender.send(value);
+    };
+    (done, result)
 }

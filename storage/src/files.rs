@@ -38,9 +38,16 @@ impl Part {
         format!("{DIR}/{:020}.{}", segment.0, self.extension())
     }
 
+    /// The copy and the part that a file's name stands for, if it is one that [`path`](Self::path) gives.
     pub fn parse(name: &str) -> Option<(SegmentId, Self)> {
-        let (id, extension) = name.split_once('.').filter(|(id, _)| id.len() == 20 && !id.starts_with('+'))?;
-        Some((SegmentId(id.parse().ok()?), Self::ALL.into_iter().find(|part| part.extension() == extension)?))
+        let (id, extension) = name.split_once('.')?;
+        // A number may be parsed with a sign, which `path` never writes.
+        if id.len() != 20 || id.starts_with('+') {
+            return None;
+        }
+        let segment = SegmentId(id.parse().ok()?);
+        let part = Self::ALL.into_iter().find(|part| part.extension() == extension)?;
+        Some((segment, part))
     }
 }
 
@@ -86,9 +93,10 @@ impl Marker {
         disk.replace(&part.path(self.segment), &[&self.encode()])
     }
 
-    /// `None` if the marker is missing or has rotted.
+    /// `None` if the marker is missing, has rotted, or is another segment's.
     pub fn read(disk: &dyn Disk, part: Part, segment: SegmentId) -> io::Result<Option<Self>> {
-        let bytes = disk.read_durable(&part.path(segment))?;
-        Ok(bytes.and_then(|bytes| Self::decode(&bytes).ok()).filter(|marker| marker.segment == segment))
+        let Some(bytes) = disk.read_durable(&part.path(segment))? else { return Ok(None) };
+        let marker = Self::decode(&bytes).ok();
+        Ok(marker.filter(|marker| marker.segment == segment))
     }
 }

@@ -6,9 +6,8 @@
 use std::ops::Deref;
 
 use bytes::{Buf, BufMut, Bytes};
-use serde::{Deserialize, Serialize};
 
-use crate::{Batch, Budget, Corrupt, Interval, Millis, Offset, ProducerTable, RangeId};
+use crate::{Batch, Corrupt, Millis, Offset, ProducerTable, RangeId, Stamp};
 
 /// The size of a header without a stamp.
 pub const HEADER_BYTES: usize = 40;
@@ -22,47 +21,6 @@ pub enum Kind {
     Records = 1,
     /// The producer table that a segment inherits. It is the first frame, and takes no offset.
     Producers = 2,
-}
-
-/// Which request of which producer a batch is a part of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stamp {
-    /// A hash of the producer's name.
-    pub producer: u128,
-    /// Reserved for producers that fence their earlier selves. Always 0.
-    pub epoch: u32,
-    pub sequence: u64,
-    /// A hash of the whole request.
-    pub digest: u64,
-    /// Drawn at random each time the producer sends the request, and kept by a node's own retries.
-    pub attempt: u32,
-    /// The keys that this part was cut for.
-    pub keys: Interval,
-}
-
-impl Stamp {
-    pub(crate) const BYTES: usize = 49;
-
-    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
-        out.put_u128_le(self.producer);
-        out.put_u32_le(self.epoch);
-        out.put_u64_le(self.sequence);
-        out.put_u64_le(self.digest);
-        out.put_u32_le(self.attempt);
-        out.put_u64_le(self.keys.start);
-        out.put_u8(self.keys.depth);
-    }
-
-    pub(crate) fn decode(input: &mut &[u8]) -> Result<Self, Corrupt> {
-        Ok(Self {
-            producer: input.try_get_u128_le()?,
-            epoch: input.try_get_u32_le()?,
-            sequence: input.try_get_u64_le()?,
-            digest: input.try_get_u64_le()?,
-            attempt: input.try_get_u32_le()?,
-            keys: Interval { start: input.try_get_u64_le()?, depth: Interval::checked_depth(input.try_get_u8()?)? },
-        })
-    }
 }
 
 /// What the primary says about a body. A producer that sends frames leaves it at the default.
@@ -93,7 +51,7 @@ impl Header {
     }
 
     pub(crate) fn size(&self) -> usize {
-        HEADER_BYTES + self.label.stamp.map_or(0, |_| Stamp::BYTES)
+        if self.label.stamp.is_some() { Self::MAX_BYTES } else { HEADER_BYTES }
     }
 
     /// The size of the whole frame.
@@ -113,9 +71,10 @@ impl Header {
 
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         let start = out.len();
+        // The checksum comes first, and is filled in last.
         out.put_u32_le(0);
         out.put_u8(self.kind as u8);
-        out.put_u8(self.label.stamp.map_or(0, |_| STAMPED));
+        out.put_u8(if self.label.stamp.is_some() { STAMPED } else { 0 });
         out.put_u16_le(0);
         out.put_u32_le(self.body_bytes);
         out.put_u32_le(self.body_crc);
@@ -134,21 +93,28 @@ impl Header {
     pub fn decode(bytes: &[u8]) -> Result<Self, Corrupt> {
         let flags = *bytes.get(FLAGS_AT).ok_or(Corrupt::SHORT)?;
         let stamped = flags & STAMPED != 0;
-        let input = &mut bytes.get(..HEADER_BYTES + usize::from(stamped) * Stamp::BYTES).ok_or(Corrupt::SHORT)?;
-        if input.get_u32_le() != crc32fast::hash(input) {
+        let size = if stamped { Self::MAX_BYTES } else { HEADER_BYTES };
+        let input = &mut bytes.get(..size).ok_or(Corrupt::SHORT)?;
+        let crc = input.get_u32_le();
+        if crc != crc32fast::hash(input) {
             return Err(Corrupt("a frame's header fails its checksum"));
         }
-        let kind = match (input.get_u8(), input.get_u8() & !STAMPED, input.get_u16_le()) {
+        let kind = input.get_u8();
+        let unknown_flags = input.get_u8() & !STAMPED;
+        let reserved = input.get_u16_le();
+        let kind = match (kind, unknown_flags, reserved) {
             (1, 0, 0) => Kind::Records,
             (2, 0, 0) => Kind::Producers,
             _ => return Err(Corrupt("a frame has an unknown kind or flags")),
         };
-        let (body_bytes, body_crc, count) = (input.get_u32_le(), input.get_u32_le(), input.get_u32_le());
+        let body_bytes = input.get_u32_le();
+        let body_crc = input.get_u32_le();
+        let count = input.get_u32_le();
         let label = Label {
             range: RangeId(input.get_u32_le()),
             first: Offset(input.get_u64_le()),
             append_time: Millis(input.get_i64_le()),
-            stamp: stamped.then(|| Stamp::decode(input)).transpose()?,
+            stamp: if stamped { Some(Stamp::decode(input)?) } else { None },
         };
         Ok(Self { kind, label, count, body_bytes, body_crc })
     }
@@ -224,9 +190,9 @@ impl Frame {
         Ok(Some(Self { header: encoded, contents: FrameContents { label: header.label, batch } }))
     }
 
-    /// The records after the first `skip` that fit in `budget`. Only a frame that loses records gets a new header.
-    pub(crate) fn trim(self, skip: u32, budget: Budget) -> Self {
-        let batch = self.batch.window(skip, budget.records, budget.bytes);
+    /// The records that [`Batch::window`] picks. Only a frame that loses some gets a new header.
+    pub(crate) fn trim(self, skip: u32, limit: u32, max_bytes: usize) -> Self {
+        let batch = self.batch.window(skip, limit, max_bytes);
         if batch.count() == self.batch.count() {
             return self;
         }
@@ -266,8 +232,6 @@ mod tests {
     use super::*;
     use crate::Record;
 
-    const UNLIMITED: Budget = Budget { records: u32::MAX, bytes: usize::MAX };
-
     /// The bytes of a frame that holds offsets 10, 11 and 12.
     fn stored() -> Bytes {
         let batch = [b"a", b"b", b"c"].map(|value| Record { value: Some(value), ..Record::default() });
@@ -280,7 +244,7 @@ mod tests {
     #[test]
     fn a_whole_frame_shares_the_header_that_it_was_read_from() {
         let stored = stored();
-        let frame = Frame::decode_all(stored.clone()).unwrap().remove(0).trim(0, UNLIMITED);
+        let frame = Frame::decode_all(stored.clone()).unwrap().remove(0).trim(0, u32::MAX, usize::MAX);
         assert_eq!(frame.header().as_ptr(), stored.as_ptr());
         assert_eq!(frame.size(), stored.len());
     }
@@ -290,7 +254,7 @@ mod tests {
         let whole = Frame::decode_all(stored()).unwrap().remove(0);
         for (skip, records, offsets) in [(1, 9, 11..13), (0, 2, 10..12), (1, 1, 11..12)] {
             let mut sent = Vec::new();
-            whole.clone().trim(skip, Budget { records, ..UNLIMITED }).encode(&mut sent);
+            whole.clone().trim(skip, records, usize::MAX).encode(&mut sent);
             let received = Frame::decode_all(sent.into()).unwrap().remove(0);
             assert_eq!(received.label.first.0..received.end().0, offsets);
         }

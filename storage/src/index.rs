@@ -1,64 +1,22 @@
 //! What is derived from a copy's frames: a sparse index by offset and time, and the producer table.
 //!
 //! It can always be rebuilt from the log, so its file is never synced and never trusted unchecked.
+//!
+//! The index has a **point** about every 32 KiB. A read gets a [`Span`] from the last point at or before
+//! what it wants, to the first point after it. With points at offsets 0, 320 and 640, a read of offsets
+//! 335..355 gets the span from 320 to 640.
+
+use std::io;
 
 use bytes::{Buf, BufMut};
 
-use crate::files::{disclose, enclose};
-use crate::span::Span;
-use crate::{Corrupt, End, Frame, Header, Kind, Millis, Offset, ProducerTable, Run, Written};
+use crate::disk::{Disk, Open};
+use crate::files::{Part, disclose, enclose};
+use crate::span::{Point, Span};
+use crate::{Budget, Corrupt, End, Header, Kind, Label, Millis, Offset, ProducerTable, Run, Seek, SegmentId, Written};
 
 /// A frame gets a point if it starts at least this far past the last one.
 pub(crate) const SPACING: u64 = 32 << 10;
-
-/// Where a read starts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub enum Seek {
-    Offset(Offset),
-    /// The first record appended at or after this time.
-    Time(Millis),
-}
-
-/// How much a read may return. One record always fits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct Budget {
-    pub records: u32,
-    pub bytes: usize,
-}
-
-impl Budget {
-    /// Adds `more`, which was read within this budget, to `page`. Returns whether there is room for more still.
-    ///
-    /// A read returns its first record even if that is too large; only a page's first may be.
-    pub fn take(&mut self, page: &mut Vec<Frame>, more: impl IntoIterator<Item = Frame>) -> bool {
-        for frame in more {
-            if !page.is_empty() && frame.batch.bytes().len() > self.bytes {
-                self.bytes = 0;
-                break;
-            }
-            self.records = self.records.saturating_sub(frame.batch.count());
-            self.bytes = self.bytes.saturating_sub(frame.batch.bytes().len());
-            page.push(frame);
-        }
-        self.records > 0 && self.bytes > 0
-    }
-}
-
-/// The start of a frame of records.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Point {
-    pub position: u64,
-    pub offset: Offset,
-    pub time: Millis,
-    /// The running checksum of the frames before this one. The index's file does not keep it.
-    pub checksum: Option<u64>,
-}
-
-impl From<End> for Point {
-    fn from(end: End) -> Self {
-        Self { position: end.bytes, offset: end.offset, time: end.time, checksum: Some(end.checksum) }
-    }
-}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Index {
@@ -71,8 +29,8 @@ pub(crate) struct Index {
 impl Index {
     pub fn extend(&mut self, run: &Run) {
         self.end = run.from();
-        for (position, header, _) in run.frames() {
-            self.push(&header, &run.bytes()[(position - run.from().bytes) as usize..]);
+        for frame in run.frames() {
+            self.push(&frame.header, frame.bytes);
         }
     }
 
@@ -95,45 +53,49 @@ impl Index {
             });
         }
         if let Some(stamp) = label.stamp {
-            let (range, first, time) = (label.range, label.first, label.append_time);
+            let Label { range, first, append_time: time, .. } = label;
             self.producers.record(Written { stamp, range, first, count: header.count, time });
         }
     }
 
     /// The frames below `limit` that hold what a read wants. `None` if there are no records below it.
     pub fn span_of_records(&self, seek: Seek, budget: Budget, limit: End) -> Option<Span> {
-        let after = match seek {
+        let points_before = match seek {
             Seek::Offset(offset) => self.points.partition_point(|point| point.offset <= offset),
             Seek::Time(time) => self.points.partition_point(|point| point.time < time),
         };
-        let start = self.points.get(after.saturating_sub(1)).filter(|point| point.position < limit.bytes)?;
+        let start_number = points_before.saturating_sub(1);
+        let start = self.points.get(start_number)?;
+        if start.position >= limit.bytes {
+            return None;
+        }
         // The first wanted record is no later than this one.
         let first = match seek {
             Seek::Offset(offset) => offset,
-            Seek::Time(_) => self.points.get(after).map_or(self.end.offset, |point| point.offset),
+            Seek::Time(_) => self.points.get(points_before).map_or(self.end.offset, |point| point.offset),
         };
-        let (enough_records, enough_bytes) =
-            (first.plus(budget.records), start.position.saturating_add(SPACING).saturating_add(budget.bytes as u64));
-        let beyond =
+        let enough_records = first.plus(budget.records);
+        // The frame of the first wanted record starts within `SPACING` of the point.
+        let enough_bytes = start.position.saturating_add(SPACING).saturating_add(budget.bytes as u64);
+        let is_beyond =
             |point: &Point| point.offset > first && (point.offset >= enough_records || point.position >= enough_bytes);
-        Some(self.span(Some(after.saturating_sub(1)), limit, beyond))
+        Some(span(*start, &self.points_below(limit)[start_number..], limit, is_beyond))
     }
 
     /// The frames below `limit` that cover `size` bytes from `position`, which must be below it too.
     pub fn span_of_bytes(&self, position: u64, size: u64, limit: End) -> Span {
-        let start = self.points.partition_point(|point| point.position <= position).checked_sub(1);
-        self.span(start, limit, |point| point.position >= position.saturating_add(size))
+        let points = self.points_below(limit);
+        let is_beyond = |point: &Point| point.position >= position.saturating_add(size);
+        match points.partition_point(|point| point.position <= position) {
+            // The producer table lies before the first point.
+            0 => span(End::EMPTY.into(), points, limit, is_beyond),
+            points_before => span(points[points_before - 1], &points[points_before - 1..], limit, is_beyond),
+        }
     }
 
-    /// From the point numbered `start`, or else from the copy's first byte, to the first point that is
-    /// `beyond` what is wanted, or else to `limit`. It takes in at least one point, if there is one.
-    fn span(&self, start: Option<usize>, limit: End, beyond: impl Fn(&Point) -> bool) -> Span {
-        let below_limit = self.points.partition_point(|point| point.position < limit.bytes);
-        let points = &self.points[start.unwrap_or(0)..below_limit];
-        let inside = (1..points.len()).find(|next| beyond(&points[*next])).unwrap_or(points.len());
-        let end = points.get(inside).copied().unwrap_or(limit.into());
-        let first = start.map_or(End::EMPTY.into(), |start| self.points[start]);
-        Span { start: first.position, checksum: first.checksum, points: points[..inside].to_vec(), end }
+    fn points_below(&self, limit: End) -> &[Point] {
+        let count = self.points.partition_point(|point| point.position < limit.bytes);
+        &self.points[..count]
     }
 
     /// Whether `prefix` has records, and could be what is left of this copy after a cut.
@@ -143,6 +105,12 @@ impl Index {
         prefix.end.bytes < self.end.bytes
             && !prefix.points.is_empty()
             && shared.map(place).eq(prefix.points.iter().map(place))
+    }
+
+    /// Stores the index beside a copy's log.
+    pub fn write(&self, disk: &dyn Disk, segment: SegmentId) -> io::Result<()> {
+        let file = disk.open(&Part::Index.path(segment), Open::Create)?;
+        file.write_at(0, &[&self.encode()])
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -171,9 +139,19 @@ impl Index {
                 checksum: None,
             });
         }
-        if !points.iter().map(|point| point.position).chain([end.bytes]).is_sorted() {
+        let positions = points.iter().map(|point| point.position);
+        if !positions.chain([end.bytes]).is_sorted() {
             return Err(Corrupt("an index's points are out of order"));
         }
         Ok(Self { end, points, producers: ProducerTable::decode(input)? })
     }
+}
+
+/// The span from `start` to the first of `points` that is beyond what is wanted, or else to `limit`.
+///
+/// It always takes in the first of `points`, if there is one.
+fn span(start: Point, points: &[Point], limit: End, is_beyond: impl Fn(&Point) -> bool) -> Span {
+    let inside = (1..points.len()).find(|number| is_beyond(&points[*number])).unwrap_or(points.len());
+    let end = points.get(inside).copied().unwrap_or(limit.into());
+    Span { start: start.position, checksum: start.checksum, points: points[..inside].to_vec(), end }
 }

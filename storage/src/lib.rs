@@ -13,6 +13,7 @@ mod frame;
 pub mod fuzz;
 mod ids;
 mod index;
+mod inspect;
 mod journal;
 mod producers;
 #[cfg(any(test, feature = "property"))]
@@ -21,18 +22,22 @@ mod record;
 mod recovery;
 mod run;
 mod scan;
+mod seek;
 mod span;
+mod stamp;
 mod store;
+mod verify;
 
 pub use executor::{Executor, Job};
-pub use frame::{Frame, FrameContents, HEADER_BYTES, Header, Kind, Label, Stamp};
+pub use frame::{Frame, FrameContents, HEADER_BYTES, Header, Kind, Label};
 pub use ids::{Interval, Millis, Offset, RangeId, SegmentId};
-pub use index::{Budget, Seek};
+pub use inspect::{Inspected, inspect};
 pub use journal::Condition;
 pub use producers::{MAX_PRODUCER_ENTRIES, ProducerTable, Verdict, Written};
 pub use record::{Batch, BatchBuilder, Record};
-pub use recovery::{Inspected, inspect};
 pub use run::{End, Run, RunBuilder};
+pub use seek::{Budget, Seek};
+pub use stamp::Stamp;
 pub use store::{Error, Health, Options, Rebuild, Status, Store};
 
 /// Bytes that are not what their format says they must be.

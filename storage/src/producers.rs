@@ -3,6 +3,10 @@
 //! The table is a function of the log. A segment's first frame holds the table that it inherits,
 //! and each stamped frame updates it. It is kept by interval because one request may land in a
 //! range and fail in its buddy, and the two may merge before the retry.
+//!
+//! Suppose that request 6 is stored in the lower half of the keys, fails in the upper, and the halves
+//! merge. The table then says 6 for the lower half, and 5 for the upper. The retry is [`Verdict::Mixed`],
+//! so it is judged again by halves: the lower is a duplicate, and the upper is new.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -38,7 +42,27 @@ pub enum Verdict {
     Reused,
 }
 
-type Key = (u128, Interval);
+/// What an entry is about. A producer's entries sort together, from [`Interval::ALL`] on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Key {
+    producer: u128,
+    keys: Interval,
+}
+
+impl Key {
+    fn of(stamp: &Stamp) -> Self {
+        Self { producer: stamp.producer, keys: stamp.keys }
+    }
+
+    fn first_of(producer: u128) -> Self {
+        Self { producer, keys: Interval::ALL }
+    }
+}
+
+/// Whether `one` makes `other`, of the same producer, needless: it has all its keys, and is no older.
+fn supersedes(one: &Stamp, other: &Stamp) -> bool {
+    one.keys.covers(other.keys) && one.sequence >= other.sequence
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ProducerTable {
@@ -49,45 +73,35 @@ pub struct ProducerTable {
 impl ProducerTable {
     pub fn judge(&self, part: &Stamp) -> Verdict {
         let overlapping = || self.of(part.producer).filter(|written| written.stamp.keys.overlaps(part.keys));
-        let same = || overlapping().filter(|written| written.stamp.sequence == part.sequence);
-        match overlapping().map(|written| written.stamp.sequence).max() {
-            Some(last) if last > part.sequence => Verdict::Stale(last),
-            _ if same().any(|written| written.stamp.digest != part.digest) => Verdict::Reused,
-            _ => match same().find(|written| written.stamp.keys.covers(part.keys)) {
-                Some(written) => Verdict::Duplicate(*written),
-                None if same().next().is_some() => Verdict::Mixed,
-                None => Verdict::New,
-            },
+        if let Some(last) = overlapping().map(|written| written.stamp.sequence).max()
+            && last > part.sequence
+        {
+            return Verdict::Stale(last);
         }
+        let same_sequence = || overlapping().filter(|written| written.stamp.sequence == part.sequence);
+        if same_sequence().any(|written| written.stamp.digest != part.digest) {
+            return Verdict::Reused;
+        }
+        if let Some(written) = same_sequence().find(|written| written.stamp.keys.covers(part.keys)) {
+            return Verdict::Duplicate(*written);
+        }
+        if same_sequence().next().is_some() { Verdict::Mixed } else { Verdict::New }
     }
 
     /// Notes a part. Entries for other keys stay, whatever their sequence; the order of calls does not matter.
     ///
     /// Returns the entry that a full table had to forget.
     pub fn record(&mut self, new: Written) -> Option<Written> {
-        let supersedes = |a: &Stamp, b: &Stamp| a.keys.covers(b.keys) && a.sequence >= b.sequence;
-        let key = (new.stamp.producer, new.stamp.keys);
-        // The usual case, in one lookup: the producer's only entry moves on.
-        let mut own = self.entries.range_mut((key.0, Interval::ALL)..).take_while(|(other, _)| other.0 == key.0);
-        if let (Some((_, old)), None) = (own.next(), own.next())
-            && old.stamp.keys == new.stamp.keys
-            && old.stamp.sequence < new.stamp.sequence
-        {
-            if old.time != new.time {
-                self.by_age.remove(&(old.time, key));
-                self.by_age.insert((new.time, key));
-            }
-            *old = new;
+        if self.advance_only_entry(new) {
             return None;
         }
         if self.of(new.stamp.producer).any(|old| supersedes(&old.stamp, &new.stamp)) {
             return None;
         }
-        loop {
-            let superseded = self.of(new.stamp.producer).find(|old| supersedes(&new.stamp, &old.stamp));
-            let Some(&old) = superseded else { break };
-            self.forget(old.time, (old.stamp.producer, old.stamp.keys));
+        while let Some(old) = self.first_superseded_by(&new.stamp) {
+            self.forget(old.time, Key::of(&old.stamp));
         }
+        let key = Key::of(&new.stamp);
         self.entries.insert(key, new);
         self.by_age.insert((new.time, key));
         if self.entries.len() <= MAX_PRODUCER_ENTRIES {
@@ -97,12 +111,35 @@ impl ProducerTable {
         self.forget(time, oldest)
     }
 
+    /// The usual case, in one lookup: the producer has one entry, and it moves on. Returns whether that was so.
+    fn advance_only_entry(&mut self, new: Written) -> bool {
+        let key = Key::of(&new.stamp);
+        let from_first = self.entries.range_mut(Key::first_of(key.producer)..);
+        let mut own = from_first.take_while(|(other, _)| other.producer == key.producer);
+        let Some((_, old)) = own.next() else { return false };
+        let is_only_entry = own.next().is_none();
+        let moves_on = old.stamp.keys == new.stamp.keys && old.stamp.sequence < new.stamp.sequence;
+        if !is_only_entry || !moves_on {
+            return false;
+        }
+        if old.time != new.time {
+            self.by_age.remove(&(old.time, key));
+            self.by_age.insert((new.time, key));
+        }
+        *old = new;
+        true
+    }
+
+    fn first_superseded_by(&self, new: &Stamp) -> Option<Written> {
+        self.of(new.producer).find(|old| supersedes(new, &old.stamp)).copied()
+    }
+
     pub fn entries(&self) -> impl Iterator<Item = &Written> {
         self.entries.values()
     }
 
     fn of(&self, producer: u128) -> impl Iterator<Item = &Written> {
-        let from = self.entries.range((producer, Interval::ALL)..);
+        let from = self.entries.range(Key::first_of(producer)..);
         from.map(|(_, written)| written).take_while(move |written| written.stamp.producer == producer)
     }
 

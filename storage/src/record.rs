@@ -8,6 +8,7 @@ const HAS_TIMESTAMP: u8 = 1;
 const HAS_KEY: u8 = 2;
 const HAS_VALUE: u8 = 4;
 const HAS_HEADERS: u8 = 8;
+const KNOWN_FLAGS: u8 = HAS_TIMESTAMP | HAS_KEY | HAS_VALUE | HAS_HEADERS;
 
 /// One record, borrowed from a batch or about to be added to one.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -26,14 +27,25 @@ impl<'a> Record<'a> {
         self.key.map_or(0, <[u8]>::len) + self.value.map_or(0, <[u8]>::len) + headers
     }
 
+    fn flags(&self) -> u8 {
+        let mut flags = 0;
+        if self.timestamp.is_some() {
+            flags |= HAS_TIMESTAMP;
+        }
+        if self.key.is_some() {
+            flags |= HAS_KEY;
+        }
+        if self.value.is_some() {
+            flags |= HAS_VALUE;
+        }
+        if !self.headers.is_empty() {
+            flags |= HAS_HEADERS;
+        }
+        flags
+    }
+
     fn encode(&self, out: &mut Vec<u8>) {
-        let flag = |present: bool, flag: u8| if present { flag } else { 0 };
-        out.put_u8(
-            flag(self.timestamp.is_some(), HAS_TIMESTAMP)
-                | flag(self.key.is_some(), HAS_KEY)
-                | flag(self.value.is_some(), HAS_VALUE)
-                | flag(!self.headers.is_empty(), HAS_HEADERS),
-        );
+        out.put_u8(self.flags());
         if let Some(timestamp) = self.timestamp {
             out.put_i64_le(timestamp.0);
         }
@@ -51,16 +63,20 @@ impl<'a> Record<'a> {
 
     fn decode(input: &mut &'a [u8]) -> Result<Self, Corrupt> {
         let flags = input.try_get_u8()?;
-        if flags >= HAS_HEADERS << 1 {
+        if flags & !KNOWN_FLAGS != 0 {
             return Err(Corrupt("a record has unknown flags"));
         }
         let has = |flag: u8| flags & flag != 0;
-        let mut record = Self {
-            timestamp: has(HAS_TIMESTAMP).then(|| input.try_get_i64_le()).transpose()?.map(Millis),
-            key: has(HAS_KEY).then(|| get_field(input)).transpose()?,
-            value: has(HAS_VALUE).then(|| get_field(input)).transpose()?,
-            headers: Vec::new(),
-        };
+        let mut record = Self::default();
+        if has(HAS_TIMESTAMP) {
+            record.timestamp = Some(Millis(input.try_get_i64_le()?));
+        }
+        if has(HAS_KEY) {
+            record.key = Some(get_field(input)?);
+        }
+        if has(HAS_VALUE) {
+            record.value = Some(get_field(input)?);
+        }
         if has(HAS_HEADERS) {
             for _ in 0..input.try_get_u32_le()? {
                 let name = str::from_utf8(get_field(input)?).map_err(|_| Corrupt("a header's name is not UTF-8"))?;
@@ -129,23 +145,38 @@ impl Batch {
         if skip == 0 && self.count <= limit && self.bytes.len() <= max_bytes {
             return self.clone();
         }
-        let mut input = &self.bytes[..];
-        let mut ends = (0..self.count).map(|_| {
-            Record::decode(&mut input).expect("a batch is checked when it is made");
-            self.bytes.len() - input.len()
-        });
-        let start = ends.by_ref().take(skip as usize).last().unwrap_or(0);
-        let fitting = (1..=limit).zip(ends).take_while(|&(count, end)| count == 1 || end - start <= max_bytes);
-        let (count, end) = fitting.last().unwrap_or((0, start));
+        let skip = skip.min(self.count);
+        let mut start = 0;
+        for _ in 0..skip {
+            start = self.end_of_record_at(start);
+        }
+        let mut end = start;
+        let mut count = 0;
+        while count < limit.min(self.count - skip) {
+            let next_end = self.end_of_record_at(end);
+            if count > 0 && next_end - start > max_bytes {
+                break;
+            }
+            end = next_end;
+            count += 1;
+        }
         let bytes = self.bytes.slice(start..end);
         Self { count, crc: crc32fast::hash(&bytes), bytes }
+    }
+
+    fn end_of_record_at(&self, position: usize) -> usize {
+        let mut rest = &self.bytes[position..];
+        Record::decode(&mut rest).expect("a batch is checked when it is made");
+        self.bytes.len() - rest.len()
     }
 }
 
 impl<'a> FromIterator<Record<'a>> for Batch {
     fn from_iter<I: IntoIterator<Item = Record<'a>>>(records: I) -> Self {
         let mut builder = BatchBuilder::default();
-        records.into_iter().for_each(|record| builder.push(&record));
+        for record in records {
+            builder.push(&record);
+        }
         builder.finish()
     }
 }

@@ -1,32 +1,49 @@
 //! Judging each copy at start, from the journal's witness and the files found.
 //!
-//! Recovery looks only at what the device holds, never at the page cache, and changes nothing.
-//! docs/architecture.md has the table of cases that [`judge`] implements.
+//! The danger is a copy that has lost acknowledged bytes and passes for one that is merely behind. A
+//! failover would count it, and might seal below an acknowledged record. So each copy is compared with
+//! what the journal or a marker says that it held, and one that may have held more says so.
+//!
+//! Recovery gathers the [`Evidence`] on a copy, [`judge`]s which [`Case`] it is, and then reads the copy
+//! back if the case gives it an end. It looks only at what the device holds, never at the page cache,
+//! and changes nothing. docs/architecture.md has the cases as a table.
+//!
+//! # An example
+//!
+//! The journal's last sound group says that a copy ends at byte 10,000, with 8,192 bytes filed.
+//!
+//! | What else is found | The copy is |
+//! |---|---|
+//! | Its file has 8,192 sound bytes. | open at 10,000: the other 1,808 come from the journal |
+//! | Its file has 12,288. | the same: the crash came before the journal heard of the rest, so nobody did |
+//! | Its file has 4,096. | damaged |
+//! | A `.sealed` marker says 10,000, and the file has that many. | fenced |
+//! | A bad group follows in the journal. | uncertain at 10,000: that group may have been acknowledged |
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-use crate::disk::{Disk, naming};
+use crate::disk::{DRAFT, Disk, naming};
 use crate::files::{self, Marker, Part};
 use crate::index::Index;
-use crate::journal::entry::Witness;
+use crate::journal::entry::{Witness, Witnessed};
 use crate::journal::{self, Condition, Replay};
-use crate::scan::{Scan, Unsound};
-use crate::{End, SegmentId};
+use crate::scan::Unsound;
+use crate::{SegmentId, verify};
 
 /// What is known about a copy before its bytes are read.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Evidence {
-    pub journal: Condition,
-    pub witness: Option<Witness>,
-    pub has_log: bool,
-    pub fence: Option<Marker>,
-    pub settled: bool,
+struct Evidence {
+    journal: Condition,
+    witness: Option<Witness>,
+    has_log: bool,
+    fence: Option<Marker>,
+    settled: bool,
 }
 
 /// The cases of recovery, in the order in which they are tried.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Case {
+enum Case {
     /// The journal knew of damage. Only repair undoes that.
     KnownDamaged,
     /// Something says that there was a copy, and its log is gone.
@@ -34,7 +51,7 @@ pub(crate) enum Case {
     /// It was verified against its seal. Reads and the scrub keep checking it.
     Settled,
     /// A marker is written before the journal hears of it, so it is never the older of the two.
-    Fenced,
+    Fenced(Marker),
     /// Nothing says how long it was.
     Unwitnessed,
     /// The bad last group may have made it longer.
@@ -43,16 +60,29 @@ pub(crate) enum Case {
     Witnessed,
 }
 
-pub(crate) fn judge(evidence: Evidence) -> Case {
+fn judge(evidence: Evidence) -> Case {
     match evidence {
         Evidence { witness: Some(Witness { damaged: true, .. }), .. } => Case::KnownDamaged,
         Evidence { has_log: false, .. } => Case::LogMissing,
         Evidence { settled: true, .. } => Case::Settled,
-        Evidence { fence: Some(_), .. } => Case::Fenced,
+        Evidence { fence: Some(marker), .. } => Case::Fenced(marker),
         Evidence { journal: Condition::Lost, .. } => Case::Unwitnessed,
         Evidence { journal: Condition::BadTail, .. } => Case::Uncertain,
         Evidence { journal: Condition::Whole, .. } => Case::Witnessed,
     }
+}
+
+/// All that recovery found.
+pub(crate) struct Survey {
+    pub journal: Condition,
+    /// A journal was lost, now or earlier, and with it perhaps all trace of some copies.
+    pub amnesia: bool,
+    /// The journal's highest generation.
+    pub generation: u64,
+    pub unsettled: BTreeMap<SegmentId, Found>,
+    pub settled: BTreeSet<SegmentId>,
+    /// Files that a crash left half made.
+    pub drafts: Vec<String>,
 }
 
 /// An unsettled copy as it was found.
@@ -63,126 +93,125 @@ pub(crate) struct Found {
     pub index: Result<Index, String>,
 }
 
-pub(crate) struct Survey {
-    pub journal: Condition,
-    pub amnesia: bool,
-    pub generation: u64,
-    pub unsettled: BTreeMap<SegmentId, Found>,
-    pub settled: BTreeSet<SegmentId>,
-    /// Files that a crash left half made.
-    pub drafts: Vec<String>,
+/// A copy whose case has been carried out.
+enum Examined {
+    Unsettled(Found),
+    Settled,
 }
 
 pub(crate) fn survey(disk: &dyn Disk, salt: u64) -> io::Result<Survey> {
-    let names = list(disk, files::DIR)?;
-    list(disk, journal::DIR)?;
-    let Replay { mut witnesses, condition: journal, amnesia, generation } = Replay::read(disk, salt)?;
+    let listing = Listing::of(&list_durably(disk, files::DIR)?);
+    // Only for the sync: the last process may have died between renaming a checkpoint and syncing its name.
+    list_durably(disk, journal::DIR)?;
+    let Replay { mut witnesses, condition, amnesia, generation } = Replay::read(disk, salt)?;
 
-    let parts: BTreeSet<_> = names.iter().filter_map(|name| Part::parse(name)).collect();
-    let telling = parts.iter().filter(|(_, part)| matches!(part, Part::Log | Part::Sealed | Part::Settled));
-    let segments: BTreeSet<_> = telling.map(|(segment, _)| *segment).chain(witnesses.keys().copied()).collect();
-    let (mut unsettled, mut settled) = (BTreeMap::new(), BTreeSet::new());
+    let mut segments = listing.segments();
+    segments.extend(witnesses.keys());
+    let mut unsettled = BTreeMap::new();
+    let mut settled = BTreeSet::new();
     for segment in segments {
-        let has = |part| parts.contains(&(segment, part));
-        let (witness, tail) = witnesses.remove(&segment).unzip();
-        // The journal forgets a copy once it is settled. While it has not, the marker must be this copy's own.
-        let is_settled =
-            has(Part::Settled) && (witness.is_none() || Marker::read(disk, Part::Settled, segment)?.is_some());
-        let fence = if is_settled { None } else { Marker::read(disk, Part::Sealed, segment)? };
-        let evidence = Evidence { journal, witness, has_log: has(Part::Log), fence, settled: is_settled };
-        match examine(disk, segment, evidence, tail.unwrap_or_default())? {
-            Some(found) => drop(unsettled.insert(segment, found)),
-            None => drop(settled.insert(segment)),
+        let witnessed = witnesses.remove(&segment);
+        let witness = witnessed.as_ref().map(|witnessed| witnessed.witness);
+        let evidence = gather(disk, segment, &listing, condition, witness)?;
+        match examine(disk, segment, judge(evidence), witnessed.unwrap_or_default())? {
+            Examined::Unsettled(found) => {
+                unsettled.insert(segment, found);
+            }
+            Examined::Settled => {
+                settled.insert(segment);
+            }
         }
     }
-    let drafts = names.iter().filter(|name| name.ends_with(crate::disk::DRAFT));
-    let drafts = drafts.map(|name| format!("{}/{name}", files::DIR)).collect();
-    Ok(Survey { journal, amnesia, generation, unsettled, settled, drafts })
+    Ok(Survey { journal: condition, amnesia, generation, unsettled, settled, drafts: listing.drafts })
 }
 
-/// Lists a directory, having made sure that what it shows is durable.
-fn list(disk: &dyn Disk, dir: &str) -> io::Result<Vec<String>> {
-    match disk.list(dir) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-        names => disk.sync_dir(dir).and(names).map_err(naming(dir)),
+fn gather(
+    disk: &dyn Disk,
+    segment: SegmentId,
+    listing: &Listing,
+    journal: Condition,
+    witness: Option<Witness>,
+) -> io::Result<Evidence> {
+    let mut settled = listing.has(segment, Part::Settled);
+    // The journal forgets a copy once it is settled. While it has not, the marker must be this copy's own.
+    if settled && witness.is_some() {
+        settled = Marker::read(disk, Part::Settled, segment)?.is_some();
     }
+    let fence = if settled { None } else { Marker::read(disk, Part::Sealed, segment)? };
+    Ok(Evidence { journal, witness, has_log: listing.has(segment, Part::Log), fence, settled })
 }
 
-/// Carries a case out. `None` for a settled copy.
-fn examine(disk: &dyn Disk, segment: SegmentId, evidence: Evidence, mut tail: Vec<u8>) -> io::Result<Option<Found>> {
-    let mut witness = evidence.witness.unwrap_or_default();
-    let damage = match (judge(evidence), evidence.fence) {
-        (Case::Settled, _) => return Ok(None),
-        (Case::KnownDamaged, _) => Some("it was found damaged earlier"),
-        (Case::LogMissing, _) => Some("its file is missing"),
-        (Case::Unwitnessed, _) => Some("the journal that witnessed it is lost"),
-        (Case::Fenced, Some(Marker { end, uncertain, .. })) => {
-            witness = Witness { end, filed: end.bytes, fenced: true, uncertain, damaged: false };
-            tail.clear();
-            None
+/// Carries a case out. `copy` is what the journal says, and is empty if the journal says nothing.
+fn examine(disk: &dyn Disk, segment: SegmentId, case: Case, copy: Witnessed) -> io::Result<Examined> {
+    let found = match case {
+        Case::Settled => return Ok(Examined::Settled),
+        Case::KnownDamaged => Found::damaged(copy, "it was found damaged earlier".into()),
+        Case::LogMissing => Found::damaged(copy, "its file is missing".into()),
+        Case::Unwitnessed => Found::damaged(copy, "the journal that witnessed it is lost".into()),
+        Case::Fenced(marker) => {
+            let witness = Witness { uncertain: marker.uncertain, ..Witness::fenced_at(marker.end) };
+            read_back(disk, segment, Witnessed { witness, tail: Vec::new() })?
         }
-        (case, _) => {
-            witness.uncertain |= case == Case::Uncertain;
-            None
+        Case::Uncertain => {
+            let witness = Witness { uncertain: true, ..copy.witness };
+            read_back(disk, segment, Witnessed { witness, ..copy })?
         }
+        Case::Witnessed => read_back(disk, segment, copy)?,
     };
-    let index = match damage {
-        Some(damage) => Err(damage.to_owned()),
-        None => match verify(disk, segment, witness.filed, &tail, witness.end) {
-            Ok(index) => Ok(index),
-            Err(Unsound::Damaged(damage)) => Err(damage),
-            Err(Unsound::Unchecked(error)) => return Err(error),
-        },
-    };
-    if witness.uncertain {
+    if found.witness.uncertain {
         tracing::debug!(step = "uncertain copy", %segment, "a copy may once have been longer");
     }
-    witness.damaged = index.is_err();
-    Ok(Some(Found { witness, tail, index }))
+    Ok(Examined::Unsettled(found))
 }
 
-/// Checks that a copy's first `filed` bytes on the device, followed by `tail`, end at `end`.
-pub(crate) fn verify(disk: &dyn Disk, segment: SegmentId, filed: u64, tail: &[u8], end: End) -> Result<Index, Unsound> {
-    Scan::open(disk, &Part::Log.path(segment), Some(filed))?.finish(tail, end)
-}
-
-/// One copy in a stopped node's directory.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Inspected {
-    pub segment: SegmentId,
-    pub end: End,
-    pub fenced: bool,
-    pub settled: bool,
-    pub uncertain: bool,
-    pub damage: Option<String>,
-}
-
-/// Verifies the journal and every byte of every copy, and changes nothing.
-pub fn inspect(disk: &dyn Disk, salt: u64) -> io::Result<(Condition, Vec<Inspected>)> {
-    let survey = survey(disk, salt)?;
-    let mut copies = Vec::new();
-    for (segment, Found { witness: Witness { end, fenced, uncertain, .. }, index, .. }) in survey.unsettled {
-        copies.push(Inspected { segment, end, fenced, settled: false, uncertain, damage: index.err() });
+/// Verifies a copy frame by frame. It is damaged if it does not reach its end.
+fn read_back(disk: &dyn Disk, segment: SegmentId, copy: Witnessed) -> io::Result<Found> {
+    match verify::witnessed(disk, segment, copy.witness, &copy.tail) {
+        Ok(index) => Ok(Found { witness: copy.witness, tail: copy.tail, index: Ok(index) }),
+        Err(Unsound::Damaged(damage)) => Ok(Found::damaged(copy, damage)),
+        Err(Unsound::Unchecked(error)) => Err(error),
     }
-    for segment in survey.settled {
-        let (end, damage) = match verify_settled(disk, segment) {
-            Ok(index) => (index.end, None),
-            Err(Unsound::Damaged(damage)) => (End::EMPTY, Some(damage)),
-            Err(Unsound::Unchecked(error)) => return Err(error),
-        };
-        copies.push(Inspected { segment, end, fenced: true, settled: true, uncertain: false, damage });
+}
+
+impl Found {
+    fn damaged(copy: Witnessed, damage: String) -> Self {
+        Self { witness: Witness { damaged: true, ..copy.witness }, tail: copy.tail, index: Err(damage) }
     }
-    copies.sort_by_key(|copy| copy.segment);
-    Ok((survey.journal, copies))
 }
 
-/// The end that a settled copy's marker gives.
-pub(crate) fn settled_end(disk: &dyn Disk, segment: SegmentId) -> Result<End, Unsound> {
-    let marker = Marker::read(disk, Part::Settled, segment).map_err(Unsound::Unchecked)?;
-    marker.map(|marker| marker.end).ok_or_else(|| Unsound::Damaged("its settled marker is missing or bad".into()))
+/// The files in the directory of segments.
+struct Listing {
+    parts: BTreeSet<(SegmentId, Part)>,
+    drafts: Vec<String>,
 }
 
-/// Checks the whole of a settled copy against its marker.
-pub(crate) fn verify_settled(disk: &dyn Disk, segment: SegmentId) -> Result<Index, Unsound> {
-    Scan::open(disk, &Part::Log.path(segment), None)?.finish(&[], settled_end(disk, segment)?)
+impl Listing {
+    fn of(names: &[String]) -> Self {
+        let drafts = names.iter().filter(|name| name.ends_with(DRAFT));
+        Self {
+            parts: names.iter().filter_map(|name| Part::parse(name)).collect(),
+            drafts: drafts.map(|name| format!("{}/{name}", files::DIR)).collect(),
+        }
+    }
+
+    fn has(&self, segment: SegmentId, part: Part) -> bool {
+        self.parts.contains(&(segment, part))
+    }
+
+    /// The segments of which there was a copy. An index or an unfinished rebuild alone does not show that.
+    fn segments(&self) -> BTreeSet<SegmentId> {
+        let telling = self.parts.iter().filter(|(_, part)| matches!(part, Part::Log | Part::Sealed | Part::Settled));
+        telling.map(|(segment, _)| *segment).collect()
+    }
+}
+
+/// Lists a directory, and makes sure that what it shows is durable.
+fn list_durably(disk: &dyn Disk, dir: &str) -> io::Result<Vec<String>> {
+    let names = match disk.list(dir) {
+        Ok(names) => names,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        Err(error) => return Err(naming(dir)(error)),
+    };
+    disk.sync_dir(dir).map_err(naming(dir))?;
+    Ok(names)
 }

@@ -69,20 +69,30 @@ impl Run {
 
     /// Checks every frame of `bytes`.
     pub fn verify(from: End, bytes: Bytes) -> Result<Self, Corrupt> {
-        let (run, fault) = Self::sound_prefix(from, bytes);
-        fault.map_or(Ok(run), Err)
+        match Self::sound_prefix(from, bytes) {
+            (run, None) => Ok(run),
+            (_, Some(fault)) => Err(fault),
+        }
     }
 
     /// The sound frames at the start of `bytes`, and what is wrong with the next, if there is one.
     pub(crate) fn sound_prefix(from: End, mut bytes: Bytes) -> (Self, Option<Corrupt>) {
-        let (mut to, mut rest, mut fault) = (from, &bytes[..], None);
-        while !rest.is_empty() && fault.is_none() {
-            match Header::verify(rest) {
-                Ok(_) if to.bytes > MAX_FILE_BYTES => fault = Some(Corrupt("a frame starts past the end of any file")),
-                Ok(header) => (to, rest) = (to.after(&header, rest), &rest[header.frame_bytes()..]),
-                Err(corrupt) => fault = Some(corrupt),
+        let mut to = from;
+        let mut rest = &bytes[..];
+        let fault = loop {
+            if rest.is_empty() {
+                break None;
             }
-        }
+            let header = match Header::verify(rest) {
+                Ok(header) => header,
+                Err(corrupt) => break Some(corrupt),
+            };
+            if to.bytes > MAX_FILE_BYTES {
+                break Some(Corrupt("a frame starts past the end of any file"));
+            }
+            to = to.after(&header, rest);
+            rest = &rest[header.frame_bytes()..];
+        };
         bytes.truncate((to.bytes - from.bytes) as usize);
         (Self { from, to, bytes }, fault)
     }
@@ -99,16 +109,47 @@ impl Run {
         &self.bytes
     }
 
-    /// Each frame's position in the segment, header and body.
-    pub(crate) fn frames(&self) -> impl Iterator<Item = (u64, Header, &[u8])> {
+    /// Those of the run's bytes that lie at or after `position` in the segment.
+    pub(crate) fn bytes_from(&self, position: u64) -> &[u8] {
+        let skipped = position.saturating_sub(self.from.bytes) as usize;
+        self.bytes.get(skipped..).unwrap_or_default()
+    }
+
+    pub(crate) fn has_records(&self) -> bool {
+        self.frames().any(|frame| frame.header.count > 0)
+    }
+
+    pub(crate) fn frames(&self) -> impl Iterator<Item = RunFrame<'_>> {
         let mut rest = &self.bytes[..];
         std::iter::from_fn(move || {
+            if rest.is_empty() {
+                return None;
+            }
             let position = self.to.bytes - rest.len() as u64;
-            let header = (!rest.is_empty()).then(|| Header::decode(rest).expect("a run is checked when it is made"))?;
-            let frame = rest.split_off(..header.frame_bytes())?;
-            Some((position, header, &frame[header.size()..]))
+            let header = Header::decode(rest).expect("a run is checked when it is made");
+            let bytes = rest.split_off(..header.frame_bytes())?;
+            Some(RunFrame { position, header, bytes })
         })
     }
+}
+
+/// One frame of a run.
+pub(crate) struct RunFrame<'a> {
+    /// Where it starts in the segment.
+    pub position: u64,
+    pub header: Header,
+    /// All of it, the header included.
+    pub bytes: &'a [u8],
+}
+
+/// Which run is asked of a copy.
+#[derive(Clone, Copy)]
+pub(crate) struct RunBounds {
+    pub from: End,
+    /// No frame of the run ends past this byte.
+    pub limit: u64,
+    /// The run is no larger than this, unless its first frame is.
+    pub max_bytes: u64,
 }
 
 /// A run under construction, on the primary.
@@ -131,7 +172,8 @@ impl RunBuilder {
     pub fn push_producers(&mut self, label: Label, table: &ProducerTable) {
         let mut body = Vec::new();
         table.encode(&mut body);
-        let (body_bytes, body_crc) = (body.len() as u32, crc32fast::hash(&body));
+        let body_bytes = body.len() as u32;
+        let body_crc = crc32fast::hash(&body);
         self.push_frame(&Header { kind: Kind::Producers, label, count: 0, body_bytes, body_crc }, &body);
     }
 

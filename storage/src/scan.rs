@@ -43,28 +43,48 @@ pub(crate) struct Scan {
     index: Index,
 }
 
+/// What one step of a scan did.
+pub(crate) enum Progress {
+    /// It read and checked this many bytes.
+    Read(u64),
+    Finished,
+}
+
 impl Scan {
-    /// Starts on the first `size` bytes of a file, or on all of it.
-    pub fn open(disk: &dyn Disk, path: &str, size: Option<u64>) -> Result<Self, Unsound> {
-        let unsound = |error| Unsound::of(path, error);
-        let cached = disk.open(path, Open::Read).map_err(unsound)?;
-        // A failed sync says nothing about bytes that an earlier one made durable.
-        cached.sync().and_then(|()| cached.drop_cache()).map_err(naming(path)).map_err(Unsound::Unchecked)?;
-        let size = size.map_or_else(|| cached.size(), Ok).map_err(unsound)?;
-        let file = disk.open(path, Open::DirectRead).map_err(unsound)?;
+    pub fn whole_file(disk: &dyn Disk, path: &str) -> Result<Self, Unsound> {
+        let size = flush(disk, path)?.size().map_err(|error| Unsound::of(path, error))?;
+        Self::start(disk, path, size)
+    }
+
+    /// Starts on the first `size` bytes of a file.
+    pub fn prefix(disk: &dyn Disk, path: &str, size: u64) -> Result<Self, Unsound> {
+        flush(disk, path)?;
+        Self::start(disk, path, size)
+    }
+
+    fn start(disk: &dyn Disk, path: &str, size: u64) -> Result<Self, Unsound> {
+        let file = disk.open(path, Open::DirectRead).map_err(|error| Unsound::of(path, error))?;
         Ok(Self { path: path.to_owned(), file, read: 0, size, partial: Vec::new(), index: Index::default() })
     }
 
-    /// Checks some more. Returns how many bytes it read: 0 once there are none left.
-    pub fn step(&mut self) -> Result<u64, Unsound> {
-        let (start, bytes) = (self.partial.len(), STEP_BYTES.min(self.size - self.read));
-        if bytes > 0 {
-            self.partial.resize(start + bytes as usize, 0);
-            self.file.read_at(self.read, &mut self.partial[start..]).map_err(|error| Unsound::of(&self.path, error))?;
-            self.read += bytes;
-            self.check_whole_frames()?;
+    /// Checks some more.
+    pub fn step(&mut self) -> Result<Progress, Unsound> {
+        let size = STEP_BYTES.min(self.size - self.read);
+        if size == 0 {
+            return Ok(Progress::Finished);
         }
-        Ok(bytes)
+        let start = self.partial.len();
+        self.partial.resize(start + size as usize, 0);
+        self.file.read_at(self.read, &mut self.partial[start..]).map_err(|error| Unsound::of(&self.path, error))?;
+        self.read += size;
+        self.check_whole_frames()?;
+        Ok(Progress::Read(size))
+    }
+
+    /// Takes all the steps that are left.
+    pub fn read_to_end(&mut self) -> Result<(), Unsound> {
+        while let Progress::Read(_) = self.step()? {}
+        Ok(())
     }
 
     fn check_whole_frames(&mut self) -> Result<(), Unsound> {
@@ -94,13 +114,13 @@ impl Scan {
 
     /// Checks the rest of the file, which may stop inside a frame. Returns the index of those before that.
     pub fn whole_frames(mut self) -> Result<Index, Unsound> {
-        while self.step()? > 0 {}
+        self.read_to_end()?;
         Ok(self.index)
     }
 
     /// Checks the rest of the file and then `tail`, which together must end exactly at `end`.
     pub fn finish(mut self, tail: &[u8], end: End) -> Result<Index, Unsound> {
-        while self.step()? > 0 {}
+        self.read_to_end()?;
         self.partial.extend_from_slice(tail);
         self.check_whole_frames()?;
         if self.index.end != end || !self.partial.is_empty() {
@@ -108,4 +128,14 @@ impl Scan {
         }
         Ok(self.index)
     }
+}
+
+/// Syncs a file and drops its cached pages, so that what is read next is what the device holds.
+fn flush(disk: &dyn Disk, path: &str) -> Result<Box<dyn File>, Unsound> {
+    let file = disk.open(path, Open::Read).map_err(|error| Unsound::of(path, error))?;
+    // A failed sync says nothing about bytes that an earlier one made durable.
+    let unchecked = |error| Unsound::Unchecked(naming(path)(error));
+    file.sync().map_err(unchecked)?;
+    file.drop_cache().map_err(unchecked)?;
+    Ok(file)
 }

@@ -15,10 +15,31 @@
 
 use std::ops::Range;
 
-use crate::index::Point;
-use crate::{Corrupt, End, Header, Kind};
+use crate::{Corrupt, End, Header, Kind, Millis, Offset};
 
 const MISPLACED: Corrupt = Corrupt("a frame does not belong where it lies");
+
+/// A point of the index: the start of a frame of records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Point {
+    pub position: u64,
+    pub offset: Offset,
+    pub time: Millis,
+    /// The running checksum of the frames before this one. The index's file does not keep it.
+    pub checksum: Option<u64>,
+}
+
+impl Point {
+    fn describes(&self, header: &Header) -> bool {
+        self.offset == header.label.first && self.time == header.label.append_time
+    }
+}
+
+impl From<End> for Point {
+    fn from(end: End) -> Self {
+        Self { position: end.bytes, offset: end.offset, time: end.time, checksum: Some(end.checksum) }
+    }
+}
 
 /// A stretch of whole frames, and what the index knows of it.
 #[derive(Debug)]
@@ -45,9 +66,9 @@ impl Span {
         while reached.bytes < self.end.position {
             let header = Header::decode(bytes)?;
             let point = points.next_if(|point| point.position == reached.bytes);
-            let agrees_with_index =
-                point.is_none_or(|point| point.offset == header.label.first && point.time == header.label.append_time);
-            if !agrees_with_index || previous.is_some_and(|previous| !continues(&previous, &header)) {
+            let agrees_with_index = point.is_none_or(|point| point.describes(&header));
+            let follows_previous = previous.is_none_or(|previous| continues(&previous, &header));
+            if !agrees_with_index || !follows_previous {
                 return Err(MISPLACED);
             }
             let frame = bytes.split_off(..header.frame_bytes()).ok_or(Corrupt::SHORT)?;
@@ -55,15 +76,20 @@ impl Span {
             previous = Some(header);
             visit(&header);
         }
-        if points.next().is_none() && self.stops_at(reached) { Ok(()) } else { Err(MISPLACED) }
+        let has_met_every_point = points.next().is_none();
+        if has_met_every_point && self.stops_at(reached) { Ok(()) } else { Err(MISPLACED) }
     }
 
     fn stops_at(&self, reached: End) -> bool {
-        let expected_checksum = self.checksum.and(self.end.checksum);
+        let checksum_agrees = match (self.checksum, self.end.checksum) {
+            (Some(_), Some(expected)) => reached.checksum == expected,
+            // It can be compared only if it is known at both ends.
+            _ => true,
+        };
         reached.bytes == self.end.position
             && reached.offset == self.end.offset
             && reached.time <= self.end.time
-            && expected_checksum.is_none_or(|checksum| checksum == reached.checksum)
+            && checksum_agrees
     }
 }
 

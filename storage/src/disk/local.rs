@@ -137,7 +137,9 @@ impl File for LocalFile {
     }
 
     fn write_at(&self, mut position: u64, parts: &[&[u8]]) -> io::Result<()> {
-        if let ([whole], false) = (parts, self.direct) {
+        if let [whole] = parts
+            && !self.direct
+        {
             return self.file.write_all_at(whole, position);
         }
         self.staging.lend(|staging| {
@@ -169,7 +171,9 @@ impl File for LocalFile {
 
     fn sync(&self) -> io::Result<()> {
         let began = Instant::now();
-        self.file.sync_data().inspect(|()| (self.on_sync)(began.elapsed()))
+        self.file.sync_data()?;
+        (self.on_sync)(began.elapsed());
+        Ok(())
     }
 
     fn drop_cache(&self) -> io::Result<()> {

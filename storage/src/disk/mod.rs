@@ -98,7 +98,7 @@ pub(crate) fn read_window<F: File + ?Sized>(file: &F, window: Range<u64>) -> io:
     Ok(bytes)
 }
 
-/// The same, with zeros for each block that the device cannot read. The contents' checksums then find it, as they find rot.
+/// Reads a window, with zeros for each block that the device cannot read. Checksums then find those, as they find rot.
 pub(crate) fn read_what_is_left(file: &dyn File, window: Range<u64>) -> io::Result<Vec<u8>> {
     let error = match read_window(file, window.clone()) {
         Err(error) if is_about_bytes(&error) => error,
@@ -110,7 +110,9 @@ pub(crate) fn read_what_is_left(file: &dyn File, window: Range<u64>) -> io::Resu
         return Ok(vec![0; size as usize]);
     }
     let middle = window.start + (size / 2).next_multiple_of(BLOCK);
-    Ok([read_what_is_left(file, window.start..middle)?, read_what_is_left(file, middle..window.end)?].concat())
+    let mut bytes = read_what_is_left(file, window.start..middle)?;
+    bytes.extend(read_what_is_left(file, middle..window.end)?);
+    Ok(bytes)
 }
 
 impl dyn Disk + '_ {
@@ -129,7 +131,9 @@ impl dyn Disk + '_ {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             file => file.map_err(naming(path))?,
         };
-        file.size().and_then(|size| read_what_is_left(&*file, 0..size)).map(Some).map_err(naming(path))
+        let size = file.size().map_err(naming(path))?;
+        let bytes = read_what_is_left(&*file, 0..size).map_err(naming(path))?;
+        Ok(Some(bytes))
     }
 
     /// Gives a file new contents, durably. A power cut leaves the old contents or the new.

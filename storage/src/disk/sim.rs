@@ -122,7 +122,10 @@ impl Inode {
 
 impl Relink {
     fn dir(&self) -> &str {
-        parent(self.unlink.as_ref().or(self.link.as_ref().map(|(path, _)| path)).map_or("", |path| path))
+        match (&self.unlink, &self.link) {
+            (Some(path), _) | (None, Some((path, _))) => parent(path),
+            (None, None) => "",
+        }
     }
 
     fn apply(&self, names: &mut BTreeMap<String, Arc<Mutex<Inode>>>) {
@@ -146,8 +149,14 @@ impl State {
     }
 
     fn permit(&self, path: &str, action: Denied) -> io::Result<()> {
-        let mut denials = [path, parent(path)].into_iter().filter_map(|path| self.denials.get(path));
-        denials.find(|(denied, _)| *denied == action).map_or(Ok(()), |(_, cause)| Err((*cause).into()))
+        for path in [path, parent(path)] {
+            if let Some(&(denied, cause)) = self.denials.get(path)
+                && denied == action
+            {
+                return Err(cause.into());
+            }
+        }
+        Ok(())
     }
 
     fn relink(&mut self, change: Relink) {
@@ -414,7 +423,8 @@ impl File for SimFile {
         let state = self.disk.look()?;
         state.permit(&self.path, Denied::Reading)?;
         let inode = self.inode.lock();
-        let (start, end) = (position as usize, position as usize + buffer.len());
+        let start = position as usize;
+        let end = start + buffer.len();
         if inode.unreadable.range(start / SECTOR..end.div_ceil(SECTOR)).next().is_some() {
             return Err(Errno::IO.into());
         }

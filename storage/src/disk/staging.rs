@@ -16,13 +16,16 @@ pub(super) struct Staging(Mutex<Vec<MmapMut>>);
 impl Staging {
     pub fn lend<T>(&self, work: impl FnOnce(&mut [u8]) -> io::Result<T>) -> io::Result<T> {
         let spare = self.0.lock().pop();
-        let mut buffer = spare.map_or_else(allocate, Ok)?;
-        let outcome = work(&mut buffer);
+        let mut buffer = match spare {
+            Some(buffer) => buffer,
+            None => allocate()?,
+        };
+        let result = work(&mut buffer);
         let mut spares = self.0.lock();
         if spares.len() < MAX_SPARE {
             spares.push(buffer);
         }
-        outcome
+        result
     }
 }
 

@@ -67,10 +67,10 @@ fn check_frames(from: End, bytes: Bytes) -> bool {
     assert_eq!(Index::decode(&index.encode()).map(|stored| stored.encode()), Ok(index.encode()));
 
     let mut again = Vec::new();
-    for (position, header, body) in run.frames() {
-        assert_eq!(position - from.bytes, again.len() as u64);
-        header.encode(&mut again);
-        again.extend_from_slice(body);
+    for frame in run.frames() {
+        assert_eq!(frame.position - from.bytes, again.len() as u64);
+        frame.header.encode(&mut again);
+        again.extend_from_slice(&frame.bytes[frame.header.size()..]);
     }
     assert_eq!(again, *run.bytes());
     if again.pop().is_some() {
@@ -84,6 +84,7 @@ fn check_frames(from: End, bytes: Bytes) -> bool {
 }
 
 fn check_records(frame: &Frame) {
+    assert_eq!(Frame::new(frame.label, frame.batch.clone()), *frame, "a kept header is the one that would be made");
     let mut encoded = Vec::new();
     frame.encode(&mut encoded);
     assert_eq!(Frame::decode_all(encoded.into()), Ok(vec![frame.clone()]));
@@ -93,7 +94,8 @@ fn check_records(frame: &Frame) {
     assert!(rebuilt.records().eq(records.iter().cloned()));
 
     let [skip, limit, max_bytes, _] = frame.batch.crc().to_le_bytes();
-    let (skip, limit) = (u32::from(skip) % (frame.batch.count() + 1), u32::from(limit % 4) + 1);
+    let skip = u32::from(skip) % (frame.batch.count() + 1);
+    let limit = u32::from(limit % 4) + 1;
     let window = frame.batch.window(skip, limit, max_bytes.into());
     assert!(window.count() <= limit && (window.count() <= 1 || window.bytes().len() <= max_bytes.into()));
     assert_eq!(window.count() == 0, skip == frame.batch.count());

@@ -20,7 +20,8 @@ pub fn check(input: &[u8]) -> bool {
     }
 
     let mut file = enclose(input.to_vec());
-    let (marker, index) = (Marker::decode(&file), Index::decode(&file));
+    let marker = Marker::decode(&file);
+    let index = Index::decode(&file);
     if let Ok(marker) = marker {
         assert_eq!(Marker::decode(&marker.encode()), Ok(marker));
     }

@@ -1,7 +1,7 @@
 //! The bodies of the fuzz targets for this crate's parsers.
 //!
 //! Each module has `samples`, which are sound inputs, and `check`, which panics on a broken property and returns
-//! whether its input was accepted. A `check` mends the input's checksums, so that the parser behind them is reached.
+//! whether its input was accepted. A `check` corrects the input's checksums, so that the parser behind them is reached.
 
 pub mod frames;
 pub mod markers;

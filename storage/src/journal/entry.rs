@@ -1,4 +1,9 @@
 //! What the journal says about a copy.
+//!
+//! An entry gives a copy's whole new [`Witness`], but only those bytes of its tail that are new. The rest
+//! of the tail carries over from the entries before. Suppose that a copy ends at 5,000 with nothing filed.
+//! An entry that says "ends at 5,300, with 4,096 filed" and holds 300 bytes leaves a tail of 1,204: the
+//! last 904 bytes of the old tail, and then those 300.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +17,11 @@ const FENCED: u8 = 2;
 const UNCERTAIN: u8 = 4;
 const DAMAGED: u8 = 8;
 
+const GAP: Corrupt = Corrupt("a journal entry does not follow from the one before");
+
 /// The journal's testimony about one unsettled copy, against which its file is judged.
+///
+/// This is the stored form. In memory, the store turns it into one of a copy's states.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Witness {
     pub end: End,
@@ -24,29 +33,60 @@ pub(crate) struct Witness {
     pub damaged: bool,
 }
 
-/// Every witnessed copy, with its tail.
-pub(crate) type Witnesses = BTreeMap<SegmentId, (Witness, Vec<u8>)>;
+impl Witness {
+    /// A sound copy that is fenced at `end`, and so has no tail.
+    pub fn fenced_at(end: End) -> Self {
+        Self { end, filed: end.bytes, fenced: true, uncertain: false, damaged: false }
+    }
+
+    fn flags(self) -> u8 {
+        let mut flags = PRESENT;
+        if self.fenced {
+            flags |= FENCED;
+        }
+        if self.uncertain {
+            flags |= UNCERTAIN;
+        }
+        if self.damaged {
+            flags |= DAMAGED;
+        }
+        flags
+    }
+}
+
+/// All that the journal holds of one copy.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Witnessed {
+    pub witness: Witness,
+    /// The bytes from `witness.filed` to `witness.end`.
+    pub tail: Vec<u8>,
+}
+
+pub(crate) type Witnesses = BTreeMap<SegmentId, Witnessed>;
 
 /// Adds an entry: the copy is now `witness` (or is no longer witnessed), and `fresh` are its last bytes.
 pub(crate) fn encode(out: &mut Vec<u8>, segment: SegmentId, witness: Option<Witness>, fresh: &[&[u8]]) {
     out.put_u64_le(segment.0);
-    let Some(witness) = witness else { return out.put_u8(0) };
-    let flag = |set: bool, flag: u8| if set { flag } else { 0 };
-    out.put_u8(
-        PRESENT | flag(witness.fenced, FENCED) | flag(witness.uncertain, UNCERTAIN) | flag(witness.damaged, DAMAGED),
-    );
+    let Some(witness) = witness else {
+        out.put_u8(0);
+        return;
+    };
+    out.put_u8(witness.flags());
     witness.end.encode(out);
     out.put_u64_le(witness.filed);
     out.put_u32_le(fresh.iter().map(|part| part.len() as u32).sum());
-    fresh.iter().for_each(|part| out.put_slice(part));
+    for part in fresh {
+        out.put_slice(part);
+    }
 }
 
 /// Applies a sequence of entries.
 pub(crate) fn replay(witnesses: &mut Witnesses, mut entries: &[u8]) -> Result<(), Corrupt> {
     let input = &mut entries;
     while !input.is_empty() {
-        let (segment, flags) = (SegmentId(input.try_get_u64_le()?), input.try_get_u8()?);
-        let (old, mut tail) = witnesses.remove(&segment).unwrap_or_default();
+        let segment = SegmentId(input.try_get_u64_le()?);
+        let flags = input.try_get_u8()?;
+        let old = witnesses.remove(&segment).unwrap_or_default();
         if flags & PRESENT == 0 {
             continue;
         }
@@ -58,15 +98,23 @@ pub(crate) fn replay(witnesses: &mut Witnesses, mut entries: &[u8]) -> Result<()
             damaged: flags & DAMAGED != 0,
         };
         let fresh = get_field(input)?;
-        let gap = Corrupt("a journal entry does not follow from the one before");
-        let size = witness.end.bytes.checked_sub(witness.filed).ok_or(gap)?;
-        let kept = size.checked_sub(fresh.len() as u64).ok_or(gap)?;
-        if kept > 0 && (witness.filed + kept != old.end.bytes || witness.filed < old.filed) {
-            return Err(gap);
+        witnesses.insert(segment, old.followed_by(witness, fresh)?);
+    }
+    Ok(())
+}
+
+impl Witnessed {
+    /// The copy after one more entry.
+    fn followed_by(self, witness: Witness, fresh: &[u8]) -> Result<Self, Corrupt> {
+        let Self { witness: old, mut tail } = self;
+        let tail_size = witness.end.bytes.checked_sub(witness.filed).ok_or(GAP)?;
+        let kept = tail_size.checked_sub(fresh.len() as u64).ok_or(GAP)?;
+        let keeps_end_of_old_tail = witness.filed >= old.filed && witness.filed + kept == old.end.bytes;
+        if kept > 0 && !keeps_end_of_old_tail {
+            return Err(GAP);
         }
         tail.drain(..tail.len() - kept as usize);
         tail.extend_from_slice(fresh);
-        witnesses.insert(segment, (witness, tail));
+        Ok(Self { witness, tail })
     }
-    Ok(())
 }

@@ -2,11 +2,10 @@
 //!
 //! The first piece is the checkpoint, and the rest are groups. Each is given sound checksums, and then its harm.
 
-use bytes::BufMut;
-
-use super::entry::{self, Witness};
-use super::{BLOCK, Condition, HEAD_BYTES, Head, Replay, span};
-use crate::files::enclose;
+use super::entry::{self, Witness, Witnessed};
+use super::layout::{Checkpoint, HEAD_BYTES, Head, Serial, space_for};
+use super::replay::{Condition, Replay};
+use crate::disk::BLOCK;
 use crate::{End, SegmentId};
 
 const SALT: u64 = 7;
@@ -51,7 +50,7 @@ pub fn check(input: &[u8]) -> bool {
     }
 
     let mut entries = Vec::new();
-    for (segment, (witness, tail)) in &replay.witnesses {
+    for (segment, Witnessed { witness, tail }) in &replay.witnesses {
         assert_eq!(witness.filed + tail.len() as u64, witness.end.bytes);
         entry::encode(&mut entries, *segment, Some(*witness), &[tail]);
     }
@@ -61,20 +60,17 @@ pub fn check(input: &[u8]) -> bool {
 }
 
 fn checkpoint(entries: &[u8]) -> Vec<u8> {
-    let mut body = Vec::new();
-    body.put_u64_le(GENERATION);
-    body.put_u8(0);
-    body.put_slice(entries);
-    enclose(body)
+    Checkpoint { amnesia: false, entries: entries.to_vec() }.encode(GENERATION)
 }
 
 fn group(sequence: u64, harm: u8, entries: &[u8]) -> Vec<u8> {
-    let mut head = Head { generation: GENERATION, sequence, size: entries.len() as u32, crc: crc32fast::hash(entries) };
-    let (kind, amount) = (harm % 8, harm / 8);
+    let mut head = Head::of(Serial { generation: GENERATION, sequence }, entries);
+    let kind = harm % 8;
+    let amount = harm / 8;
     match kind {
-        1 => head.generation += 1,
-        2 => head.generation -= 1,
-        3 => head.sequence += 1 + u64::from(amount),
+        1 => head.serial.generation += 1,
+        2 => head.serial.generation -= 1,
+        3 => head.serial.sequence += 1 + u64::from(amount),
         4 => head.size += (BLOCK as u32) << (amount % 20),
         _ => {}
     }
@@ -85,7 +81,7 @@ fn group(sequence: u64, harm: u8, entries: &[u8]) -> Vec<u8> {
         7 => bytes.clear(),
         _ => {}
     }
-    let mut block = vec![0; span(entries.len())];
+    let mut block = vec![0; space_for(entries.len())];
     block[..bytes.len()].copy_from_slice(&bytes);
     block
 }

@@ -1,10 +1,27 @@
 //! The journal: one fdatasync commits changes to any number of copies.
 //!
 //! `journal/checkpoint` holds a witness of every unsettled copy, and `journal/log` the groups of
-//! entries since. The log is written once with zeros and then reused, so a commit changes no file
-//! metadata. When it is full, or after any failure, a new checkpoint starts the next generation.
+//! [entries](entry) since. The log is written once with zeros and then reused, so a commit changes no file
+//! metadata. When it is full, or after any failure, a new checkpoint starts the next **generation**, and
+//! the log is overwritten from its start.
 //!
-//! Invariants:
+//! # An example
+//!
+//! Generation 5 has committed two groups, of 300 and 5,000 bytes. Its log, in blocks of 4,096 bytes:
+//!
+//! ```text
+//! block 0             block 1             block 2      block 3             block 4
+//! ┌───────────────────┬────────────────────────────────┬───────────────────┬────────────────────┐
+//! │ 5.0: 300 bytes    │ 5.1: 5,000 bytes               │ 5.2: empty        │ 4.3: left over     │
+//! └───────────────────┴────────────────────────────────┴───────────────────┴────────────────────┘
+//! ```
+//!
+//! The next commit writes group 5.2 over block 3, and an empty 5.3 after it, in one write.
+//!
+//! # Invariants
+//!
+//! [`replay`] relies on these to tell a torn write from rot.
+//!
 //! - Groups start on block boundaries, so a write never touches a block that holds an earlier commit.
 //! - Each write ends with an empty group, which the next one replaces. A log that does not end in
 //!   one was torn or has rotted.
@@ -14,235 +31,111 @@
 pub(crate) mod entry;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod layout;
+mod replay;
 
 use std::io;
 use std::sync::Arc;
 
-use bytes::{Buf, BufMut};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+pub(crate) use self::layout::{CHECKPOINT, Checkpoint, DIR, LOG};
+use self::layout::{HEAD_BYTES, Head, Serial, space_for};
+pub use self::replay::Condition;
+pub(crate) use self::replay::Replay;
+use crate::disk::{BLOCK, Disk, File, Open, is_about_bytes, naming};
 
-use self::entry::Witnesses;
-use crate::Corrupt;
-use crate::disk::{BLOCK, Disk, File, Open, is_about_bytes, naming, read_what_is_left};
-use crate::files::{disclose, enclose};
+pub(crate) const FIRST_GENERATION: u64 = 1;
 
-pub(crate) const DIR: &str = "journal";
-pub(crate) const CHECKPOINT: &str = "journal/checkpoint";
-pub(crate) const LOG: &str = "journal/log";
-
-const HEAD_BYTES: usize = 32;
 static ZEROS: [u8; BLOCK as usize] = [0; BLOCK as usize];
 
-/// The start of a group.
-#[derive(Clone, Copy, Debug)]
-struct Head {
-    generation: u64,
-    sequence: u64,
-    size: u32,
-    crc: u32,
-}
-
-impl Head {
-    /// The check is salted, so that no record's contents can pass for a head.
-    fn encode(self, salt: u64) -> Vec<u8> {
-        let mut out = Vec::with_capacity(HEAD_BYTES);
-        out.put_u64_le(self.generation);
-        out.put_u64_le(self.sequence);
-        out.put_u32_le(self.size);
-        out.put_u32_le(self.crc);
-        out.put_u64_le(xxh3_64_with_seed(&out, salt));
-        out
-    }
-
-    fn decode(bytes: &[u8], salt: u64) -> Option<Self> {
-        let (mut fields, mut check) = bytes.get(..HEAD_BYTES)?.split_at(HEAD_BYTES - 8);
-        (check.get_u64_le() == xxh3_64_with_seed(fields, salt)).then(|| Self {
-            generation: fields.get_u64_le(),
-            sequence: fields.get_u64_le(),
-            size: fields.get_u32_le(),
-            crc: fields.get_u32_le(),
-        })
-    }
-}
-
-/// The space that a group of `size` bytes takes.
-fn span(size: usize) -> usize {
-    (HEAD_BYTES + size).next_multiple_of(BLOCK as usize)
-}
-
-/// How far a replay could be trusted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Condition {
-    Whole,
-    /// The last group is bad. A power cut tore it, or it rotted after it was acknowledged.
-    BadTail,
-    /// Missing, or bad before its last group.
-    Lost,
-}
-
-/// What a journal holds.
-#[derive(Debug)]
-pub(crate) struct Replay {
-    pub witnesses: Witnesses,
-    pub condition: Condition,
-    /// An earlier journal was lost, and with it perhaps all trace of some copies.
-    pub amnesia: bool,
-    /// The highest generation seen anywhere.
-    pub generation: u64,
-}
-
-impl Replay {
-    pub fn read(disk: &dyn Disk, salt: u64) -> io::Result<Self> {
-        let log = match disk.open_uncached(LOG) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-            log => log.and_then(|log| read_latest(&*log, salt)).map_err(naming(LOG))?,
-        };
-        Ok(Self::of(&disk.read_durable(CHECKPOINT)?.unwrap_or_default(), &log, salt))
-    }
-
-    pub fn of(checkpoint: &[u8], log: &[u8], salt: u64) -> Self {
-        let heads: Vec<_> = log.chunks(BLOCK as usize).filter_map(|block| Head::decode(block, salt)).collect();
-        let mut replay =
-            Self { witnesses: Witnesses::new(), condition: Condition::Lost, amnesia: false, generation: 0 };
-        replay.condition = replay.run(checkpoint, log, &heads, salt).unwrap_or(Condition::Lost);
-        replay.amnesia |= replay.condition == Condition::Lost;
-        replay.generation = heads.iter().map(|head| head.generation).fold(replay.generation, u64::max);
-        replay
-    }
-
-    fn run(&mut self, checkpoint: &[u8], mut log: &[u8], heads: &[Head], salt: u64) -> Result<Condition, Corrupt> {
-        let mut checkpoint = disclose(checkpoint)?;
-        self.generation = checkpoint.try_get_u64_le()?;
-        self.amnesia = checkpoint.try_get_u8()? != 0;
-        entry::replay(&mut self.witnesses, checkpoint)?;
-
-        let mut sequence = 0;
-        let ends_cleanly = loop {
-            let Some(head) = Head::decode(log.get(..BLOCK as usize).ok_or(Corrupt::SHORT)?, salt) else { break false };
-            if (head.generation, head.sequence) != (self.generation, sequence) {
-                // A generation with no group yet leaves the last one's first group in place.
-                break sequence == 0;
-            }
-            if head.size == 0 {
-                break true;
-            }
-            let group = log.split_off(..span(head.size as usize)).ok_or(Corrupt::SHORT)?;
-            let entries = &group[HEAD_BYTES..][..head.size as usize];
-            if crc32fast::hash(entries) != head.crc {
-                break false;
-            }
-            entry::replay(&mut self.witnesses, entries)?;
-            sequence += 1;
-        };
-
-        let mut later =
-            heads.iter().filter(|head| (head.generation, head.sequence) > (self.generation, sequence)).peekable();
-        let ends_the_bad_group =
-            |head: &Head| (head.generation, head.sequence, head.size) == (self.generation, sequence + 1, 0);
-        Ok(if ends_cleanly && later.peek().is_none() {
-            Condition::Whole
-        } else if later.all(ends_the_bad_group) {
-            Condition::BadTail
-        } else {
-            Condition::Lost
-        })
-    }
-}
-
-/// A log, up to the block after the last group of its latest generation. The rest can say nothing.
-fn read_latest(log: &dyn File, salt: u64) -> io::Result<Vec<u8>> {
-    const STEP_BYTES: u64 = 256 << 10;
-    let (size, mut latest) = (log.size()?, (0, 0));
-    for start in (0..size).step_by(STEP_BYTES as usize) {
-        let step = read_what_is_left(log, start..size.min(start + STEP_BYTES))?;
-        for (position, block) in (start..).step_by(BLOCK as usize).zip(step.chunks(BLOCK as usize)) {
-            let end =
-                Head::decode(block, salt).map(|head| (head.generation, position + span(head.size as usize) as u64));
-            latest = latest.max(end.unwrap_or_default());
-        }
-    }
-    read_what_is_left(log, 0..size.min(latest.1 + BLOCK))
-}
-
-/// The writing end.
+/// The writing end of the journal.
 pub(crate) struct Journal {
     disk: Arc<dyn Disk>,
     log: Box<dyn File>,
     size: u64,
     salt: u64,
-    generation: u64,
-    sequence: u64,
-    /// Where the next group goes. `None` after a failure, which only a checkpoint gets past.
-    position: Option<u64>,
+    /// The next group's number.
+    next: Serial,
+    state: State,
+}
+
+#[derive(Clone, Copy)]
+enum State {
+    /// The next group goes at this position.
+    Writable { position: u64 },
+    /// A write failed, and is never retried. Only a new checkpoint gets past this.
+    Failed,
 }
 
 impl Journal {
-    /// Starts a generation from a checkpoint of `entries`, making the log if it is not `size` bytes long.
+    /// Starts a generation from a checkpoint, making the log anew if it is not `size` bytes long.
     pub fn start(
         disk: Arc<dyn Disk>,
         size: u64,
         salt: u64,
         generation: u64,
-        amnesia: bool,
-        entries: &[u8],
+        checkpoint: &Checkpoint,
     ) -> io::Result<Self> {
-        write_checkpoint(&*disk, generation, amnesia, entries)?;
-        let mut first = Head { generation, sequence: 0, size: 0, crc: 0 }.encode(salt);
-        first.resize(BLOCK as usize, 0);
+        disk.replace(CHECKPOINT, &[&checkpoint.encode(generation)]).map_err(naming(CHECKPOINT))?;
+
+        let next = Serial::first_of(generation);
+        let mut first_block = Head::empty(next).encode(salt);
+        first_block.resize(BLOCK as usize, 0);
         let size = size.next_multiple_of(BLOCK);
-        let is_usable = match disk.open(LOG, Open::Read).and_then(|log| log.size()) {
-            Err(error) if is_about_bytes(&error) => false,
-            found => found.map_err(naming(LOG))? == size,
-        };
-        if !is_usable {
+        if !has_log_of_size(&*disk, size)? {
             let mut blocks = vec![&ZEROS[..]; (size / BLOCK) as usize];
-            blocks[0] = &first;
+            blocks[0] = &first_block;
             disk.replace(LOG, &blocks).map_err(naming(LOG))?;
         }
+
         // A torn first group must not be taken, at the next start, for one of this generation.
         let log = disk.open(LOG, Open::Direct).map_err(naming(LOG))?;
-        log.write_at(0, &[&first])?;
+        log.write_at(0, &[&first_block])?;
         log.sync()?;
         log.drop_cache()?;
-        Ok(Self { disk, log, size, salt, generation, sequence: 0, position: Some(0) })
+        Ok(Self { disk, log, size, salt, next, state: State::Writable { position: 0 } })
     }
 
+    /// Whether the log can take a group of `entries`, and the empty group that follows it.
     pub fn has_room(&self, entries: &[u8]) -> bool {
-        self.position.is_some_and(|position| position + span(entries.len()) as u64 + BLOCK <= self.size)
+        match self.state {
+            State::Writable { position } => position + space_for(entries.len()) as u64 + BLOCK <= self.size,
+            State::Failed => false,
+        }
     }
 
     /// Commits one group, for which there must be room.
     pub fn append(&mut self, entries: &[u8]) -> io::Result<()> {
-        assert!(self.has_room(entries) && !entries.is_empty());
-        let position = self.position.take().expect("there is room");
-        let (generation, sequence) = (self.generation, self.sequence);
-        let head = Head { generation, sequence, size: entries.len() as u32, crc: crc32fast::hash(entries) };
-        let next = Head { generation, sequence: sequence + 1, size: 0, crc: 0 };
-        let padding = &ZEROS[..span(entries.len()) - HEAD_BYTES - entries.len()];
-        self.log.write_at(
-            position,
-            &[&head.encode(self.salt), entries, padding, &next.encode(self.salt), &ZEROS[HEAD_BYTES..]],
-        )?;
+        assert!(!entries.is_empty(), "an empty group would end the log");
+        assert!(self.has_room(entries), "a group is appended only where it fits");
+        let State::Writable { position } = self.state else { unreachable!("a failed journal has no room") };
+
+        let head = Head::of(self.next, entries).encode(self.salt);
+        let space = space_for(entries.len());
+        let padding = &ZEROS[..space - HEAD_BYTES - entries.len()];
+        let empty_group = Head::empty(self.next.following()).encode(self.salt);
+
+        self.state = State::Failed;
+        self.log.write_at(position, &[&head, entries, padding, &empty_group, &ZEROS[HEAD_BYTES..]])?;
         self.log.sync()?;
-        self.sequence += 1;
-        self.position = Some(position + span(entries.len()) as u64);
+        self.state = State::Writable { position: position + space as u64 };
+        self.next = self.next.following();
         Ok(())
     }
 
-    /// Commits `entries`, which must describe every copy, in place of all that came before.
-    pub fn checkpoint(&mut self, amnesia: bool, entries: &[u8]) -> io::Result<()> {
-        self.position = None;
+    /// Commits `checkpoint` in place of all that came before.
+    pub fn restart_from(&mut self, checkpoint: &Checkpoint) -> io::Result<()> {
+        self.state = State::Failed;
         // A generation is used up even if its checkpoint fails, since that may have reached the disk.
-        self.generation += 1;
-        *self = Self::start(self.disk.clone(), self.size, self.salt, self.generation, amnesia, entries)?;
+        self.next = Serial::first_of(self.next.generation + 1);
+        *self = Self::start(self.disk.clone(), self.size, self.salt, self.next.generation, checkpoint)?;
         Ok(())
     }
 }
 
-fn write_checkpoint(disk: &dyn Disk, generation: u64, amnesia: bool, entries: &[u8]) -> io::Result<()> {
-    let mut body = Vec::with_capacity(entries.len() + 16);
-    body.put_u64_le(generation);
-    body.put_u8(amnesia.into());
-    body.put_slice(entries);
-    disk.replace(CHECKPOINT, &[&enclose(body)]).map_err(naming(CHECKPOINT))
+fn has_log_of_size(disk: &dyn Disk, size: u64) -> io::Result<bool> {
+    match disk.open(LOG, Open::Read).and_then(|log| log.size()) {
+        Ok(found) => Ok(found == size),
+        Err(error) if is_about_bytes(&error) => Ok(false),
+        Err(error) => Err(naming(LOG)(error)),
+    }
 }

@@ -1,16 +1,21 @@
-//! Finding a copy's index. An unsettled copy keeps its own in memory, and a settled one's is loaded on demand.
+//! Finding a settled copy's index. An unsettled copy keeps its own in memory.
+//!
+//! There are three places to look, each slower than the last: a cache, the copy's `.idx` file, and a
+//! pass over the whole log, which also writes that file again.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Error, Store};
+use super::Store;
+use super::copies::Held;
+use super::error::Error;
+use super::lock::Locked;
 use crate::disk::{Disk, Open, read_window};
 use crate::files::{Marker, Part};
 use crate::index::Index;
-use crate::recovery::verify_settled;
-use crate::{End, Run, SegmentId};
+use crate::{End, Run, SegmentId, verify};
 
 /// How many settled copies' indexes are kept in memory.
 const CACHED_INDEXES: usize = 64;
@@ -23,15 +28,21 @@ const SMALL_COPY_BYTES: u64 = 1 << 20;
 pub(super) struct IndexCache(Mutex<VecDeque<(SegmentId, Arc<Index>)>>);
 
 impl IndexCache {
-    pub fn forget(&self, segment: SegmentId) -> Option<Arc<Index>> {
+    pub fn forget(&self, segment: SegmentId) {
+        self.0.lock().retain(|(cached, _)| *cached != segment);
+    }
+
+    fn get(&self, segment: SegmentId) -> Option<Arc<Index>> {
         let mut cache = self.0.lock();
         let position = cache.iter().rposition(|(cached, _)| *cached == segment)?;
-        cache.remove(position).map(|(_, index)| index)
+        let (_, index) = cache.remove(position)?;
+        cache.push_back((segment, index.clone()));
+        Some(index)
     }
 
     fn insert(&self, segment: SegmentId, index: Arc<Index>) {
         let mut cache = self.0.lock();
-        // Two readers may have loaded it at once, and `forget` must leave none behind.
+        // Two readers may have loaded it at once.
         cache.retain(|(cached, _)| *cached != segment);
         if cache.len() == CACHED_INDEXES {
             cache.pop_front();
@@ -43,38 +54,43 @@ impl IndexCache {
 impl Store {
     /// The index of a settled copy. It ends where the copy's marker says.
     pub(super) async fn settled_index(&self, segment: SegmentId) -> Result<Arc<Index>, Error> {
-        let index = match self.0.indexes.forget(segment) {
-            Some(index) => index,
-            None => Arc::new(self.load_index(segment).await?),
-        };
-        self.0.indexes.insert(segment, index.clone());
-        Ok(index)
-    }
-
-    async fn load_index(&self, segment: SegmentId) -> Result<Index, Error> {
-        let stored = move |disk: &dyn Disk| stored_index(disk, segment);
-        if let Some(index) = self.blocking(stored).await {
+        if let Some(index) = self.parts.indexes.get(segment) {
             return Ok(index);
         }
-        let derive = move |store: Store| async move {
-            if let Some(status) = store.status(segment) {
-                return Err(Error::EndsAt(status.end));
-            }
-            // A reader that was ahead in line may have done the work.
-            if let Some(index) = store.blocking(stored).await {
-                return Ok(index);
-            }
-            let checked = store.blocking_long(move |disk| verify_settled(disk, segment)).await;
-            let index = store.judge(segment, checked).await?;
-            let bytes = index.encode();
-            let write =
-                move |disk: &dyn Disk| disk.open(&Part::Index.path(segment), Open::Create)?.write_at(0, &[&bytes]);
-            if let Err(error) = store.blocking(write).await {
+        let index = match self.parts.jobs.short(move |disk| stored_index(disk, segment)).await {
+            Some(index) => index,
+            None => self.with_lock(segment, Locked::derive_index).await?,
+        };
+        let index = Arc::new(index);
+        self.parts.indexes.insert(segment, index.clone());
+        Ok(index)
+    }
+}
+
+impl Locked {
+    /// Makes the index from the log, and stores it for the next reader.
+    async fn derive_index(self) -> Result<Index, Error> {
+        let segment = self.segment();
+        let jobs = &self.parts().jobs;
+        // While this waited for the lock, the copy may have been deleted or condemned, or its index stored.
+        match self.parts().copies.lock().get(segment) {
+            Held::Nothing => return Err(Error::EndsAt(End::EMPTY)),
+            Held::Unsettled(copy) => return Err(Error::EndsAt(copy.status().end)),
+            Held::Settled => {}
+        }
+        if let Some(index) = jobs.short(move |disk| stored_index(disk, segment)).await {
+            return Ok(index);
+        }
+
+        let checked = jobs.long(move |disk| verify::settled(disk, segment)).await;
+        let index = self.condemn_if_damaged(checked).await?;
+        let store = move |disk: &dyn Disk| {
+            if let Err(error) = index.write(disk, segment) {
                 tracing::warn!(%segment, %error, "an index could not be stored");
             }
-            Ok(index)
+            index
         };
-        self.in_turn(segment, derive).await
+        Ok(jobs.short(store).await)
     }
 }
 
@@ -82,15 +98,29 @@ impl Store {
 ///
 /// Of a copy's files only the markers name the segment, so the index must agree with the marker.
 fn stored_index(disk: &dyn Disk, segment: SegmentId) -> Option<Index> {
-    let open = |part: Part| disk.open(&part.path(segment), Open::Read).ok();
-    let read_whole = |part| open(part).and_then(|file| read_window(&*file, 0..file.size().ok()?).ok());
-    let marker = Marker::decode(&read_whole(Part::Settled)?).ok().filter(|marker| marker.segment == segment)?;
-    let mut index = Index::default();
-    if marker.end.bytes <= SMALL_COPY_BYTES {
-        let frames = read_window(&*open(Part::Log)?, 0..marker.end.bytes).ok()?;
-        index.extend(&Run::verify(End::EMPTY, frames.into()).ok()?);
-    } else {
-        index = Index::decode(&read_whole(Part::Index)?).ok()?;
+    let marker = Marker::decode(&read_whole(disk, Part::Settled, segment)?).ok()?;
+    if marker.segment != segment {
+        return None;
     }
+    let index = if marker.end.bytes <= SMALL_COPY_BYTES {
+        index_of_frames(disk, segment, marker.end.bytes)?
+    } else {
+        Index::decode(&read_whole(disk, Part::Index, segment)?).ok()?
+    };
     (index.end == marker.end).then_some(index)
+}
+
+fn index_of_frames(disk: &dyn Disk, segment: SegmentId, size: u64) -> Option<Index> {
+    let log = disk.open(&Part::Log.path(segment), Open::Read).ok()?;
+    let frames = read_window(&*log, 0..size).ok()?;
+    let run = Run::verify(End::EMPTY, frames.into()).ok()?;
+    let mut index = Index::default();
+    index.extend(&run);
+    Some(index)
+}
+
+fn read_whole(disk: &dyn Disk, part: Part, segment: SegmentId) -> Option<Vec<u8>> {
+    let file = disk.open(&part.path(segment), Open::Read).ok()?;
+    let size = file.size().ok()?;
+    read_window(&*file, 0..size).ok()
 }

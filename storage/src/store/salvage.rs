@@ -6,99 +6,115 @@
 
 use bytes::Bytes;
 
-use super::read::Window;
-use super::{Error, Store};
+use super::Store;
+use super::copies::Held;
+use super::copy::{Copy, Provenance, Snapshot};
+use super::error::Error;
+use super::lock::Locked;
+use super::window::Window;
 use crate::disk::Disk;
 use crate::files::{Marker, Part};
 use crate::index::Index;
-use crate::journal::entry::Witness;
-use crate::recovery::verify;
+use crate::run::RunBounds;
 use crate::scan::{Scan, Unsound};
-use crate::{End, Header, Kind, Run, SegmentId};
+use crate::{End, Header, Kind, Run, SegmentId, verify};
 
 impl Store {
-    /// The sound frames after `from`, as [`read_run`](Self::read_run) gives them, in a copy that has no index.
-    pub(super) async fn salvage(
-        &self,
-        segment: SegmentId,
-        from: End,
-        limit: u64,
-        max_bytes: u64,
-    ) -> Result<Run, Error> {
-        if !self.is_salvageable(segment).await? {
+    /// The sound frames within `bounds`, as [`read_run`](Self::read_run) gives them, from a copy that has no index.
+    pub(super) async fn salvage(&self, segment: SegmentId, bounds: RunBounds) -> Result<Run, Error> {
+        if bounds.from.bytes >= bounds.limit {
             return Err(Error::Damaged);
         }
-        let up_to = |size: u64| from.bytes..limit.min(from.bytes.saturating_add(size));
-        let mut bytes = self.load_remains(segment, up_to(max_bytes.max(Header::MAX_BYTES as u64))).await?;
+        let provenance = self.with_lock(segment, Locked::provenance).await?;
+        if provenance != Provenance::Own {
+            return Err(Error::Damaged);
+        }
+        let size = bounds.max_bytes.max(Header::MAX_BYTES as u64);
+        let mut bytes = self.load_remains(segment, bounds, size).await?;
         let first = Header::decode(&bytes).map_err(|_| Error::Damaged)?;
         if first.frame_bytes() > bytes.len() {
-            bytes = self.load_remains(segment, up_to(first.frame_bytes() as u64)).await?;
+            bytes = self.load_remains(segment, bounds, first.frame_bytes() as u64).await?;
         }
-        let run = self.blocking(move |_| frames_in_sequence(from, bytes)).await;
+        let run = self.parts.jobs.short(move |_| frames_in_sequence(bounds.from, bytes)).await;
         if run.bytes().is_empty() { Err(Error::Damaged) } else { Ok(run) }
     }
 
-    async fn load_remains(&self, segment: SegmentId, bytes: std::ops::Range<u64>) -> Result<Bytes, Error> {
-        let window = Window::of(self.0.copies.lock().unsettled.get(&segment), bytes);
+    /// The first `size` bytes within `bounds`, or as many of them as there are. Nothing is checked.
+    async fn load_remains(&self, segment: SegmentId, bounds: RunBounds, size: u64) -> Result<Bytes, Error> {
+        let start = bounds.from.bytes;
+        let bytes = start..bounds.limit.min(start.saturating_add(size));
+        let window = match self.parts.copies.lock().get(segment) {
+            Held::Unsettled(copy) => Window::unsettled(copy.view(), bytes),
+            // The copy has just been rebuilt or deleted.
+            Held::Settled | Held::Nothing => Window::Settled(bytes),
+        };
         self.load(segment, window, Ok).await
     }
+}
 
-    /// Whether a damaged copy's file is its own. The answer takes a pass over the file, so it is remembered.
-    async fn is_salvageable(&self, segment: SegmentId) -> Result<bool, Error> {
-        let decide = move |store: Store| async move {
-            let (witness, tail) = match store.0.copies.lock().unsettled.get(&segment) {
-                Some(copy) if copy.witness.damaged => match copy.salvageable {
-                    Some(known) => return Ok(known),
-                    None => (copy.witness, copy.tail.clone()),
-                },
-                _ => return Err(Error::Refused("the copy has just been replaced or deleted".into())),
-            };
-            let is_own = match store.blocking_long(move |disk| is_own_file(disk, segment, witness, &tail)).await {
-                Ok(is_own) => is_own,
-                // A file that is missing or has a bad frame is harmed, and nothing suggests that it was also swapped.
-                Err(Unsound::Damaged(_)) => true,
-                Err(Unsound::Unchecked(error)) => return Err(Error::Refused(error.to_string())),
-            };
-            if let Some(copy) = store.0.copies.lock().unsettled.get_mut(&segment) {
-                copy.salvageable = Some(is_own);
-            }
-            Ok(is_own)
+impl Locked {
+    /// Whose frames a damaged copy's file holds. Finding out takes a pass over the file, so it is remembered.
+    async fn provenance(self) -> Result<Provenance, Error> {
+        let segment = self.segment();
+        let copy = match self.parts().copies.lock().get(segment) {
+            Held::Unsettled(copy @ Copy::Damaged { provenance: Provenance::Unchecked, .. }) => copy.snapshot(),
+            Held::Unsettled(Copy::Damaged { provenance, .. }) => return Ok(*provenance),
+            _ => return Err(Error::Refused("the copy has just been replaced or deleted".into())),
         };
-        self.in_turn(segment, decide).await
+        let provenance = match self.parts().jobs.long(move |disk| is_own_file(disk, segment, &copy)).await {
+            Ok(true) => Provenance::Own,
+            Ok(false) => Provenance::Foreign,
+            // A file that is missing or has a bad frame is harmed, and nothing suggests that it was also swapped.
+            Err(Unsound::Damaged(_)) => Provenance::Own,
+            Err(Unsound::Unchecked(error)) => return Err(Error::Refused(error.to_string())),
+        };
+        self.parts().copies.lock().set_provenance(segment, provenance);
+        Ok(provenance)
     }
 }
 
 /// Whether a log whose frames are all sound agrees with what else is known of its copy.
-fn is_own_file(disk: &dyn Disk, segment: SegmentId, witness: Witness, tail: &[u8]) -> Result<bool, Unsound> {
-    let found = Scan::open(disk, &Part::Log.path(segment), None)?.whole_frames()?;
+fn is_own_file(disk: &dyn Disk, segment: SegmentId, copy: &Snapshot) -> Result<bool, Unsound> {
+    let found = Scan::whole_file(disk, &Part::Log.path(segment))?.whole_frames()?;
     let read = |part: Part| disk.read_durable(&part.path(segment)).map_err(Unsound::Unchecked);
-    match read(Part::Settled)?.and_then(|bytes| Marker::decode(&bytes).ok()) {
-        // Another segment's marker tells that the log is that segment's too, if it describes the log.
-        Some(marker) if marker.segment != segment => Ok(marker.end != found.end),
-        Some(marker) if marker.end == found.end => Ok(true),
-        Some(marker) => {
-            let stored = read(Part::Index)?.and_then(|bytes| Index::decode(&bytes).ok());
-            Ok(stored.is_some_and(|stored| stored.end == marker.end && stored.is_longer_than(&found)))
-        }
-        None => match verify(disk, segment, witness.filed, tail, witness.end) {
+
+    let Some(marker) = read(Part::Settled)?.and_then(|bytes| Marker::decode(&bytes).ok()) else {
+        // Without a marker, only the journal can vouch for the log.
+        return match verify::witnessed(disk, segment, copy.witness, &copy.tail) {
             Ok(_) => Ok(true),
             Err(Unsound::Damaged(_)) => Ok(false),
             Err(unchecked) => Err(unchecked),
-        },
+        };
+    };
+    let describes_log = marker.end == found.end;
+    if marker.segment != segment {
+        // If another segment's marker describes the log, then the log is that segment's too.
+        return Ok(!describes_log);
     }
+    if describes_log {
+        return Ok(true);
+    }
+    // The log may be this copy's own, shortened. Then it matches the start of the stored index.
+    let stored = read(Part::Index)?.and_then(|bytes| Index::decode(&bytes).ok());
+    Ok(stored.is_some_and(|stored| stored.end == marker.end && stored.is_longer_than(&found)))
 }
 
 /// The frames at the start of `bytes` that are sound, and that each continue the one before.
 fn frames_in_sequence(from: End, bytes: Bytes) -> Run {
     let (sound, _) = Run::sound_prefix(from, bytes);
-    let mut next = from.offset;
-    let misplaced = sound.frames().find(|(position, header, _)| {
-        let fits = if *position == 0 { header.kind == Kind::Producers } else { header.starts_at(next) };
-        next = header.end();
-        !fits
-    });
-    match misplaced {
-        Some((position, ..)) => Run::sound_prefix(from, sound.bytes().slice(..(position - from.bytes) as usize)).0,
-        None => sound,
+    let mut next_offset = from.offset;
+    for frame in sound.frames() {
+        let belongs = if frame.position == 0 {
+            frame.header.kind == Kind::Producers
+        } else {
+            frame.header.starts_at(next_offset)
+        };
+        if !belongs {
+            let before = sound.bytes().slice(..(frame.position - from.bytes) as usize);
+            let (in_sequence, _) = Run::sound_prefix(from, before);
+            return in_sequence;
+        }
+        next_offset = frame.header.end();
     }
+    sound
 }

@@ -1,339 +1,260 @@
-//! Group commit. Whatever queued during the last sync is the next group; there is no timer.
+//! Group commit: the one job that appends to copies and writes the journal.
 //!
-//! A group goes through four steps: **stage** each append against its copy's end; **file** the
-//! tails that have grown long, in whole blocks; **commit** the rest with one journal sync; and
-//! **publish** the new ends. A file is synced before the journal says so, so the journal never
-//! promises bytes that a power cut could take.
+//! Requests wait in a queue. Whatever queued during the last sync is the next **group**, so there is
+//! no timer. A lone append is written at once, and under load one sync serves hundreds.
+//!
+//! A group goes through four steps:
+//!
+//! 1. **Stage** each append against its copy's end, and refuse those that do not fit.
+//! 2. **File** the tails that have grown long: write their whole blocks to the copies' files, and sync those.
+//! 3. **Commit** the new ends and the unfiled bytes to the journal, with one sync.
+//! 4. **Publish** the new ends to readers, and reply.
+//!
+//! A file is synced before the journal says so, so the journal never promises bytes that a power cut
+//! could take. Nobody is answered before the journal's sync has returned.
+//!
+//! # An example
+//!
+//! Suppose that 8,192 bytes count as large. Three appends are waiting: 100 and 200 bytes for segment 7,
+//! whose tail has 50, and 9,000 for segment 8, whose tail has 1,000.
+//!
+//! | Segment | To its file | To the journal | Its new tail |
+//! |---|---|---|---|
+//! | 7 | nothing | its new end, and the 300 new bytes | 350 |
+//! | 8 | two blocks: the old 1,000 and 7,192 new bytes | its new end, and the other 1,808 | 1,808 |
+//!
+//! That takes two syncs. Any number of other small appends could have joined without a third.
+//!
+//! Fences, settling and deletion change their files elsewhere, and come here only to close a copy and
+//! to journal what they did. Such requests share the group's sync, and take effect after its appends.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
+use super::copies::{Change, Copies};
+use super::error::Error;
+use super::group::{Append, Done, Group};
+use super::options::Options;
 use super::space::Reserve;
-use super::{Copies, Copy, Error, Options, Shared, Store};
-use crate::disk::{BLOCK, Disk, Open};
-use crate::files::{self, Part};
-use crate::journal::Journal;
-use crate::journal::entry::{self, Witness};
-use crate::{End, Run, SegmentId};
+use crate::disk::Disk;
+use crate::executor::promise;
+use crate::journal::{Journal, entry};
+use crate::{End, Executor, Run, SegmentId};
 
-type Done<T> = Box<dyn FnOnce(Result<T, Error>) + Send>;
+/// The way to the writer. Requests are taken in the order of the calls.
+pub(super) struct Writer {
+    queue: Arc<Mutex<Queue>>,
+    executor: Executor,
+}
 
-pub(super) enum Op {
-    Append {
-        segment: SegmentId,
-        run: Run,
-        done: Done<End>,
-    },
-    /// Takes no more appends for a copy. `done` runs once those already taken are published.
-    Close {
-        segment: SegmentId,
-        done: Box<dyn FnOnce() + Send>,
-    },
-    /// Journals a closed copy's new state, and then calls `publish` with the copies locked.
-    Record {
-        segment: SegmentId,
-        witness: Option<Witness>,
-        publish: Box<dyn FnOnce(&mut Copies) + Send>,
-        done: Done<()>,
-    },
-    /// Writes a checkpoint that no longer claims amnesia.
-    Remember {
-        done: Done<()>,
-    },
+struct Queue {
+    waiting: Vec<Request>,
+    /// The committer rests here while no job runs it, so there is never more than one such job.
+    idle: Option<Committer>,
+}
+
+enum Request {
+    Append(Append),
+    Control(Control),
+}
+
+/// A request that is not an append.
+enum Control {
+    Close { segment: SegmentId, done: Box<dyn FnOnce(()) + Send> },
+    Record { segment: SegmentId, change: Change, done: Done<()> },
+    ClearAmnesia { done: Done<()> },
     CheckSpace,
 }
 
-/// Waiting operations, and the writer whenever no job is running it.
-pub(super) struct Queue {
-    ops: Vec<Op>,
-    idle: Option<Writer>,
-}
-
-impl Queue {
-    pub fn new(writer: Writer) -> Self {
-        Self { ops: Vec::new(), idle: Some(writer) }
+impl Writer {
+    pub fn start(
+        disk: Arc<dyn Disk>,
+        executor: &Executor,
+        copies: Arc<Mutex<Copies>>,
+        journal: Journal,
+        reserve: Reserve,
+        options: Options,
+    ) -> io::Result<Self> {
+        // Starting at the bound makes the first append count the tails that recovery found.
+        let committer = Committer { disk, copies, journal, reserve, options, tails_at_most: options.all_tails() };
+        let queue = Queue { waiting: Vec::new(), idle: Some(committer) };
+        Ok(Self { queue: Arc::new(Mutex::new(queue)), executor: executor.dedicated("journal")? })
     }
-}
 
-impl Store {
-    pub(super) fn submit(&self, op: Op) {
-        let mut queue = self.0.queue.lock();
-        queue.ops.push(op);
-        let Some(mut writer) = queue.idle.take() else { return };
+    pub fn append(&self, segment: SegmentId, run: Run, done: Done<End>) {
+        self.submit(Request::Append(Append { segment, run, done }));
+    }
+
+    /// Takes no more appends for a copy. Returns once those already taken are published.
+    pub async fn close(&self, segment: SegmentId) {
+        let (done, closed) = promise();
+        self.submit(Request::Control(Control::Close { segment, done: Box::new(done) }));
+        closed.await;
+    }
+
+    /// Journals a change to a copy, and then publishes it.
+    pub async fn record(&self, segment: SegmentId, change: Change) -> Result<(), Error> {
+        let (done, result) = promise();
+        self.submit(Request::Control(Control::Record { segment, change, done: Box::new(done) }));
+        result.await
+    }
+
+    /// Writes a checkpoint that no longer says that copies may have been lost without trace.
+    pub async fn clear_amnesia(&self) -> Result<(), Error> {
+        let (done, result) = promise();
+        self.submit(Request::Control(Control::ClearAmnesia { done: Box::new(done) }));
+        result.await
+    }
+
+    pub fn check_space(&self) {
+        self.submit(Request::Control(Control::CheckSpace));
+    }
+
+    fn submit(&self, request: Request) {
+        let mut queue = self.queue.lock();
+        queue.waiting.push(request);
+        let idle = queue.idle.take();
         drop(queue);
-        let shared = self.0.clone();
-        self.0.writing.spawn(move || {
-            loop {
-                let mut queue = shared.queue.lock();
-                let ops = std::mem::take(&mut queue.ops);
-                if ops.is_empty() {
-                    queue.idle = Some(writer);
-                    return;
-                }
-                drop(queue);
-                writer.run(&shared, ops);
-            }
-        });
+        if let Some(committer) = idle {
+            let queue = self.queue.clone();
+            self.executor.spawn(move || committer.drain(&queue));
+        }
     }
 }
 
-/// What one group does to one open copy.
-struct Staged {
-    /// The copy as it will be.
-    witness: Witness,
-    is_new: bool,
-    /// The tail so far, if this group moves it to the file.
-    filing: Option<Arc<Vec<u8>>>,
-    runs: Vec<Run>,
-    /// The answers to give, unless the group fails.
-    answers: Vec<(Done<End>, Result<End, Error>)>,
-    outcome: Result<(), Error>,
-}
-
-impl Staged {
-    fn of(copy: Option<&Copy>) -> Self {
-        let witness = copy.map(|copy| copy.witness).unwrap_or_default();
-        Self { witness, is_new: copy.is_none(), filing: None, runs: Vec::new(), answers: Vec::new(), outcome: Ok(()) }
-    }
-
-    fn changes(&self) -> bool {
-        self.outcome.is_ok() && (!self.runs.is_empty() || self.filing.is_some())
-    }
-
-    fn tail_size(&self) -> usize {
-        (self.witness.end.bytes - self.witness.filed) as usize
-    }
-
-    /// The new bytes that are not in the file.
-    fn fresh(&self) -> Vec<&[u8]> {
-        let filed = |run: &Run| (self.witness.filed.saturating_sub(run.from().bytes) as usize).min(run.bytes().len());
-        self.runs.iter().map(|run| &run.bytes()[filed(run)..]).collect()
-    }
-
-    /// Creates the copy's file, and moves the whole blocks of its tail there.
-    fn file(&mut self, disk: &dyn Disk, segment: SegmentId) -> io::Result<()> {
-        if self.is_new {
-            disk.open(&Part::Log.path(segment), Open::Create)?;
-        }
-        let Some(tail) = self.filing.as_mut().map(std::mem::take) else { return Ok(()) };
-        let file = disk.open(&Part::Log.path(segment), Open::Direct)?;
-        if file.size()? < self.witness.filed {
-            return Err(io::Error::other("the file is shorter than it was"));
-        }
-        let blocks = self.tail_size() / BLOCK as usize * BLOCK as usize;
-        let mut left = blocks;
-        let parts = [&tail[..]].into_iter().chain(self.runs.iter().map(|run| &run.bytes()[..])).map(|part| {
-            let taken = part.len().min(left);
-            left -= taken;
-            &part[..taken]
-        });
-        file.write_at(self.witness.filed, &parts.collect::<Vec<_>>())?;
-        file.sync()?;
-        self.witness.filed += blocks as u64;
-        Ok(())
-    }
-
-    fn publish(&self, copy: &mut Copy) {
-        let tail = Arc::make_mut(&mut copy.tail);
-        if self.filing.is_some() {
-            *tail = tail.split_off(tail.len().min((self.witness.filed - copy.witness.filed) as usize));
-        }
-        self.fresh().into_iter().for_each(|part| tail.extend_from_slice(part));
-        self.runs.iter().for_each(|run| copy.index.extend(run));
-        (copy.witness, copy.stored) = (self.witness, true);
-    }
-}
-
-pub(super) struct Writer {
+/// The writer's own state. Whoever has this value is the writer.
+struct Committer {
+    disk: Arc<dyn Disk>,
+    copies: Arc<Mutex<Copies>>,
     journal: Journal,
     reserve: Reserve,
     options: Options,
-    /// At least the size of all tails. It is counted exactly only when it passes their bound.
-    tails: usize,
+    /// The size of all tails, or more. They are counted exactly only when this passes their bound.
+    tails_at_most: usize,
 }
 
-impl Writer {
-    pub fn new(journal: Journal, reserve: Reserve, options: Options) -> Self {
-        Self { journal, reserve, options, tails: options.all_tails() }
+impl Committer {
+    /// Writes one group after another, until the queue is empty.
+    fn drain(mut self, queue: &Mutex<Queue>) {
+        loop {
+            let mut locked = queue.lock();
+            let requests = std::mem::take(&mut locked.waiting);
+            if requests.is_empty() {
+                locked.idle = Some(self);
+                return;
+            }
+            drop(locked);
+            self.write_group(requests);
+        }
     }
 
-    fn run(&mut self, shared: &Shared, ops: Vec<Op>) {
-        let (mut group, mut others, mut refused) = (BTreeMap::new(), Vec::new(), Vec::new());
-        let copies = shared.copies.lock();
-        for op in ops {
-            match op {
-                Op::Append { segment, run, done } => match admit(&copies, segment, &run) {
-                    Ok(copy) => stage(group.entry(segment).or_insert_with(|| Staged::of(copy)), run, done),
-                    Err(error) => refused.push((done, error)),
-                },
-                other => others.push(other),
-            }
+    fn write_group(&mut self, requests: Vec<Request>) {
+        let (mut group, controls) = self.stage(requests);
+        for refusal in group.take_refused() {
+            refusal.send();
         }
-        self.choose_tails_to_file(&copies, &mut group);
-        drop(copies);
-        refused.into_iter().for_each(|(done, error)| done(Err(error)));
 
-        if !others.is_empty() || group.values().any(|staged| staged.is_new || staged.filing.is_some()) {
-            self.check_space(shared);
+        if group.needs_space() || !controls.is_empty() {
+            self.check_space();
         }
-        file(&*shared.disk, &mut group);
-        let committed = self.commit(shared, &group, &others).map_err(|error| {
+        group.write_files(&*self.disk);
+
+        let committed = self.commit(&group, &controls).map_err(|error| {
             tracing::error!(%error, "a write to the journal failed");
             Error::from(error)
         });
-        publish(shared, group, &committed);
-        others.into_iter().for_each(|op| finish(shared, op, &committed));
-    }
-
-    fn choose_tails_to_file(&mut self, copies: &Copies, group: &mut BTreeMap<SegmentId, Staged>) {
-        let tail_of =
-            |segment: &SegmentId| copies.unsettled.get(segment).map(|copy| copy.tail.clone()).unwrap_or_default();
-        for (segment, staged) in group.iter_mut() {
-            let added: usize = staged.runs.iter().map(|run| run.bytes().len()).sum();
-            let long =
-                added >= self.options.large_group() || (added > 0 && staged.tail_size() >= self.options.long_tail());
-            if long && staged.tail_size() >= BLOCK as usize {
-                staged.filing = Some(tail_of(segment));
-            }
-            self.tails += added;
-        }
-        if self.tails <= self.options.all_tails() || copies.full {
-            return;
+        if let Err(error) = &committed {
+            group.fail(error);
         }
 
-        let open = copies.unsettled.iter().filter(|(segment, copy)| is_open(copy) && !group.contains_key(segment));
-        let staged = group.iter().filter(|(_, staged)| staged.filing.is_none());
-        let mut sizes: Vec<_> = open.map(|(segment, copy)| (copy.tail.len(), *segment)).collect();
-        sizes.extend(staged.map(|(segment, staged)| (staged.tail_size(), *segment)));
-        sizes.sort_unstable();
-        self.tails = sizes.iter().map(|(size, _)| size).sum();
-        // Going a little below the bound spreads this work over many groups.
-        while self.tails > self.options.all_tails() - self.options.large_group()
-            && let Some((size, segment)) = sizes.pop().filter(|(size, _)| *size >= BLOCK as usize)
-        {
-            let staged = group.entry(segment).or_insert_with(|| Staged::of(copies.unsettled.get(&segment)));
-            staged.filing = Some(tail_of(&segment));
-            self.tails -= size - size % BLOCK as usize;
+        group.publish(&mut self.copies.lock());
+        group.reply();
+        for control in controls {
+            self.finish(control, &committed);
         }
     }
 
-    fn commit(&mut self, shared: &Shared, group: &BTreeMap<SegmentId, Staged>, others: &[Op]) -> io::Result<()> {
-        let mut entries = Vec::new();
-        for (segment, staged) in group.iter().filter(|(_, staged)| staged.changes()) {
-            entry::encode(&mut entries, *segment, Some(staged.witness), &staged.fresh());
-        }
-        for op in others {
-            if let Op::Record { segment, witness, .. } = op {
-                entry::encode(&mut entries, *segment, *witness, &[]);
+    /// Sorts requests into a group of appends and the rest, and chooses which tails the group files.
+    fn stage(&mut self, requests: Vec<Request>) -> (Group, Vec<Control>) {
+        let mut group = Group::default();
+        let mut controls = Vec::new();
+        let copies = self.copies.lock();
+        for request in requests {
+            match request {
+                Request::Append(append) => group.stage(&copies, append),
+                Request::Control(control) => controls.push(control),
             }
         }
-        let remember = others.iter().any(|op| matches!(op, Op::Remember { .. }));
-        if !remember && entries.is_empty() {
-            return Ok(());
+
+        group.choose_long_tails(&copies, self.options);
+        self.tails_at_most += group.added_bytes();
+        if self.tails_at_most > self.options.all_tails() && !copies.is_full() {
+            // Going a little below the bound spreads this work over many groups.
+            let target = self.options.all_tails() - self.options.large_group();
+            self.tails_at_most = group.choose_longest_tails(&copies, target);
         }
-        if !remember && self.journal.has_room(&entries) {
-            return self.journal.append(&entries);
-        }
-        self.check_space(shared);
-        let copies = shared.copies.lock();
-        let (amnesia, mut checkpoint) = (copies.amnesia && !remember, copies.checkpoint());
-        drop(copies);
-        checkpoint.append(&mut entries);
-        self.journal.checkpoint(amnesia, &checkpoint)
+        (group, controls)
     }
 
-    fn check_space(&mut self, shared: &Shared) {
-        match self.reserve.adjust(&*shared.disk) {
-            Ok(has_room) => shared.copies.lock().full = !has_room,
+    /// Makes the group's appends and the recorded changes durable, together.
+    fn commit(&mut self, group: &Group, controls: &[Control]) -> io::Result<()> {
+        let mut entries = group.journal_entries();
+        let mut clears_amnesia = false;
+        for control in controls {
+            match control {
+                Control::Record { segment, change, .. } => entry::encode(&mut entries, *segment, change.witness(), &[]),
+                Control::ClearAmnesia { .. } => clears_amnesia = true,
+                Control::Close { .. } | Control::CheckSpace => {}
+            }
+        }
+        // Amnesia is recorded in the checkpoint, so only a new checkpoint can clear it.
+        if !clears_amnesia {
+            if entries.is_empty() {
+                return Ok(());
+            }
+            if self.journal.has_room(&entries) {
+                return self.journal.append(&entries);
+            }
+        }
+
+        self.check_space();
+        let mut checkpoint = self.copies.lock().checkpoint();
+        if clears_amnesia {
+            checkpoint.amnesia = false;
+        }
+        checkpoint.entries.append(&mut entries);
+        self.journal.restart_from(&checkpoint)
+    }
+
+    /// Publishes a request's effect, and replies. A close needs nothing of the journal, so it cannot fail.
+    fn finish(&self, control: Control, committed: &Result<(), Error>) {
+        match control {
+            Control::Close { segment, done } => {
+                self.copies.lock().close(segment);
+                done(());
+            }
+            Control::Record { segment, change, done } => {
+                if committed.is_ok() {
+                    self.copies.lock().apply(segment, change);
+                }
+                done(committed.clone());
+            }
+            Control::ClearAmnesia { done } => {
+                if committed.is_ok() {
+                    self.copies.lock().clear_amnesia();
+                }
+                done(committed.clone());
+            }
+            Control::CheckSpace => {}
+        }
+    }
+
+    fn check_space(&mut self) {
+        match self.reserve.adjust(&*self.disk) {
+            Ok(space) => self.copies.lock().set_space(space),
             Err(error) => tracing::warn!(%error, "the space reserve could not be adjusted"),
         }
     }
-}
-
-fn is_open(copy: &Copy) -> bool {
-    let Witness { fenced, uncertain, damaged, .. } = copy.witness;
-    !(copy.closed || copy.failed || fenced || uncertain || damaged)
-}
-
-/// The copy that a run may be appended to, if there is one yet.
-fn admit<'a>(copies: &'a Copies, segment: SegmentId, run: &Run) -> Result<Option<&'a Copy>, Error> {
-    match copies.unsettled.get(&segment) {
-        Some(copy) if copy.witness.damaged => Err(Error::Damaged),
-        Some(copy) if copy.closed || copy.witness.fenced => Err(Error::Fenced),
-        Some(copy) if !is_open(copy) => Err(Error::Failed("an earlier write failed or was torn".into())),
-        None if copies.settled.contains(&segment) => Err(Error::Fenced),
-        // A producer table alone comes out of the reserve, since it is what lets retention free space.
-        _ if copies.full && run.frames().any(|(_, header, _)| header.count > 0) => Err(Error::Full),
-        copy => Ok(copy),
-    }
-}
-
-fn stage(staged: &mut Staged, run: Run, done: Done<End>) {
-    if run.from() != staged.witness.end {
-        return staged.answers.push((done, Err(Error::EndsAt(staged.witness.end))));
-    }
-    staged.witness.end = run.to();
-    staged.answers.push((done, Ok(run.to())));
-    if !run.bytes().is_empty() {
-        staged.runs.push(run);
-    }
-}
-
-fn file(disk: &dyn Disk, group: &mut BTreeMap<SegmentId, Staged>) {
-    for (segment, staged) in group.iter_mut().filter(|(_, staged)| staged.changes()) {
-        staged.outcome = staged.file(disk, *segment).map_err(Error::from);
-    }
-    // With its name durable first, a copy's file witnesses it even if its first group rots.
-    let mut new = group.values_mut().filter(|staged| staged.is_new && staged.changes()).peekable();
-    if new.peek().is_some()
-        && let Err(error) = disk.sync_dir(files::DIR)
-    {
-        new.for_each(|staged| staged.outcome = Err(Error::from(&error)));
-    }
-}
-
-fn publish(shared: &Shared, mut group: BTreeMap<SegmentId, Staged>, committed: &Result<(), Error>) {
-    let mut copies = shared.copies.lock();
-    for (segment, staged) in &mut group {
-        if staged.changes() {
-            staged.outcome.clone_from(committed);
-        }
-        if staged.changes() {
-            staged.publish(copies.unsettled.entry(*segment).or_default());
-        } else if let Err(Error::Failed(cause)) = &staged.outcome {
-            tracing::error!(%segment, "a copy has failed, and takes no more appends: {cause}");
-            copies.latch_failed(*segment);
-            shared.faults.notify_one();
-        }
-    }
-    drop(copies);
-    for staged in group.into_values() {
-        staged.answers.into_iter().for_each(|(done, answer)| done(staged.outcome.clone().and(answer)));
-    }
-}
-
-fn finish(shared: &Shared, op: Op, committed: &Result<(), Error>) {
-    let mut copies = shared.copies.lock();
-    let done = match op {
-        Op::Close { segment, done } => {
-            if !copies.settled.contains(&segment) {
-                copies.unsettled.entry(segment).or_default().closed = true;
-            }
-            drop(copies);
-            return done();
-        }
-        Op::Record { publish, done, .. } if committed.is_ok() => {
-            publish(&mut copies);
-            done
-        }
-        Op::Remember { done } if committed.is_ok() => {
-            copies.amnesia = false;
-            done
-        }
-        Op::Record { done, .. } | Op::Remember { done } => done,
-        Op::Append { .. } | Op::CheckSpace => return,
-    };
-    drop(copies);
-    done(committed.clone());
 }

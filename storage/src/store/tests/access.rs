@@ -1,5 +1,7 @@
 //! Errors that say nothing of a file's bytes. They stop a start or fail a request, and damage no copy.
 
+use std::io;
+
 use rustix::io::Errno;
 
 use super::*;

@@ -5,12 +5,15 @@ mod misplaced;
 mod operations;
 mod properties;
 mod recovery;
+mod states;
 
-use super::*;
-use crate::disk::{Fault, SimDisk};
+use std::sync::Arc;
+
+use super::{Error, Health, Options, Status, Store};
+use crate::disk::{Disk, Fault, SimDisk};
 use crate::executor::promise;
-use crate::files::Part;
-use crate::{Batch, Budget, Label, Millis, Offset, Record, RunBuilder, Seek};
+use crate::files::{self, Part};
+use crate::{Batch, Budget, End, Executor, Label, Millis, Offset, Record, Run, RunBuilder, Seek, SegmentId, journal};
 
 const OPTIONS: Options = Options { journal_bytes: 256 << 10, salt: 7 };
 const ONE: SegmentId = SegmentId(1);

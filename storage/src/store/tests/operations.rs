@@ -136,7 +136,7 @@ async fn tails_stay_within_their_bound_however_many_copies_are_open() {
     for _ in 0..40 {
         for (segment, end) in (0..).map(SegmentId).zip(&mut ends) {
             *end = node.append(segment, run(*end, &[700])).await.unwrap();
-            let tails: usize = node.store.0.copies.lock().unsettled.values().map(|copy| copy.tail.len()).sum();
+            let tails: usize = node.store.parts.copies.lock().unsettled().map(|(_, copy)| copy.view().tail.len()).sum();
             assert!(tails <= OPTIONS.all_tails());
         }
     }
@@ -162,4 +162,14 @@ async fn a_real_file_that_is_cut_under_a_reader_gives_an_error_and_no_signal() {
     assert_eq!(held[29].batch.records().next().unwrap().value.unwrap(), value(29, 100_000));
     assert!(log.map(0..end.bytes).is_err());
     assert_eq!(node.read(ONE, end, Seek::Offset(Offset(0)), ALL).await, Err(Error::Damaged));
+}
+
+#[tokio::test]
+async fn a_damaged_copy_that_is_asked_for_frames_past_the_limit_gives_an_error() {
+    let node = Node::new(1);
+    let first = node.write(&[10]).await;
+    node.write(&[10]).await;
+    node.store.condemn(ONE, "the test says so").await.unwrap();
+    let node = node.after_power_cut();
+    assert_eq!(node.store.read_run(ONE, first, first.bytes - 1, 1000).await, Err(Error::Damaged));
 }
