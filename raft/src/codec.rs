@@ -9,7 +9,7 @@ use bincode::config;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::Format;
+use crate::format::Format;
 
 /// The most that one message may decode to, which bounds what a false length can allocate.
 /// An integer counts at its full width, however short its encoding.

@@ -4,9 +4,11 @@
 
 pub mod codec;
 mod consensus;
+mod format;
 mod metadata;
 
 #[cfg(fuzzing)]
 pub use consensus::fuzz;
 pub use consensus::{Applied, Consensus, Error, OpenError, Options, Status, Transport};
+pub use format::Format;
 pub use metadata::*;

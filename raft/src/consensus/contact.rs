@@ -66,6 +66,7 @@ impl Contact {
 
     /// When `member` last acknowledged this node as `leader`.
     pub fn acknowledged_at(&self, member: DiskId, leader: Vote) -> Option<Instant> {
-        self.acknowledgements.lock().get(&member).filter(|event| event.leader == leader).map(|event| event.at)
+        let event = *self.acknowledgements.lock().get(&member)?;
+        (event.leader == leader).then_some(event.at)
     }
 }

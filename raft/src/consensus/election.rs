@@ -7,7 +7,21 @@
 //!
 //! Safety rests on none of this. A pre-vote binds nobody, openraft still judges and stores every vote
 //! that is granted, and a read asks a quorum and trusts no lease.
+//!
+//! # An example
+//!
+//! The election timeout is 1 s, and the leader dies just after a heartbeat at time 0.
+//!
+//! | Time | A follower |
+//! |---|---|
+//! | Until 1 s | Stands by the leader, and refuses its vote to anyone else. This is its **lease**. |
+//! | From 1 s | Would vote for another. It waits a random 0.5 to 1 s more, so that few campaign at once. |
+//! | At 1.7 s, say | Asks for pre-votes, which change nothing. Only if a majority agrees does it start an election. |
+//!
+//! A follower that sees the leader's connection close need not wait. [`Consensus::give_up_on`] ends its
+//! lease, and [`Consensus::campaign`] asks for pre-votes at once.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
@@ -50,7 +64,8 @@ impl Consensus {
             let ended = self.raft.handle_transfer_leader(TransferLeaderRequest::new(vote, leader, None)).await?;
             ended.map_err(Error::refused)?;
         }
-        Ok(self.raft.trigger().elect(true).await?)
+        let pre_vote = true;
+        Ok(self.raft.trigger().elect(pre_vote).await?)
     }
 
     /// Whether this node leads, and a quorum has acknowledged that within the election timeout.
@@ -65,10 +80,14 @@ impl Consensus {
             let acknowledged = self.contact.acknowledged_at(voter, vote);
             voter == metrics.id || acknowledged.is_some_and(|at| at.elapsed() < self.options.election_timeout)
         };
-        let mut voter_sets = metrics.membership_config.get_joint_config().iter();
+        let hears_majority = |voters: &BTreeSet<DiskId>| {
+            let heard = voters.iter().filter(|voter| is_heard(**voter)).count();
+            heard > voters.len() / 2
+        };
+        // While the voters change there are two sets, and a quorum is a majority of each.
+        let voter_sets = metrics.membership_config.get_joint_config();
         // openraft takes no proposal until it has counted a quorum itself.
-        metrics.last_quorum_acked.is_some()
-            && voter_sets.all(|voters| voters.iter().filter(|voter| is_heard(**voter)).count() > voters.len() / 2)
+        metrics.last_quorum_acked.is_some() && voter_sets.iter().all(hears_majority)
     }
 
     /// The vote under which this node leads, if it does.
@@ -83,8 +102,12 @@ impl Consensus {
     pub(super) fn record_hearing(&self, leader: Vote) {
         let is_deposed = Some(leader) < self.log.vote();
         // What a leader sent before it died or handed over may still be arriving.
-        let is_given_up = matches!(self.contact.leader(), Some(LeaderNews::GivenUp(event))
-            if event.leader == leader && event.at.elapsed() < self.options.election_timeout);
+        let is_given_up = match self.contact.leader() {
+            Some(LeaderNews::GivenUp(event)) => {
+                event.leader == leader && event.at.elapsed() < self.options.election_timeout
+            }
+            Some(LeaderNews::Heard(_)) | None => false,
+        };
         if !is_deposed && !is_given_up {
             self.contact.record(LeaderNews::Heard(Event { leader, at: Instant::now() }));
         }
@@ -99,12 +122,13 @@ impl Consensus {
         let grace = self.options.election_timeout / 2;
         let is_electing = self.election_due_to_end().is_some_and(|end| Instant::now() < end + grace);
         let is_eligible = Some(request.vote) >= self.log.vote() && request.last_log_id >= self.log.last();
-        self.vote_response(is_eligible && !is_electing && !self.stands_by_leader())
+        let vote_granted = is_eligible && !is_electing && !self.stands_by_leader();
+        VoteResponse { vote_granted, ..self.refusal() }
     }
 
     pub(super) async fn answer_vote(&self, request: VoteRequest<Types>) -> Result<VoteResponse<Types>, Error> {
         if self.stands_by_leader() && !request.leadership_transfer {
-            return Ok(self.vote_response(false));
+            return Ok(self.refusal());
         }
         // The flag's only effect is that openraft ignores its own lease, which is far longer than this node's.
         Ok(self.raft.vote(VoteRequest { leadership_transfer: true, ..request }).await?)
@@ -125,8 +149,7 @@ impl Consensus {
                 sleep_until(next_beat).await;
                 continue;
             }
-            let waits = [self.lease_end(), self.election_due_to_end()];
-            let due = waits.into_iter().flatten().fold(last_campaign, Instant::max) + delay;
+            let due = self.silence_began(last_campaign) + delay;
             if now < due {
                 sleep_until(due.min(next_beat)).await;
                 continue;
@@ -135,6 +158,13 @@ impl Consensus {
             last_campaign = now;
             delay = random.random_range(delays.clone());
         }
+    }
+
+    /// The latest of three times: this node's last campaign, the end of its lease, and the end of an election.
+    fn silence_began(&self, last_campaign: Instant) -> Instant {
+        let lease_end = self.lease_end().unwrap_or(last_campaign);
+        let election_end = self.election_due_to_end().unwrap_or(last_campaign);
+        last_campaign.max(lease_end).max(election_end)
     }
 
     fn stands_by_leader(&self) -> bool {
@@ -151,19 +181,20 @@ impl Consensus {
 
     /// When the last election that this node voted in should be over, unless it has had news of a leader since.
     ///
-    /// An election stores three votes in turn: the candidate's, the voters', and the winner's. The other
-    /// two are taken to be as slow as this node's, so after a write of 2 s the election has 4 s more.
+    /// An election stores three votes, one after another: the candidate's, the voters', and the winner's.
+    /// The other two are taken to be as slow as this node's, so after a write of 2 s the election has 4 s more.
     fn election_due_to_end(&self) -> Option<Instant> {
         let VoteWrite::Finished { at, took } = self.log.vote_write()? else {
             return Some(Instant::now());
         };
         let is_over = self.contact.leader().is_some_and(|news| news.event().at >= at);
-        (!is_over).then(|| at + MAX_DISK_ALLOWANCE.min(2 * took))
+        if is_over { None } else { Some(at + MAX_DISK_ALLOWANCE.min(2 * took)) }
     }
 
-    fn vote_response(&self, granted: bool) -> VoteResponse<Types> {
+    /// A response that grants no vote.
+    fn refusal(&self) -> VoteResponse<Types> {
         // The candidate may adopt this vote, so it is not one that a hung disk is still storing.
         let vote = self.raft.server_metrics().borrow_watched().vote;
-        VoteResponse::new(vote, self.log.last(), granted)
+        VoteResponse { vote, vote_granted: false, last_log_id: self.log.last() }
     }
 }

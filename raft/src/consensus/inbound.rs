@@ -1,11 +1,16 @@
 //! Raft's answers to other nodes.
+//!
+//! Most requests go straight to openraft. Two kinds are answered here, because openraft would make them
+//! wait for the disk: a pre-vote, and a heartbeat that asks for nothing more to be stored. Suppose that a
+//! follower has synced up to entry 40, and that its sync of entry 41 takes 5 s. The heartbeats that name
+//! entry 40 are answered at once, so the leader does not take it for dead. Only the reply for 41 waits.
 
 use bytes::Bytes;
 use openraft::errors::Fatal;
 use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest};
 use tokio::task::JoinHandle;
 
-use super::store::Image;
+use super::image::Image;
 use super::types::{Snapshot, SnapshotMeta, Types, Vote};
 use super::wire::{self, AppendReply, Request, TransferReply, VoteReply};
 use super::{Consensus, Error};
@@ -14,32 +19,8 @@ use crate::codec::{self, encode};
 /// Requests are refused while Raft has this many to answer, which bounds what piles up behind a hung disk.
 pub(super) const MAX_UNANSWERED: usize = 64;
 
-/// The parts of a snapshot received so far, from one leader.
-#[derive(Default)]
-pub(super) struct Arriving {
-    from: Option<Vote>,
-    bytes: Vec<u8>,
-}
-
-impl Arriving {
-    fn extend(&mut self, from: Vote, position: u64, bytes: &[u8]) -> Result<(), Error> {
-        if position == 0 {
-            *self = Self { from: Some(from), bytes: Vec::new() };
-        }
-        if self.from != Some(from) || position != self.bytes.len() as u64 {
-            return Err(Error::refused("a part of a snapshot is out of sequence"));
-        }
-        self.bytes.extend_from_slice(bytes);
-        Ok(())
-    }
-
-    fn take(&mut self, from: Vote) -> Result<Bytes, Error> {
-        if self.from != Some(from) {
-            return Err(Error::refused("no snapshot has arrived from this leader"));
-        }
-        Ok(std::mem::take(self).bytes.into())
-    }
-}
+/// A call on Raft that is under way.
+type Call<T> = JoinHandle<Result<T, Error>>;
 
 impl Consensus {
     /// The other end of [`Transport::call`](super::Transport::call).
@@ -101,16 +82,21 @@ impl Consensus {
             && synced.last_log_id >= request.prev_log_id
     }
 
+    /// Runs a call on Raft, and waits for its reply.
     async fn ask<T, F>(&self, call: impl FnOnce(Self) -> F) -> Result<T, Error>
     where
         T: Send + 'static,
         F: Future<Output = Result<T, Error>> + Send + 'static,
     {
-        self.start(call)?.await.map_err(|error| Error::Stopped(error.to_string()))?
+        let task = self.start(call)?;
+        match task.await {
+            Ok(reply) => reply,
+            Err(ended) => Err(Error::Stopped(ended.to_string())),
+        }
     }
 
     /// Runs a call on Raft as a task, so that it counts as unanswered even after its sender has given up.
-    fn start<T, F>(&self, call: impl FnOnce(Self) -> F) -> Result<JoinHandle<Result<T, Error>>, Error>
+    fn start<T, F>(&self, call: impl FnOnce(Self) -> F) -> Result<Call<T>, Error>
     where
         T: Send + 'static,
         F: Future<Output = Result<T, Error>> + Send + 'static,
@@ -119,9 +105,9 @@ impl Consensus {
         let permit = permit.map_err(|_| Error::refused("too many requests are waiting for the disk"))?;
         let call = call(self.clone());
         Ok(tokio::spawn(async move {
-            let answer = call.await;
+            let reply = call.await;
             drop(permit);
-            answer
+            reply
         }))
     }
 
@@ -129,9 +115,10 @@ impl Consensus {
     async fn assemble(&self, from: Vote, meta: SnapshotMeta) -> Result<Snapshot, Error> {
         let bytes = self.arriving.lock().take(from)?;
         let snapshots = self.snapshots.upgrade().ok_or(Fatal::Stopped)?;
-        let admitted = self
-            .executor
-            .run(move || snapshots.admit(&meta, &bytes).map(|()| Snapshot { meta, snapshot: Image::Memory(bytes) }));
-        admitted.await.map_err(Error::refused)
+        let admit = move || {
+            snapshots.admit(&meta, &bytes).map_err(Error::refused)?;
+            Ok(Snapshot { meta, snapshot: Image::Memory(bytes) })
+        };
+        self.executor.run(admit).await
     }
 }

@@ -11,9 +11,13 @@ use parking_lot::RwLock;
 use tokio::sync::watch;
 use waxwing_storage::Executor;
 
-use super::store::{Image, Snapshots, decode_image, encode_image};
+use super::image::Image;
+use super::store::{Snapshots, decode_image, encode_image};
 use super::types::{Entry, LogId, Snapshot, SnapshotMeta, Types};
 use crate::{CommandResult, Metadata};
+
+/// openraft, applying entries to a [`Machine`].
+pub(super) type Raft = openraft::Raft<Types, Machine>;
 
 pub(super) struct Machine {
     /// Only this value's methods write it, so it holds still while one of them waits.
@@ -40,7 +44,7 @@ impl Machine {
     }
 
     fn apply_entry(&mut self, entry: Entry) -> io::Result<Vec<CommandResult>> {
-        let outcomes = match entry.payload {
+        let results = match entry.payload {
             EntryPayload::Blank => Vec::new(),
             EntryPayload::Normal(proposal) => {
                 let (now, commands) = proposal.decode()?;
@@ -54,7 +58,7 @@ impl Machine {
         };
         self.position.last_log_id = Some(entry.log_id);
         self.applied.send_replace(entry.log_id.index);
-        Ok(outcomes)
+        Ok(results)
     }
 }
 
@@ -75,9 +79,9 @@ impl RaftStateMachine<Types> for Machine {
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
         while let Some((entry, responder)) = entries.try_next().await? {
-            let outcomes = self.apply_entry(entry)?;
+            let results = self.apply_entry(entry)?;
             if let Some(responder) = responder {
-                responder.send(outcomes);
+                responder.send(results);
             }
         }
         Ok(())
@@ -86,7 +90,8 @@ impl RaftStateMachine<Types> for Machine {
     /// On a full disk the snapshot is put off until the next is due, so that its image does not wait in memory.
     async fn try_create_snapshot_builder(&mut self, force: bool) -> Option<Draft> {
         let draft = self.get_snapshot_builder().await;
-        let (snapshots, size) = (self.snapshots.clone(), draft.image.len());
+        let snapshots = self.snapshots.clone();
+        let size = draft.image.len();
         match self.executor.run(move || snapshots.check_room(size)).await {
             Err(error) if !force => {
                 tracing::warn!(%error, "putting off a snapshot of the metadata");
@@ -98,23 +103,24 @@ impl RaftStateMachine<Types> for Machine {
 
     /// Entries wait for the encoding, which costs about what a clone would. Readers do not.
     async fn get_snapshot_builder(&mut self) -> Draft {
-        let (meta, metadata) = (self.position.clone(), self.metadata.clone());
+        let meta = self.position.clone();
+        let metadata = self.metadata.clone();
         let image = self.executor.run(move || encode_image(&meta, &metadata.read())).await;
         Draft { meta: self.position.clone(), image, snapshots: self.snapshots.clone(), executor: self.executor.clone() }
     }
 
     async fn install_snapshot(&mut self, meta: &SnapshotMeta, image: Image) -> io::Result<()> {
         let decoding = self.executor.run(move || {
-            let bytes = image.read(0..image.size())?;
+            let bytes = image.read_all()?;
             let (_, metadata) = decode_image(&bytes)?;
             io::Result::Ok((bytes, metadata))
         });
-        let (bytes, mut other) = decoding.await?;
+        let (bytes, mut installed) = decoding.await?;
         self.snapshots.save(&self.executor, meta, &bytes).await?;
         let metadata = self.metadata.clone();
         let swapping = self.executor.run(move || {
             // A swap, so that the old state is freed outside the lock.
-            std::mem::swap(&mut *metadata.write(), &mut other);
+            std::mem::swap(&mut *metadata.write(), &mut installed);
         });
         swapping.await;
         self.position = meta.clone();
@@ -123,7 +129,9 @@ impl RaftStateMachine<Types> for Machine {
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
-        Ok(Some(self.snapshots.current()).filter(|snapshot| snapshot.meta.last_log_id.is_some()))
+        let snapshot = self.snapshots.current();
+        // A new store has a snapshot of nothing, which to openraft is no snapshot.
+        Ok(snapshot.meta.last_log_id.is_some().then_some(snapshot))
     }
 }
 

@@ -60,19 +60,23 @@ impl Consensus {
         let metrics = self.raft.metrics();
         let metrics = metrics.borrow_watched();
         let near = metrics.last_log_index.unwrap_or(0).saturating_sub(NEAR_ENTRIES);
-        let members = metrics.replication.iter().flatten();
-        members
-            .filter(|(id, matched)| **id == metrics.id || matched.is_some_and(|last| last.index >= near))
-            .map(|(id, _)| *id)
-            .collect()
+        let mut caught_up = BTreeSet::new();
+        for (&id, matched) in metrics.replication.iter().flatten() {
+            if id == metrics.id || matched.is_some_and(|last| last.index >= near) {
+                caught_up.insert(id);
+            }
+        }
+        caught_up
     }
 
     async fn change(&self, change: ChangeMembers<DiskId, String>) -> Result<(), Error> {
         self.check_can_commit()?;
-        match await_commit(self.raft.change_membership(change, true)).await {
+        let retain_as_learners = true;
+        match await_commit(self.raft.change_membership(change, retain_as_learners)).await {
+            Ok(_) => Ok(()),
             // A change may take two entries, and it may be the second that was turned away.
             Err(Error::NotLeader) => Err(Error::Unknown),
-            result => result.map(drop),
+            Err(error) => Err(error),
         }
     }
 }

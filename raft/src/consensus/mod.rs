@@ -8,11 +8,13 @@
 //! A node applies only committed entries, but it may restart from an earlier one than it had reached,
 //! and it may lag at any time. What must be current waits for a proposal's index or a read index.
 
+mod arriving;
 mod contact;
 mod election;
 mod error;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod image;
 mod inbound;
 mod machine;
 mod membership;
@@ -37,15 +39,17 @@ use tokio::time::timeout;
 use waxwing_storage::disk::Disk;
 use waxwing_storage::{Executor, Millis};
 
+use self::arriving::Arriving;
 use self::contact::Contact;
 pub use self::error::{Error, OpenError};
-use self::inbound::{Arriving, MAX_UNANSWERED};
+use self::inbound::MAX_UNANSWERED;
+use self::machine::{Machine, Raft};
 pub use self::options::Options;
 use self::outbound::Network;
 pub use self::status::Status;
-use self::store::{Reader, Snapshots};
+use self::store::{Opened, Reader, Snapshots};
 pub use self::transport::Transport;
-use self::types::{Proposal, Raft, Runtime};
+use self::types::{Proposal, Runtime};
 use crate::{Command, CommandResult, Metadata};
 
 /// A leader that has lost its quorum cannot commit or fail an entry. After this long, the result is unknown.
@@ -54,7 +58,7 @@ const COMMIT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A larger proposal is refused, since every entry must fit in a message.
 const MAX_PROPOSAL_BYTES: usize = 8 << 20;
 
-/// A committed proposal: its log index, and an outcome for each command.
+/// A committed proposal: its log index, and a result for each command.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Applied {
     pub index: u64,
@@ -96,11 +100,17 @@ impl Consensus {
         options: Options,
     ) -> Result<Self, OpenError> {
         let config = Arc::new(options.config()?);
-        let (in_use, status) = (watch::Sender::new(()), watch::Sender::new(Status::default()));
-        let (log, machine) = store::open(disk, &executor, in_use.subscribe()).await?;
-        let (metadata, applied) = (machine.metadata.clone(), machine.applied.clone());
-        let snapshots = Arc::downgrade(&machine.snapshots);
+        let in_use = watch::Sender::new(());
+        let Opened { log, snapshots, metadata } = store::open(disk, &executor, in_use.subscribe()).await?;
+        let machine = Machine::new(snapshots, metadata, executor.clone());
+
+        // openraft takes the log and the machine for its own. These are the ways to look into them afterwards.
         let reader = log.reader();
+        let metadata = machine.metadata.clone();
+        let applied = machine.applied.clone();
+        let snapshots = Arc::downgrade(&machine.snapshots);
+
+        let status = watch::Sender::new(Status::default());
         let contact = Arc::new(Contact::default());
         let network =
             Network { transport, executor: executor.clone(), status: status.subscribe(), contact: contact.clone() };
@@ -110,8 +120,10 @@ impl Consensus {
         let raft = starting.await.map_err(io::Error::other)?;
         // A round trip through Raft, after which its metrics show the stored membership.
         raft.is_initialized().await.map_err(io::Error::other)?;
-        if raft.voter_ids().eq([options.id]) {
-            raft.trigger().elect(false).await.map_err(io::Error::other)?;
+        let is_only_voter = raft.voter_ids().eq([options.id]);
+        if is_only_voter {
+            let pre_vote = false;
+            raft.trigger().elect(pre_vote).await.map_err(io::Error::other)?;
         }
         status.send_replace(Status::of(&raft.server_metrics().borrow_watched()));
         tokio::spawn(status::publish(raft.clone(), contact.watch_leader(), status.clone()));
@@ -144,18 +156,23 @@ impl Consensus {
         Ok(Applied { index: response.log_id.index, outcomes: response.data })
     }
 
-    /// On the leader, confirms with a quorum that it still leads. A node that has applied the
+    /// On the leader, checks with a quorum that it still leads. A node that has applied the
     /// returned index has seen everything committed before this call.
     pub async fn read_index(&self) -> Result<u64, Error> {
         self.check_running()?;
-        self.leadership().ok_or(Error::NotLeader)?;
-        // The heartbeat that confirms the read may wait for the reply to the one before it.
+        if self.leadership().is_none() {
+            return Err(Error::NotLeader);
+        }
+        // The heartbeat for this check may wait for the reply to the one before it.
         let patience = 2 * self.options.election_timeout;
-        let fresh_quorum = LinearizerOption::new(Some(Duration::ZERO), true).with_wait_timeout(patience);
+        let max_ack_age = Some(Duration::ZERO);
+        let send_heartbeat = true;
+        let fresh_quorum = LinearizerOption::new(max_ack_age, send_heartbeat).with_wait_timeout(patience);
         // openraft's own limit does not run while it waits for the disk.
-        let confirmed = timeout(patience, self.raft.get_read_linearizer(fresh_quorum)).await;
-        let linearizer = confirmed.map_err(|_| Error::NotLeader)??;
-        Ok(linearizer.read_log_id().index())
+        let Ok(checked) = timeout(patience, self.raft.get_read_linearizer(fresh_quorum)).await else {
+            return Err(Error::NotLeader);
+        };
+        Ok(checked?.read_log_id().index())
     }
 
     /// The applied state. Entries wait while the guard is held.
@@ -194,5 +211,8 @@ impl Consensus {
 }
 
 async fn await_commit<T, E: Into<Error>>(write: impl Future<Output = Result<T, E>>) -> Result<T, Error> {
-    timeout(COMMIT_TIMEOUT, write).await.map_err(|_| Error::Unknown)?.map_err(Into::into)
+    match timeout(COMMIT_TIMEOUT, write).await {
+        Ok(result) => result.map_err(Into::into),
+        Err(_elapsed) => Err(Error::Unknown),
+    }
 }

@@ -16,8 +16,8 @@ use tokio::sync::watch;
 use waxwing_storage::Executor;
 
 use super::contact::Contact;
+use super::image::Image;
 use super::status::Status;
-use super::store::Image;
 use super::transport::Transport;
 use super::types::{Snapshot, Types, Vote};
 use super::wire::{self, AppendReply, Request, TransferReply, VoteReply};
@@ -66,18 +66,22 @@ pub(super) struct Peer {
 impl Peer {
     /// openraft keeps a client when its member moves, so the address is looked up for each call.
     fn address(&self) -> String {
-        self.network.status.borrow().members.get(&self.id).unwrap_or(&self.first_address).clone()
+        let status = self.network.status.borrow();
+        status.members.get(&self.id).unwrap_or(&self.first_address).clone()
     }
 
     async fn exchange<T: DeserializeOwned>(&self, request: Request) -> io::Result<T> {
-        let (bulk, timeout) = match request {
-            Request::SnapshotPart { .. } => (true, PART_TIMEOUT),
-            Request::Install { .. } => (true, INSTALL_TIMEOUT),
-            Request::Append(_) | Request::Vote(_) => (false, STORE_TIMEOUT),
-            Request::PreVote(_) | Request::Transfer(_) => (false, CALL_TIMEOUT),
+        let timeout = match request {
+            Request::PreVote(_) | Request::Transfer(_) => CALL_TIMEOUT,
+            Request::Append(_) | Request::Vote(_) => STORE_TIMEOUT,
+            Request::SnapshotPart { .. } => PART_TIMEOUT,
+            Request::Install { .. } => INSTALL_TIMEOUT,
         };
-        let reply = self.network.transport.call(self.id, &self.address(), codec::encode(&request).into(), bulk);
-        Ok(codec::decode(&tokio::time::timeout(timeout, reply).await??)?)
+        let is_bulk = matches!(request, Request::SnapshotPart { .. } | Request::Install { .. });
+        let call = self.network.transport.call(self.id, &self.address(), codec::encode(&request).into(), is_bulk);
+        let in_time = tokio::time::timeout(timeout, call).await?;
+        let reply = in_time?;
+        Ok(codec::decode(&reply)?)
     }
 
     /// Every failure counts as unreachable, which is what makes openraft pause before it retries.
@@ -89,7 +93,8 @@ impl Peer {
     async fn falls_silent(&self, leader: Vote) {
         loop {
             tokio::time::sleep(CALL_TIMEOUT).await;
-            if self.network.contact.acknowledged_at(self.id, leader).is_none_or(|at| at.elapsed() >= CALL_TIMEOUT) {
+            let acknowledged = self.network.contact.acknowledged_at(self.id, leader);
+            if acknowledged.is_none_or(|at| at.elapsed() >= CALL_TIMEOUT) {
                 return;
             }
         }
@@ -99,8 +104,9 @@ impl Peer {
         let size = snapshot.snapshot.size();
         for position in (0..size).step_by(PART_BYTES as usize) {
             let image = snapshot.snapshot.clone();
-            let bytes = self.network.executor.run(move || image.read(position..size.min(position + PART_BYTES)));
-            self.exchange::<()>(Request::SnapshotPart { vote: vote.into(), position, bytes: bytes.await? }).await?;
+            let window = position..size.min(position + PART_BYTES);
+            let bytes = self.network.executor.run(move || image.read(window)).await?;
+            self.exchange::<()>(Request::SnapshotPart { vote: vote.into(), position, bytes }).await?;
         }
         let install = Request::Install { vote: vote.into(), meta: (&snapshot.meta).into() };
         let receivers_vote: wire::Vote = self.exchange(install).await?;
@@ -120,7 +126,10 @@ impl RaftNetworkV2<Types> for Peer {
         let reply = tokio::select! {
             biased;
             reply = self.call::<AppendReply>(Request::Append(request.into())) => reply?,
-            () = self.falls_silent(leader) => return Err(Unreachable::new(&io::Error::from(io::ErrorKind::TimedOut)).into()),
+            () = self.falls_silent(leader) => {
+                let silence = io::Error::from(io::ErrorKind::TimedOut);
+                return Err(Unreachable::new(&silence).into());
+            }
         };
         if !matches!(reply, AppendReply::HigherVote(_)) {
             self.network.contact.record_acknowledgement(self.id, leader);

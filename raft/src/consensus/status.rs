@@ -7,9 +7,10 @@ use openraft::errors::Fatal;
 use openraft::metrics::RaftServerMetrics;
 use tokio::sync::watch;
 
-use super::Error;
 use super::contact::LeaderNews;
-use super::types::{Raft, Types};
+use super::error::Error;
+use super::machine::Raft;
+use super::types::Types;
 use crate::DiskId;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -58,7 +59,11 @@ pub(super) async fn publish(
             next.leader = Some(vote.leader_id.node_id);
             next.term = vote.leader_id.term;
         }
-        status.send_if_modified(|current| std::mem::replace(current, next.clone()) != next);
+        status.send_if_modified(|current| {
+            let has_changed = *current != next;
+            *current = next;
+            has_changed
+        });
         if is_demoted_leader(&metrics) && hand_over(&raft).await.is_err() {
             break;
         }
@@ -72,7 +77,10 @@ pub(super) async fn publish(
         Ok(_) | Err(Fatal::Stopped) => None,
         Err(fatal) => Some(fatal.to_string()),
     };
-    status.send_modify(|status| (status.leader, status.stopped) = (None, failure));
+    status.send_modify(|status| {
+        status.leader = None;
+        status.stopped = failure;
+    });
 }
 
 /// openraft lets a leader go on leading as a learner.

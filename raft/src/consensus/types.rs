@@ -9,8 +9,7 @@ use openraft_rt::deterministic_rng::DeterministicRng;
 use serde::{Deserialize, Serialize};
 use waxwing_storage::Millis;
 
-use super::machine::Machine;
-use super::store::Image;
+use super::image::Image;
 use crate::codec::{self, DecodeError};
 use crate::{Command, CommandResult, DiskId};
 
@@ -22,7 +21,6 @@ openraft::declare_raft_types!(
 /// Tokio, with election timeouts drawn from a seed.
 pub(super) type Runtime = DeterministicRng<TokioRuntime>;
 
-pub(super) type Raft = openraft::Raft<Types, Machine>;
 pub(super) type Entry = alias::DefaultEntryOf<Types>;
 pub(super) type LogId = alias::LogIdOf<Types>;
 pub(super) type Vote = alias::VoteOf<Types>;

@@ -1,19 +1,17 @@
-//! The commands that change the metadata, and the answers to them.
+//! The commands that change the metadata.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use waxwing_storage::{End, Millis, Offset, RangeId, SegmentId};
+use waxwing_storage::{Offset, RangeId, SegmentId};
 
-use super::{BootId, DiskId, Format, Placement, Profile, Settings, Token, TopicId};
-
-/// A segment, and the end to seal it at.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Closing {
-    pub segment: SegmentId,
-    pub end: End,
-}
+use super::group::GroupCommand;
+use super::ids::{BootId, DiskId, TopicId};
+use super::member::Profile;
+use super::segment::{Closing, Placement};
+use super::token::Token;
+use super::topic::Settings;
+use crate::format::Format;
 
 /// A placement of `None` leaves a range without an active segment until a later [`Command::Open`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -158,77 +156,4 @@ pub enum Command {
         disk: DiskId,
         retired: usize,
     },
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum GroupCommand {
-    /// Creates the group or admits the member if need be, and shares the ranges out again.
-    Renew {
-        member: String,
-        lease: Duration,
-    },
-    /// Commits the ranges that the member holds; if there are others, also answers [`Rejection::LeaseLost`].
-    Commit {
-        epoch: u64,
-        member: String,
-        positions: BTreeMap<RangeId, Offset>,
-    },
-    /// `epoch` is `None` for a group that does not exist yet.
-    Reset {
-        epoch: Option<u64>,
-        positions: BTreeMap<RangeId, Offset>,
-    },
-    Leave {
-        member: String,
-    },
-    Delete {
-        epoch: u64,
-    },
-
-    // Format 2 adds the rest.
-    /// Like [`Renew`](Self::Renew), if the member still stands as `seen`.
-    RenewFrom {
-        member: String,
-        lease: Duration,
-        seen: Standing,
-    },
-    /// Like [`Leave`](Self::Leave), if the member still stands as `seen`.
-    LeaveFrom {
-        member: String,
-        seen: Standing,
-    },
-}
-
-/// How a name stands in a group. No standing comes back once it has changed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Standing {
-    Member {
-        renewed: Millis,
-    },
-    /// The count tells a name that has yet to join from one that has joined and left since.
-    Absent {
-        departures: u64,
-    },
-}
-
-pub type CommandResult = Result<(), Rejection>;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-pub enum Rejection {
-    #[error("what it names does not exist")]
-    NotFound,
-    #[error("the state that it expects has changed")]
-    Superseded,
-    #[error("the segment is already sealed")]
-    AlreadySealed(End),
-    #[error("the name is taken")]
-    NameTaken,
-    #[error("the disk was removed from the cluster")]
-    Retired,
-    #[error("a limit is reached")]
-    Limit,
-    #[error("the member no longer holds a range")]
-    LeaseLost,
-    #[error("it would break an invariant")]
-    Invalid,
 }

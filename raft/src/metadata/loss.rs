@@ -11,7 +11,10 @@
 use serde::{Deserialize, Serialize};
 use waxwing_storage::{Millis, Offset, RangeId, SegmentId};
 
-use super::{Closing, CommandResult, Metadata, Placement, Rejection, Segment, TopicId};
+use super::Metadata;
+use super::ids::TopicId;
+use super::rejection::{CommandResult, Rejection, require};
+use super::segment::{Closing, Placement, Segment};
 
 /// A range's offsets from `to` on were given up, and then given out again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,7 +60,9 @@ impl Metadata {
     }
 
     pub(super) fn clear_thin(&mut self, segment: SegmentId) -> CommandResult {
-        self.added.thin.remove(&segment).map(drop).ok_or(Rejection::NotFound)
+        require(self.is_thin(segment), Rejection::NotFound)?;
+        self.added.thin.remove(&segment);
+        Ok(())
     }
 
     pub(super) fn seal_by_force(
@@ -76,7 +81,7 @@ impl Metadata {
         // A new epoch voids the members' cursors, and any commit of theirs that is still on its way.
         let epoch = self.next_serial();
         for group in self.topic_mut(topic)?.groups.values_mut() {
-            group.rewind(rewind, epoch);
+            group.rewind(rewind.range, rewind.to, epoch);
         }
         Ok(())
     }

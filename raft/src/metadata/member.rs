@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use waxwing_storage::SegmentId;
 
-use super::{BootId, CommandResult, DiskId, Metadata, Rejection, require};
+use super::Metadata;
+use super::ids::{BootId, DiskId};
+use super::rejection::{CommandResult, Rejection, require};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Member {
@@ -57,8 +59,13 @@ impl Metadata {
         self.members.get(&disk).is_some_and(|member| member.removals.contains_key(&segment))
     }
 
-    fn member_mut(&mut self, disk: DiskId) -> Result<&mut Member, Rejection> {
+    fn require_member(&self, disk: DiskId) -> CommandResult {
         require(!self.is_retired(disk), Rejection::Retired)?;
+        require(self.members.contains_key(&disk), Rejection::NotFound)
+    }
+
+    fn member_mut(&mut self, disk: DiskId) -> Result<&mut Member, Rejection> {
+        self.require_member(disk)?;
         self.members.get_mut(&disk).ok_or(Rejection::NotFound)
     }
 
@@ -81,8 +88,8 @@ impl Metadata {
     }
 
     fn enrol(&mut self, disk: DiskId, name: String, peer: String) {
-        self.members
-            .insert(disk, Member { name, profile: Profile { peer, ..Profile::default() }, ..Member::default() });
+        let profile = Profile { peer, ..Profile::default() };
+        self.members.insert(disk, Member { name, profile, ..Member::default() });
     }
 
     pub(super) fn boot(
@@ -94,7 +101,8 @@ impl Metadata {
     ) -> CommandResult {
         let member = self.member_mut(disk)?;
         require(member.boot == previous, Rejection::Superseded)?;
-        (member.boot, member.profile) = (Some(boot), profile);
+        member.boot = Some(boot);
+        member.profile = profile;
         Ok(())
     }
 
@@ -109,7 +117,7 @@ impl Metadata {
     }
 
     pub(super) fn change_drain(&mut self, disk: DiskId, changes: u64, draining: bool) -> CommandResult {
-        self.member_mut(disk)?;
+        self.require_member(disk)?;
         require(changes == self.drain_changes(disk), Rejection::Superseded)?;
         self.added.drain_changes.insert(disk, changes + 1);
         self.drain(disk, draining)
@@ -117,7 +125,7 @@ impl Metadata {
 
     /// An unsealed segment goes on naming the disk, since its quorums were counted with it.
     pub(super) fn retire(&mut self, disk: DiskId) -> CommandResult {
-        self.member_mut(disk)?;
+        self.require_member(disk)?;
         require(self.members.len() > 1, Rejection::Invalid)?;
         self.members.remove(&disk);
         self.retired.insert(disk);
@@ -131,7 +139,7 @@ impl Metadata {
     }
 
     pub(super) fn retire_after(&mut self, disk: DiskId, retired: usize) -> CommandResult {
-        self.member_mut(disk)?;
+        self.require_member(disk)?;
         require(retired == self.retired.len(), Rejection::Superseded)?;
         self.retire(disk)
     }

@@ -3,47 +3,58 @@
 //! [`Metadata::apply`] is pure. Time and placement arrive with the command, and each command names
 //! the state that it expects, so one that is late or repeated changes nothing.
 //!
+//! For example, two coordinators may both try to seal segment 7, one at offset 900 and one at 950. Raft
+//! puts their commands in some order. The first seals the segment and opens its successor. The second
+//! is rejected with [`Rejection::AlreadySealed`], which tells its sender the end that stands.
+//!
+//! Each [`Command`] is carried out in the module of what it changes:
+//!
+//! | Module | Commands |
+//! |---|---|
+//! | [`member`] | Founding, joining, booting, draining and retiring |
+//! | [`topic`] | Creating, configuring and deleting topics |
+//! | [`segment`] | Opening, sealing and reassigning segments |
+//! | [`chain`] | Splitting and merging ranges, and retention |
+//! | [`loss`] | Thin and forced seals |
+//! | [`leasing`] | All that consumer groups do |
+//! | [`token`], [`upgrade`] | Tokens, and the cluster's format |
+//!
 //! The encoding of these types is positional and stored: only ever append enum variants.
 
+mod chain;
 mod command;
-mod format;
 mod group;
+mod ids;
+mod leasing;
 mod loss;
 mod member;
 mod range;
+mod rejection;
 mod segment;
 #[cfg(test)]
 mod tests;
 mod token;
 mod topic;
+mod upgrade;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use waxwing_storage::{Millis, SegmentId, number};
+use waxwing_storage::{Millis, SegmentId};
 
-pub use command::{Closing, Command, CommandResult, GroupCommand, Rejection, Standing};
-pub use format::{Format, version_with_format};
-pub use group::{Group, Lease, MAX_GROUPS, MAX_MEMBERS};
+pub use chain::MAX_OPEN_RANGES;
+pub use command::Command;
+pub use group::{Group, GroupCommand, Lease, MAX_MEMBERS, Standing};
+pub use ids::{BootId, DiskId, TopicId};
+pub use leasing::MAX_GROUPS;
 pub use loss::Rewind;
 pub use member::{Member, Profile};
-pub use range::{MAX_OPEN_RANGES, Range};
-pub use segment::{Placement, Segment, State};
+pub use range::Range;
+pub use rejection::{CommandResult, Rejection};
+pub use segment::{Closing, Placement, Segment, State};
 pub use token::{MAX_TOKENS, Role, Token};
 pub use topic::{MAX_TOPICS, Settings, Topic};
-
-number! {
-    /// A node. It is the identity of its data directory, so a wiped node is a different one.
-    DiskId(u64)
-}
-number! {
-    /// One run of a node's process.
-    BootId(u64)
-}
-number! {
-    /// A topic. One made again under the same name gets a new id.
-    TopicId(u64)
-}
+pub use upgrade::version_with_format;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Metadata {
@@ -65,12 +76,13 @@ pub struct Metadata {
     revocations: u64,
     /// Stored after the rest, and only from format 2 on.
     #[serde(skip)]
-    added: format::Additions,
+    added: upgrade::Additions,
 }
 
 impl Metadata {
     pub fn apply(&mut self, now: Millis, command: Command) -> CommandResult {
-        match command {
+        let result = match command {
+            // A group's commands leave the layout as it is.
             Command::Group { topic, name, command } => return self.apply_to_group(now, topic, name, command),
             Command::Found { founders } => self.found(founders),
             Command::Join { disk, name, peer } => self.join(disk, name, peer),
@@ -96,15 +108,18 @@ impl Metadata {
             Command::DeclareLost { segment } => self.declare_lost(segment),
             Command::CreateToken { name, token, revocations } => self.create_token(name, token, revocations),
             Command::RevokeToken { name, hash } => self.revoke_token(&name, hash),
-            Command::FoundInFormat { founders, format } => self.found(founders).map(|()| self.added.format = format),
+            Command::FoundInFormat { founders, format } => self.found_in_format(founders, format),
             Command::Upgrade { format } => self.upgrade(format),
             Command::ChangeDrain { disk, changes, draining } => self.change_drain(disk, changes, draining),
             Command::SealThin { closing, successor, tail } => self.seal_thin(now, closing, successor, tail),
             Command::RetireAfter { disk, retired } => self.retire_after(disk, retired),
             Command::ClearThin { segment } => self.clear_thin(segment),
             Command::SealByForce { closing, successor } => self.seal_by_force(now, closing, successor),
+        };
+        if result.is_ok() {
+            self.layout += 1;
         }
-        .inspect(|()| self.layout += 1)
+        result
     }
 
     /// A number that changes whenever anything but a group does.
@@ -116,8 +131,4 @@ impl Metadata {
         self.serial += 1;
         self.serial
     }
-}
-
-fn require(holds: bool, otherwise: Rejection) -> CommandResult {
-    if holds { Ok(()) } else { Err(otherwise) }
 }

@@ -1,9 +1,24 @@
 //! Segments: opening, sealing, and who holds the copies.
+//!
+//! A segment's replicas and quorums are fixed when it opens, and stay so until it is sealed. That is what
+//! lets a seal quorum meet every ack quorum. A topic that wants 3 copies has an ack quorum of 2. With 3
+//! replicas its seal quorum is 2. With only 2, because a node was down, both hold every acknowledged
+//! record, and its seal quorum is 1.
 
 use serde::{Deserialize, Serialize};
 use waxwing_storage::{End, Millis, Offset, RangeId, SegmentId};
 
-use super::{BootId, Closing, CommandResult, DiskId, Metadata, Rejection, TopicId, require};
+use super::Metadata;
+use super::ids::{BootId, DiskId, TopicId};
+use super::member::Member;
+use super::rejection::{CommandResult, Rejection, require};
+
+/// A segment, and the end to seal it at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Closing {
+    pub segment: SegmentId,
+    pub end: End,
+}
 
 /// Where a new segment goes: its replicas, the primary first.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -96,14 +111,13 @@ impl Metadata {
     ) -> CommandResult {
         let home = self.topic(topic).ok_or(Rejection::NotFound)?;
         let chain = home.range(range).ok_or(Rejection::NotFound)?;
-        let waiting = chain.is_open() && chain.segments.back().copied() == after && self.head(chain).is_none();
-        require(waiting && !home.deleting, Rejection::Superseded)?;
+        let is_as_expected = chain.segments.back().copied() == after;
+        let needs_segment = chain.is_open() && self.head(chain).is_none() && !home.deleting;
+        require(is_as_expected && needs_segment, Rejection::Superseded)?;
 
         let Placement(replicas) = placement;
         let ack_quorum = self.wanted(&home.settings) / 2 + 1;
-        let distinct = replicas.iter().enumerate().all(|(index, disk)| !replicas[..index].contains(disk));
-        let members = replicas.iter().all(|disk| self.members.contains_key(disk));
-        require(distinct && members && (ack_quorum..2 * ack_quorum).contains(&replicas.len()), Rejection::Superseded)?;
+        require(self.are_fit_replicas(&replicas, ack_quorum), Rejection::Superseded)?;
         let primary = replicas[0];
         let segment = Segment {
             id: self.next_segment,
@@ -127,17 +141,28 @@ impl Metadata {
         Ok(())
     }
 
+    /// Whether these are distinct members, of whom `ack_quorum` are a majority.
+    fn are_fit_replicas(&self, replicas: &[DiskId], ack_quorum: usize) -> bool {
+        let are_distinct = replicas.iter().enumerate().all(|(index, disk)| !replicas[..index].contains(disk));
+        let are_members = replicas.iter().all(|disk| self.members.contains_key(disk));
+        are_distinct && are_members && (ack_quorum..2 * ack_quorum).contains(&replicas.len())
+    }
+
     /// Opens a segment as part of a larger command, which stands even if the placement no longer does.
     pub(super) fn open_if_placed(&mut self, now: Millis, topic: TopicId, range: RangeId, placement: Option<Placement>) {
+        let Some(placement) = placement else { return };
         let after = self.topics[&topic][range].segments.back().copied();
-        if let Some(Err(rejection)) = placement.map(|placement| self.open(now, topic, range, after, placement)) {
+        if let Err(rejection) = self.open(now, topic, range, after, placement) {
             tracing::debug!(%topic, %range, %rejection, "a range waits for its next segment");
         }
     }
 
     fn unsealed_mut(&mut self, id: SegmentId) -> Result<&mut Segment, Rejection> {
         let segment = self.segments.get_mut(&id).ok_or(Rejection::NotFound)?;
-        segment.seal().map_or(Ok(segment), |first| Err(Rejection::AlreadySealed(first)))
+        match segment.seal() {
+            Some(first) => Err(Rejection::AlreadySealed(first)),
+            None => Ok(segment),
+        }
     }
 
     pub(super) fn begin_seal(&mut self, id: SegmentId) -> CommandResult {
@@ -162,9 +187,9 @@ impl Metadata {
         let Some(segment) = self.segments.get_mut(&id).filter(|segment| segment.seal().is_none()) else { return };
         segment.state = State::Sealed(end);
         segment.replicas.retain(|disk| self.members.contains_key(disk));
-        let (topic, range) = (segment.topic, segment.range);
+        let Segment { topic, range, .. } = *segment;
         self.unsealed.remove(&id);
-        self.count_copies(id, 1);
+        self.add_to_totals(id);
         let range = self.range_mut(topic, range);
         range.sealed_end = range.sealed_end.max(end.offset);
         range.sealed_time = range.sealed_time.max(end.time);
@@ -179,24 +204,25 @@ impl Metadata {
     ) -> CommandResult {
         let old = self.segment(id).ok_or(Rejection::NotFound)?.clone();
         require(old.revision == revision, Rejection::Superseded)?;
-        let verified =
-            (old.replicas.is_empty() || !replicas.is_empty()) && replicas.iter().all(|disk| old.involves(*disk));
-        require(
-            old.seal().is_some() && verified && incoming.is_none_or(|disk| !replicas.contains(&disk)),
-            Rejection::Invalid,
-        )?;
-        // A node finishes deleting a copy before it is given the same one again, so a removal is
-        // always later than the copy that it removes.
-        let free = |disk| self.members.contains_key(&disk) && !self.is_removing(disk, id);
-        require(incoming.is_none_or(free), Rejection::Superseded)?;
+        require(old.seal().is_some(), Rejection::Invalid)?;
+        let drops_last_copy = replicas.is_empty() && !old.replicas.is_empty();
+        require(!drops_last_copy, Rejection::Invalid)?;
+        let all_have_copies = replicas.iter().all(|disk| old.involves(*disk));
+        require(all_have_copies, Rejection::Invalid)?;
+        if let Some(disk) = incoming {
+            require(!replicas.contains(&disk), Rejection::Invalid)?;
+            // A node finishes deleting a copy before it is given the same one again, so a removal is
+            // always later than the copy that it removes.
+            require(self.members.contains_key(&disk) && !self.is_removing(disk, id), Rejection::Superseded)?;
+        }
 
         let new = Segment { replicas, incoming, revision: revision + 1, ..old.clone() };
         for disk in old.holders().filter(|disk| !new.involves(*disk)) {
             self.order_removal(disk, id);
         }
-        self.count_copies(id, -1);
+        self.subtract_from_totals(id);
         self.segments.insert(id, new);
-        self.count_copies(id, 1);
+        self.add_to_totals(id);
         Ok(())
     }
 
@@ -209,7 +235,7 @@ impl Metadata {
 
     /// Forgets a sealed segment, and orders its copies deleted.
     pub(super) fn drop_segment(&mut self, id: SegmentId) {
-        self.count_copies(id, -1);
+        self.subtract_from_totals(id);
         self.added.thin.remove(&id);
         let segment = self.segments.remove(&id).expect("a range lists only segments that exist");
         for disk in segment.holders() {
@@ -217,14 +243,28 @@ impl Metadata {
         }
     }
 
-    /// Adds a sealed segment to its replicas' totals, or with a `sign` of -1 takes it away.
-    fn count_copies(&mut self, id: SegmentId, sign: i64) {
+    /// Counts a sealed segment in its replicas' totals.
+    fn add_to_totals(&mut self, id: SegmentId) {
+        self.for_each_replica(id, |member, bytes| {
+            member.copies = member.copies.wrapping_add(1);
+            member.bytes = member.bytes.wrapping_add(bytes);
+        });
+    }
+
+    fn subtract_from_totals(&mut self, id: SegmentId) {
+        self.for_each_replica(id, |member, bytes| {
+            member.copies = member.copies.wrapping_sub(1);
+            member.bytes = member.bytes.wrapping_sub(bytes);
+        });
+    }
+
+    /// Calls `change` with each replica of a sealed segment, and the segment's size.
+    fn for_each_replica(&mut self, id: SegmentId, change: impl Fn(&mut Member, u64)) {
         let segment = &self.segments[&id];
         let bytes = segment.seal().expect("only sealed segments are counted").bytes;
         for disk in &segment.replicas {
             let member = self.members.get_mut(disk).expect("a sealed segment lists only members");
-            member.copies = member.copies.wrapping_add_signed(sign);
-            member.bytes = member.bytes.wrapping_add_signed(sign * bytes as i64);
+            change(member, bytes);
         }
     }
 }

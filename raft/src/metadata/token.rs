@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CommandResult, Metadata, Rejection, require};
+use super::Metadata;
+use super::rejection::{CommandResult, Rejection, require};
 
 pub const MAX_TOKENS: usize = 10_000;
 
@@ -60,8 +61,8 @@ mod tests {
 
     #[test]
     fn a_late_repeat_neither_revives_a_revoked_token_nor_revokes_its_namesake() {
-        let (mut metadata, token) =
-            (Metadata::default(), |n| Token { hash: [n; 32], role: Role::Read, prefix: "".into() });
+        let mut metadata = Metadata::default();
+        let token = |n| Token { hash: [n; 32], role: Role::Read, prefix: "".into() };
         metadata.create_token("a".into(), token(1), 0).unwrap();
         metadata.revoke_token("a", [1; 32]).unwrap();
         assert_eq!(metadata.create_token("a".into(), token(1), 0), Err(Rejection::Superseded));

@@ -1,12 +1,17 @@
 //! Topics: their settings, creation and deletion.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use waxwing_storage::{Interval, Millis, RangeId};
 
-use super::{CommandResult, Group, Metadata, Placement, Range, Rejection, TopicId, require};
+use super::Metadata;
+use super::group::Group;
+use super::ids::TopicId;
+use super::range::Range;
+use super::rejection::{CommandResult, Rejection, require};
+use super::segment::Placement;
 
 pub const MAX_TOPICS: usize = 10_000;
 
@@ -50,6 +55,20 @@ pub struct Topic {
 }
 
 impl Topic {
+    /// A topic that has no ranges yet.
+    fn new(id: TopicId, name: String, settings: Settings) -> Self {
+        Self {
+            id,
+            name,
+            settings,
+            revision: 0,
+            deleting: false,
+            ranges: Vec::new(),
+            open: BTreeMap::new(),
+            groups: BTreeMap::new(),
+        }
+    }
+
     pub fn range(&self, id: RangeId) -> Option<&Range> {
         self.ranges.get(id.0 as usize)
     }
@@ -67,8 +86,10 @@ impl Topic {
 
     /// The open range that `range` could merge with.
     pub fn buddy_of(&self, range: &Range) -> Option<&Range> {
-        let keys = range.keys.doubled()?.halves()?.into_iter().find(|half| *half != range.keys)?;
-        Some(self.range_at(keys.start)).filter(|buddy| buddy.keys == keys)
+        let [lower, upper] = range.keys.doubled()?.halves()?;
+        let other_half = if lower == range.keys { upper } else { lower };
+        let buddy = self.range_at(other_half.start);
+        (buddy.keys == other_half).then_some(buddy)
     }
 
     pub(super) fn add_range(&mut self, keys: Interval, parents: &[RangeId]) -> RangeId {
@@ -95,9 +116,9 @@ impl std::ops::Index<RangeId> for Topic {
     }
 }
 
-/// Halves the widest interval until there are `count`.
+/// Halves the widest interval until there are `count`. Three are two quarters and a half, in that order.
 fn tile(count: usize) -> Vec<Interval> {
-    let mut intervals = std::collections::VecDeque::from([Interval::ALL]);
+    let mut intervals = VecDeque::from([Interval::ALL]);
     while intervals.len() < count {
         let widest = intervals.pop_front().and_then(Interval::halves);
         intervals.extend(widest.into_iter().flatten());
@@ -148,8 +169,7 @@ impl Metadata {
         let id = self.next_topic;
         self.next_topic.0 += 1;
         self.names.insert(name.clone(), id);
-        let (ranges, open, groups) = Default::default();
-        self.topics.insert(id, Topic { id, name, settings, revision: 0, deleting: false, ranges, open, groups });
+        self.topics.insert(id, Topic::new(id, name, settings));
         for (keys, placement) in tile(placements.len()).into_iter().zip(placements) {
             let range = self.topic_mut(id)?.add_range(keys, &[]);
             self.open_if_placed(now, id, range, placement);
@@ -161,7 +181,8 @@ impl Metadata {
         let topic = self.topic_mut(id)?;
         require(topic.revision == revision, Rejection::Superseded)?;
         require(topic.settings.ranges == settings.ranges, Rejection::Invalid)?;
-        (topic.settings, topic.revision) = (settings, revision + 1);
+        topic.settings = settings;
+        topic.revision += 1;
         Ok(())
     }
 

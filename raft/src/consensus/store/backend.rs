@@ -13,7 +13,7 @@ use std::{fmt, io};
 use redb::{BackendError, StorageBackend};
 use waxwing_storage::disk::File;
 
-use super::corrupt;
+use super::files::corrupt;
 
 /// Where the flags are. redb calls them the god byte.
 const FLAGS: usize = 9;
@@ -36,13 +36,15 @@ impl Backend {
     }
 }
 
+/// For example, 0b0000_0011 is stored as 0b1100_0011.
 fn with_complement(flags: u8) -> u8 {
-    flags & FLAG_BITS | !flags << 4
+    (flags & FLAG_BITS) | (!flags << 4)
 }
 
 /// The index of the flags among `length` bytes at `position`.
 fn flags_within(position: u64, length: usize) -> Option<usize> {
-    (FLAGS as u64).checked_sub(position).map(|index| index as usize).filter(|&index| index < length)
+    let index = (FLAGS as u64).checked_sub(position)? as usize;
+    (index < length).then_some(index)
 }
 
 impl StorageBackend for Backend {
@@ -69,7 +71,8 @@ impl StorageBackend for Backend {
             return Ok(self.file.write_at(position, &[bytes])?);
         };
         assert!(bytes[index] <= FLAG_BITS, "redb uses a flag that this file does not know");
-        Ok(self.file.write_at(position, &[&bytes[..index], &[with_complement(bytes[index])], &bytes[index + 1..]])?)
+        let flags = [with_complement(bytes[index])];
+        Ok(self.file.write_at(position, &[&bytes[..index], &flags, &bytes[index + 1..]])?)
     }
 
     fn set_len(&self, length: u64) -> Result<(), BackendError> {
@@ -77,7 +80,8 @@ impl StorageBackend for Backend {
         // Space that redb gave up and now takes back must read as zeros.
         let reused = self.len()?..length.min(size);
         for position in reused.clone().step_by(ZEROS.len()) {
-            self.file.write_at(position, &[&ZEROS[..ZEROS.len().min((reused.end - position) as usize)]])?;
+            let count = ZEROS.len().min((reused.end - position) as usize);
+            self.file.write_at(position, &[&ZEROS[..count]])?;
         }
         if length > size {
             self.file.allocate(length.max(RESERVED_BYTES))?;

@@ -7,9 +7,10 @@ use redb::{ReadableDatabase, ReadableTable, TableDefinition};
 use waxwing_storage::disk::{Disk, Open};
 
 use super::backend::Backend;
-use super::{DIR, LOG, LOG_DRAFT, corrupt};
+use super::contents::{Change, Contents, Header};
+use super::files::{DIR, LOG, LOG_DRAFT, corrupt};
 use crate::codec;
-use crate::consensus::types::{Entry, LogId, Vote};
+use crate::consensus::types::Entry;
 use crate::consensus::wire;
 
 const HEADER: TableDefinition<(), &[u8]> = TableDefinition::new("header");
@@ -17,15 +18,6 @@ const ENTRIES: TableDefinition<u64, &[u8]> = TableDefinition::new("entries");
 
 /// Reads are served from [`Contents`], so only the pages that a commit rewrites need to be cached.
 const CACHE_BYTES: usize = 1 << 20;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Header {
-    pub vote: Option<Vote>,
-    /// The entry before the first.
-    pub purged: Option<LogId>,
-    /// Stored along with the next change, so after a crash it may lag.
-    pub committed: Option<LogId>,
-}
 
 pub(super) fn encode_header(header: &Header) -> Vec<u8> {
     codec::encode_stored(&wire::Header {
@@ -52,47 +44,11 @@ fn decode_entry(bytes: &[u8]) -> io::Result<Entry> {
     Ok(codec::decode_stored::<wire::Entry>(bytes)?.try_into()?)
 }
 
-pub(super) enum Change {
-    Vote(Vote),
-    Append(Vec<Entry>),
-    /// Removes the entries from this index on.
-    Truncate(u64),
-    /// Removes the entries up to this one, inclusive.
-    Purge(LogId),
-}
-
-/// All that the database holds.
-#[derive(Clone)]
-pub(super) struct Contents {
-    pub header: Header,
-    pub entries: BTreeMap<u64, Entry>,
-}
-
-impl Contents {
-    pub fn last(&self) -> Option<LogId> {
-        self.entries.last_key_value().map(|(_, entry)| entry.log_id).or(self.header.purged)
-    }
-
-    pub fn apply(&mut self, change: &Change) {
-        match change {
-            Change::Vote(vote) => self.header.vote = Some(*vote),
-            Change::Append(entries) => {
-                self.entries.extend(entries.iter().map(|entry| (entry.log_id.index, entry.clone())))
-            }
-            Change::Truncate(first) => drop(self.entries.split_off(first)),
-            Change::Purge(last) => {
-                self.entries = self.entries.split_off(&(last.index + 1));
-                self.header.purged = Some(*last);
-            }
-        }
-    }
-}
-
 pub(super) struct Database(redb::Database);
 
 impl Database {
     pub fn format(disk: &dyn Disk) -> io::Result<()> {
-        let database = Self::on(Backend::new(disk.open(LOG, Open::Create)?)?)?;
+        let database = Self::in_file(disk, LOG, Open::Create)?;
         database.commit(&Header::default(), [])?;
         database.close()
     }
@@ -102,7 +58,7 @@ impl Database {
         if disk.open_uncached(LOG)?.size()? == 0 {
             return Err(corrupt("the file is empty"));
         }
-        let database = Self::on(Backend::new(disk.open(LOG, Open::Write)?)?)?;
+        let database = Self::in_file(disk, LOG, Open::Write)?;
         let contents = database.read().map_err(explain)?;
         Ok((database, contents))
     }
@@ -113,7 +69,10 @@ impl Database {
         disk.remove(LOG_DRAFT)?;
         let database = match Self::write_draft(disk, contents) {
             Ok(database) => database,
-            Err(error) => return disk.remove(LOG_DRAFT).and(Err(error)),
+            Err(error) => {
+                disk.remove(LOG_DRAFT)?;
+                return Err(error);
+            }
         };
         disk.rename(LOG_DRAFT, LOG)?;
         disk.sync_dir(DIR)?;
@@ -130,13 +89,14 @@ impl Database {
     }
 
     fn write_draft(disk: &dyn Disk, contents: &Contents) -> io::Result<Self> {
-        let database = Self::on(Backend::new(disk.open(LOG_DRAFT, Open::Create)?)?)?;
+        let database = Self::in_file(disk, LOG_DRAFT, Open::Create)?;
         let entries = Change::Append(contents.entries.values().cloned().collect());
         database.commit(&contents.header, [&entries])?;
         Ok(database)
     }
 
-    fn on(backend: Backend) -> io::Result<Self> {
+    fn in_file(disk: &dyn Disk, path: &str, how: Open) -> io::Result<Self> {
+        let backend = Backend::new(disk.open(path, how)?)?;
         let mut builder = redb::Builder::new();
         builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true);
         builder.create_with_backend(backend).map(Self).map_err(explain)
@@ -144,9 +104,9 @@ impl Database {
 
     fn read(&self) -> Result<Contents, redb::Error> {
         let transaction = self.0.begin_read()?;
-        let header =
-            transaction.open_table(HEADER)?.get(())?.ok_or_else(|| corrupt("there is no header"))?.value().to_vec();
-        let header = decode_header(&header)?;
+        let header_table = transaction.open_table(HEADER)?;
+        let header_row = header_table.get(())?.ok_or_else(|| corrupt("there is no header"))?;
+        let header = decode_header(header_row.value())?;
         let mut entries = BTreeMap::new();
         for row in transaction.open_table(ENTRIES)?.iter()? {
             let (index, entry) = row?;

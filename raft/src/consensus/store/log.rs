@@ -14,7 +14,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use super::database::{Change, Contents};
+use super::contents::{Change, Contents};
 use super::writer::Write;
 use crate::consensus::types::{Entry, LogId, Types, Vote};
 
@@ -146,7 +146,8 @@ impl RaftLogReader<Types> for Reader {
     }
 
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
-        let (mut entries, mut bytes) = (Vec::new(), 0);
+        let mut entries = Vec::new();
+        let mut bytes = 0;
         for (_, entry) in self.contents.read().entries.range(start..end) {
             if bytes >= MESSAGE_BYTES {
                 break;

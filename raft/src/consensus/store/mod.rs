@@ -4,10 +4,28 @@
 //! some entry, kept apart so that writing tens of megabytes never holds up a commit. [`format`] makes
 //! both and [`open`] makes neither, so an absent file is a loss and never a fresh start.
 //!
-//! Everything is verified as it is opened, and the log is then served from memory.
+//! Everything is verified as it is opened, and the log is then served from memory. A change passes
+//! through these modules, each of which knows only those after it:
+//!
+//! ```text
+//! log ──▶ writer ──▶ database ──▶ backend ──▶ the disk
+//! ```
+//!
+//! # How the two files fit together
+//!
+//! A snapshot is stored first, and the entries that it covers are purged afterwards. So the files may
+//! overlap, but never leave a gap. With a snapshot as of entry 500:
+//!
+//! | The log holds | At the next start |
+//! |---|---|
+//! | 401 to 620 | All is well. The node applies the entries after 500 as it learns that they are committed. |
+//! | 1 to 80 | The leader sent the snapshot, and a crash came before the purge. The purge is done now. |
+//! | 551 to 620 | Entries 501 to 550 are lost, and the store does not open. |
 
 mod backend;
+mod contents;
 mod database;
+mod files;
 mod log;
 mod shortage;
 mod snapshots;
@@ -19,25 +37,35 @@ use std::io;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
-use tokio::sync::watch;
 use waxwing_storage::Executor;
 use waxwing_storage::disk::Disk;
 
-use self::database::{Change, Database};
+use self::contents::{Change, Contents};
+use self::database::Database;
+use self::files::{DIR, LOG, LOG_DRAFT, SNAPSHOT, corrupt, within};
 pub(super) use self::log::{Log, Reader, VoteWrite};
-pub(super) use self::snapshots::{Image, Snapshots, decode_image, encode_image};
-use super::machine::Machine;
+use self::shortage::InUse;
+pub(super) use self::snapshots::{Snapshots, decode_image, encode_image};
+use super::types::LogId;
+use crate::Metadata;
 
-const DIR: &str = "raft";
-const LOG: &str = "raft/log";
-const LOG_DRAFT: &str = "raft/log.draft";
-const SNAPSHOT: &str = "raft/snapshot";
-const SNAPSHOT_DRAFT: &str = "raft/snapshot.draft";
+/// A store that is open.
+pub(super) struct Opened {
+    pub log: Log,
+    pub snapshots: Snapshots,
+    /// What the current snapshot holds.
+    pub metadata: Metadata,
+}
 
-/// Held by whatever may still touch the disk, so that its sender can wait for the last to let go.
-/// The sender marks it changed at shutdown, which ends any wait for a shortage to pass.
-pub(super) type InUse = watch::Receiver<()>;
+/// The two files, read and found to fit together.
+struct Recovered {
+    database: Database,
+    contents: Contents,
+    snapshots: Snapshots,
+    metadata: Metadata,
+}
 
+/// Makes an empty store, in place of any that is there. Blocks.
 pub(super) fn format(disk: &(dyn Disk + 'static)) -> io::Result<()> {
     disk.create_dir(DIR)?;
     disk.sync_dir("")?;
@@ -50,38 +78,41 @@ pub(super) fn format(disk: &(dyn Disk + 'static)) -> io::Result<()> {
     Snapshots::format(disk)
 }
 
-pub(super) async fn open(disk: Arc<dyn Disk>, executor: &Executor, in_use: InUse) -> io::Result<(Log, Machine)> {
-    let held = in_use.clone();
-    let writers_disk = disk.clone();
-    let opened = executor.run(move || {
-        // The last process may have died between renaming a file and syncing the name.
-        disk.sync_dir(DIR).map_err(within(DIR))?;
-        disk.remove(LOG_DRAFT).map_err(within(LOG_DRAFT))?;
-        let (snapshots, metadata) = Snapshots::open(disk.clone(), held).map_err(within(SNAPSHOT))?;
-        let (database, mut contents) = Database::open(&*disk).map_err(within(LOG))?;
-
-        let covered = snapshots.current().meta.last_log_id;
-        if covered < contents.header.purged {
-            return Err(corrupt(format!("{SNAPSHOT} ends before {LOG} begins")));
-        }
-        // A crash came between installing a snapshot and purging the entries that it replaces.
-        if let Some(covered) = covered.filter(|id| contents.last().is_none_or(|last| last.index < id.index)) {
-            let purge = Change::Purge(covered);
-            contents.apply(&purge);
-            database.commit(&contents.header, [&purge])?;
-        }
-        Ok((database, contents, snapshots, metadata))
+pub(super) async fn open(disk: Arc<dyn Disk>, executor: &Executor, in_use: InUse) -> io::Result<Opened> {
+    let recovering = executor.run({
+        let disk = disk.clone();
+        let in_use = in_use.clone();
+        move || recover(disk, in_use)
     });
-    let (database, contents, snapshots, metadata) = opened.await?;
+    let Recovered { database, contents, snapshots, metadata } = recovering.await?;
     let contents = Arc::new(RwLock::new(contents));
-    let writer = writer::spawn(database, contents.clone(), writers_disk, executor.clone(), in_use);
-    Ok((Log::new(contents, writer), Machine::new(snapshots, metadata, executor.clone())))
+    let writer = writer::spawn(database, contents.clone(), disk, executor.clone(), in_use);
+    Ok(Opened { log: Log::new(contents, writer), snapshots, metadata })
 }
 
-fn corrupt(cause: impl Into<String>) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, cause.into())
+fn recover(disk: Arc<dyn Disk>, in_use: InUse) -> io::Result<Recovered> {
+    // The last process may have died between renaming a file and syncing the name.
+    disk.sync_dir(DIR).map_err(within(DIR))?;
+    disk.remove(LOG_DRAFT).map_err(within(LOG_DRAFT))?;
+    let (snapshots, metadata) = Snapshots::open(disk.clone(), in_use).map_err(within(SNAPSHOT))?;
+    let (database, mut contents) = Database::open(&*disk).map_err(within(LOG))?;
+
+    let covered = snapshots.current().meta.last_log_id;
+    if covered < contents.header.purged {
+        return Err(corrupt(format!("{SNAPSHOT} ends before {LOG} begins")));
+    }
+    if let Some(covered) = covered {
+        finish_install(&database, &mut contents, covered)?;
+    }
+    Ok(Recovered { database, contents, snapshots, metadata })
 }
 
-fn within(path: &'static str) -> impl Fn(io::Error) -> io::Error {
-    move |error| io::Error::new(error.kind(), format!("{path}: {error}"))
+/// Purges a log that ends before its snapshot does. A crash came between installing that and the purge.
+fn finish_install(database: &Database, contents: &mut Contents, covered: LogId) -> io::Result<()> {
+    if contents.last().is_some_and(|last| last.index >= covered.index) {
+        return Ok(());
+    }
+    let purge = Change::Purge(covered);
+    contents.apply(&purge);
+    database.commit(&contents.header, [&purge])
 }

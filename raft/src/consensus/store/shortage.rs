@@ -4,10 +4,13 @@
 use std::io;
 use std::time::Duration;
 
+use tokio::sync::watch;
 use tokio::time::timeout;
 use waxwing_storage::disk;
 
-use super::InUse;
+/// Held by whatever may still touch the disk, so that its sender can wait for the last to let go.
+/// The sender marks it changed at shutdown, which ends any wait for a shortage to pass.
+pub(super) type InUse = watch::Receiver<()>;
 
 const RETRY_DELAY: Duration = Duration::from_millis(250);
 

@@ -3,56 +3,22 @@
 //! Its **image** is the same on disk and on the wire: the position, the metadata, and a CRC-32 of both.
 
 use std::io;
-use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 use waxwing_storage::Executor;
-use waxwing_storage::disk::{Disk, File, Open};
+use waxwing_storage::disk::{Disk, Open};
 
-use super::shortage::outlast;
-use super::{InUse, SNAPSHOT, SNAPSHOT_DRAFT, corrupt, within};
+use super::files::{SNAPSHOT, SNAPSHOT_DRAFT, corrupt, within};
+use super::shortage::{InUse, outlast};
 use crate::Metadata;
+use crate::consensus::image::Image;
 use crate::consensus::types::{Snapshot, SnapshotMeta};
 use crate::consensus::wire;
 
 /// Free space to leave beside a new snapshot, for what others write meanwhile.
 const MARGIN_BYTES: u64 = 1 << 20;
-
-#[derive(Clone)]
-pub(in crate::consensus) enum Image {
-    /// The file stays readable after a newer one has taken its name.
-    File {
-        file: Arc<dyn File>,
-        size: u64,
-    },
-    Memory(Bytes),
-}
-
-impl Image {
-    fn of(file: Box<dyn File>) -> io::Result<Self> {
-        Ok(Self::File { size: file.size()?, file: file.into() })
-    }
-
-    pub fn size(&self) -> u64 {
-        match self {
-            Self::File { size, .. } => *size,
-            Self::Memory(bytes) => bytes.len() as u64,
-        }
-    }
-
-    pub fn read(&self, window: Range<u64>) -> io::Result<Bytes> {
-        match self {
-            Self::File { file, .. } => {
-                let mut bytes = vec![0; (window.end - window.start) as usize];
-                file.read_at(window.start, &mut bytes)?;
-                Ok(bytes.into())
-            }
-            Self::Memory(bytes) => Ok(bytes.slice(window.start as usize..window.end as usize)),
-        }
-    }
-}
 
 pub(in crate::consensus) fn encode_image(meta: &SnapshotMeta, metadata: &Metadata) -> Bytes {
     let mut bytes = metadata.encode_snapshot(&wire::SnapshotMeta::from(meta));
@@ -86,7 +52,7 @@ impl Snapshots {
 
     pub(super) fn open(disk: Arc<dyn Disk>, in_use: InUse) -> io::Result<(Self, Metadata)> {
         let image = Image::of(disk.open_uncached(SNAPSHOT)?)?;
-        let (meta, metadata) = decode_image(&image.read(0..image.size())?)?;
+        let (meta, metadata) = decode_image(&image.read_all()?)?;
         let current = Mutex::new(Snapshot { meta, snapshot: image });
         Ok((Self { disk, current, saving: Mutex::new(()), in_use }, metadata))
     }
@@ -108,25 +74,25 @@ impl Snapshots {
 
     fn replace(&self, meta: SnapshotMeta, image: &[u8]) -> io::Result<()> {
         let _saving = self.saving.lock();
-        if meta.last_log_id > self.current().meta.last_log_id {
-            // The draft of a failed attempt is not used again, and its space counts as room.
-            self.disk.remove(SNAPSHOT_DRAFT)?;
-            // An attempt that cannot fit would only fill the disk under everything else.
-            self.check_free(image.len(), 0)?;
-            self.disk.replace(SNAPSHOT, &[image])?;
-            let snapshot = Image::of(self.disk.open(SNAPSHOT, Open::Read)?)?;
-            *self.current.lock() = Snapshot { meta, snapshot };
+        if meta.last_log_id <= self.current().meta.last_log_id {
+            return Ok(());
         }
+        // The draft of a failed attempt is not used again, and its space counts as room.
+        self.disk.remove(SNAPSHOT_DRAFT)?;
+        // An attempt that cannot fit would only fill the disk under everything else.
+        if self.disk.free_bytes()? < image.len() as u64 {
+            return Err(no_room(image.len()));
+        }
+        self.disk.replace(SNAPSHOT, &[image])?;
+        let snapshot = Image::of(self.disk.open(SNAPSHOT, Open::Read)?)?;
+        *self.current.lock() = Snapshot { meta, snapshot };
         Ok(())
     }
 
+    /// Checks that a snapshot of `size` bytes would fit, with some space to spare.
     pub fn check_room(&self, size: usize) -> io::Result<()> {
-        self.check_free(size, MARGIN_BYTES)
-    }
-
-    fn check_free(&self, size: usize, margin: u64) -> io::Result<()> {
-        if self.disk.free_bytes()? < size as u64 + margin {
-            return Err(io::Error::new(io::ErrorKind::StorageFull, format!("no room for a snapshot of {size} bytes")));
+        if self.disk.free_bytes()? < size as u64 + MARGIN_BYTES {
+            return Err(no_room(size));
         }
         Ok(())
     }
@@ -134,9 +100,14 @@ impl Snapshots {
     /// Checks that another node's `image` is the snapshot that it claims to be, and can be stored.
     pub fn admit(&self, meta: &SnapshotMeta, image: &[u8]) -> io::Result<()> {
         self.check_room(image.len())?;
-        if decode_image(image)?.0 != *meta {
+        let (found, _) = decode_image(image)?;
+        if found != *meta {
             return Err(corrupt("the image is of another snapshot"));
         }
         Ok(())
     }
+}
+
+fn no_room(size: usize) -> io::Error {
+    io::Error::new(io::ErrorKind::StorageFull, format!("no room for a snapshot of {size} bytes"))
 }

@@ -2,11 +2,15 @@ use openraft::entry::RaftEntry;
 use openraft::storage::{RaftLogStorage, RaftLogStorageExt, RaftStateMachine};
 use openraft::testing::log::{StoreBuilder, Suite};
 use openraft::{RaftLogReader, StorageError};
+use tokio::sync::watch;
 use waxwing_storage::Millis;
 use waxwing_storage::disk::{BLOCK, Fault, Open, SimDisk};
 
+use super::contents::Header;
 use super::*;
 use crate::consensus::OpenError;
+use crate::consensus::image::Image;
+use crate::consensus::machine::Machine;
 use crate::consensus::types::{Entry, LogId, Proposal, Runtime, SnapshotMeta, Types, Vote};
 use crate::{Command, DiskId, Metadata};
 
@@ -79,7 +83,9 @@ struct Store {
 impl Store {
     async fn open(disk: &SimDisk) -> Result<Self, OpenError> {
         let in_use = watch::Sender::new(());
-        let (log, machine) = open(Arc::new(disk.clone()), &Executor::tasks(), in_use.subscribe()).await?;
+        let executor = Executor::tasks();
+        let Opened { log, snapshots, metadata } = open(Arc::new(disk.clone()), &executor, in_use.subscribe()).await?;
+        let machine = Machine::new(snapshots, metadata, executor);
         Ok(Self { log, machine, in_use })
     }
 
@@ -239,9 +245,9 @@ async fn an_interrupted_format_leaves_the_old_store_an_empty_one_or_none() {
 
 #[tokio::test]
 async fn an_interrupted_replacement_of_the_log_leaves_the_old_one_or_the_new() {
-    let old = database::Header::default();
-    let new = database::Header { vote: Some(Vote::new(1, DiskId(1))), ..old };
-    let contents = database::Contents { header: new, entries: [(0, entry(1, 0, 9000))].into() };
+    let old = Header::default();
+    let new = Header { vote: Some(Vote::new(1, DiskId(1))), ..old };
+    let contents = Contents { header: new, entries: [(0, entry(1, 0, 9000))].into() };
     for after in 0.. {
         let disk = formatted(after);
         disk.inject(Fault::Halt, after);
@@ -334,7 +340,7 @@ async fn the_log_grows_past_its_reserve_and_keeps_the_space() {
 #[test]
 fn the_stored_bytes_are_pinned() {
     let vote = Some(Vote::new_committed(3, DiskId(2)));
-    let header = database::Header { vote, purged: Some(log_id(2, 9)), committed: None };
+    let header = Header { vote, purged: Some(log_id(2, 9)), committed: None };
     assert_eq!(database::encode_header(&header), [1, 1, 3, 2, 1, 1, 2, 1, 9, 0]);
     let entry = Entry::new_normal(log_id(2, 9), Proposal::new(Millis(5), &[]));
     assert_eq!(database::encode_entry(&entry), [1, 2, 1, 9, 1, 3, 1, 10, 0]);

@@ -13,9 +13,10 @@ use tokio::sync::mpsc;
 use waxwing_storage::Executor;
 use waxwing_storage::disk::Disk;
 
-use super::database::{Change, Contents, Database, Header};
-use super::shortage::{is_shortage, outlast};
-use super::{InUse, LOG, within};
+use super::contents::{Change, Contents, Header};
+use super::database::Database;
+use super::files::{LOG, within};
+use super::shortage::{InUse, is_shortage, outlast};
 use crate::consensus::types::Types;
 
 /// Raft waits when this many writes are queued. A leader then sends no heartbeats, and is replaced.
@@ -69,23 +70,17 @@ impl Writer {
 
     /// Returns the database that takes the next group.
     async fn store_group(&mut self, database: Database) -> io::Result<Database> {
-        let mut group = std::mem::take(&mut self.group);
-        let committing = self.executor.run(move || {
-            let header = group[group.len() - 1].header;
-            let committed = database.commit(&header, group.iter().map(|write| &write.change));
-            if committed.is_ok() {
-                report_done(&mut group);
-            }
-            (group, committed.map(|()| database))
-        });
-        let (group, committed) = committing.await;
-        self.group = group;
-        match committed {
-            Err(error) if is_shortage(&error) => {
+        let group = std::mem::take(&mut self.group);
+        match self.executor.run(move || commit(database, group)).await {
+            Commit::Done(database) => Ok(database),
+            Commit::Failed { error, group } => {
+                self.group = group;
+                if !is_shortage(&error) {
+                    return Err(error);
+                }
                 tracing::warn!(%error, "{LOG} is being replaced after a failed write");
                 self.replace_database().await
             }
-            committed => committed,
         }
     }
 
@@ -120,6 +115,28 @@ impl Writer {
                 return;
             }
         }
+    }
+}
+
+/// How a group's commit went.
+enum Commit {
+    Done(Database),
+    /// The database is gone, since its file must not be written again. The writes still await their result.
+    Failed {
+        error: io::Error,
+        group: Vec<Write>,
+    },
+}
+
+/// Blocks. It reports success itself, so that Raft need not wait for the writer's task to be woken.
+fn commit(database: Database, mut group: Vec<Write>) -> Commit {
+    let header = group.last().expect("a group has at least one write").header;
+    match database.commit(&header, group.iter().map(|write| &write.change)) {
+        Ok(()) => {
+            report_done(&mut group);
+            Commit::Done(database)
+        }
+        Err(error) => Commit::Failed { error, group },
     }
 }
 

@@ -1,6 +1,7 @@
 //! Raising the format, and what format 2 adds.
 
 use super::*;
+use crate::Format;
 
 impl Metadata {
     fn boot_on_this_release(&mut self, disk: u64) {

@@ -1,7 +1,4 @@
-//! The cluster's format: which commands, peer messages and files its nodes may use.
-//!
-//! No node writes or sends anything of a later format than the cluster's. So nodes of two releases
-//! can share a cluster, and the older binary can be put back, until the operator raises the format.
+//! Serving a cluster of either [`Format`], and raising it from one to the next.
 //!
 //! What format 2 adds to the metadata is kept apart, in [`Additions`]. It stays empty in a cluster of
 //! format 1, whose snapshots therefore have the same bytes whichever release wrote them.
@@ -12,30 +9,15 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use waxwing_storage::{Offset, SegmentId};
 
-use super::{Command, CommandResult, DiskId, GroupCommand, Member, Metadata, Rejection, Rewind, TopicId, require};
+use super::Metadata;
+use super::command::Command;
+use super::group::GroupCommand;
+use super::ids::{DiskId, TopicId};
+use super::loss::Rewind;
+use super::member::Member;
+use super::rejection::{CommandResult, Rejection, require};
 use crate::codec::{self, DecodeError};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Format(pub u8);
-
-impl Format {
-    pub const ONE: Self = Self(1);
-    pub const TWO: Self = Self(2);
-    /// The latest that this release knows.
-    pub const LATEST: Self = Self::TWO;
-}
-
-impl Default for Format {
-    fn default() -> Self {
-        Self::ONE
-    }
-}
-
-impl std::fmt::Display for Format {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.0.fmt(f)
-    }
-}
+use crate::format::Format;
 
 /// A node names its latest format in the version that it registers at each boot, as in `0.2.0+format.2`.
 /// That is a field which format 1 has, so it can be said before the format is raised.
@@ -56,8 +38,9 @@ impl Member {
     /// The latest format that it knew at its last boot. `None` until it has booted.
     pub fn latest_format(&self) -> Option<Format> {
         self.boot?;
-        let named = self.profile.version.split_once(FORMAT_IN_VERSION).and_then(|(_, number)| number.parse().ok());
-        Some(named.map_or(Format::ONE, Format))
+        // The releases that know only format 1 name none.
+        let Some((_, number)) = self.profile.version.split_once(FORMAT_IN_VERSION) else { return Some(Format::ONE) };
+        Some(number.parse().map_or(Format::ONE, Format))
     }
 }
 
@@ -122,6 +105,16 @@ impl Metadata {
     /// The members that have not said that they know `format`.
     pub fn members_before(&self, format: Format) -> impl Iterator<Item = &Member> {
         self.members.values().filter(move |member| member.latest_format() < Some(format))
+    }
+
+    pub(super) fn found_in_format(
+        &mut self,
+        founders: BTreeMap<DiskId, (String, String)>,
+        format: Format,
+    ) -> CommandResult {
+        self.found(founders)?;
+        self.added.format = format;
+        Ok(())
     }
 
     pub(super) fn upgrade(&mut self, format: Format) -> CommandResult {
