@@ -20,7 +20,7 @@ pub(crate) const TOLERANCE: Duration = Duration::from_secs(2);
 /// With no better time to be had, clocks that are this close will do.
 const ROUGH_TOLERANCE: Duration = Duration::from_secs(60);
 
-/// What is wrong while no time can be trusted, and the mend.
+/// What is wrong while no time can be trusted, and what to do.
 pub(crate) const DISPUTED: &str = "the clocks of the nodes that are up disagree, so no record can be given a time; \
                                    set them right, or start the other nodes";
 
@@ -99,6 +99,11 @@ impl Clock {
             Basis::Agreed(anchor) => Some(anchor.now()),
             Basis::Unheard | Basis::Disputed(_) | Basis::OwnClock => None,
         }
+    }
+
+    /// How far this node's own clock is from the agreed time, if there is one.
+    pub fn error(&self) -> Option<Duration> {
+        self.agreed().map(|agreed| distance(agreed, self.wall()))
     }
 
     /// Whether there is a time at all, trusted or not.

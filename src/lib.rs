@@ -21,6 +21,7 @@ mod http;
 mod metrics;
 mod node;
 mod peer;
+mod range_log;
 mod replication;
 mod secrets;
 #[cfg(test)]

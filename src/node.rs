@@ -15,19 +15,17 @@ use waxwing_storage::{self as storage, Executor, Store};
 
 use crate::api::{Error, Outcome, Page, ProduceOptions, Produced, ReadOptions, Record, Topic, TopicSettings};
 use crate::broker::Broker;
-use crate::control::{Control, Identity};
+use crate::control::{self, Bootstrap, Identity};
 use crate::env::{Env, Listener};
 use crate::metrics::Metrics;
-use crate::peer::Peers;
 use crate::replication::Replication;
 use crate::secrets::Secrets;
-use crate::tasks::Tasks;
 use crate::{Config, heal, http, tls};
 
 /// How long a stopping node tries to hand its work over, and then to let go of its directory.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Why a node could not start, or cannot go on. The message names the cause and the mend.
+/// Why a node could not start, or cannot go on. The message names the cause, and what to do.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct StartError(String);
@@ -67,7 +65,8 @@ impl Node {
         config.validate().map_err(StartError)?;
         config.check_exposure().await.map_err(StartError)?;
         let secrets = Arc::new(Secrets::load(&config).await.map_err(StartError)?);
-        let (dir, metrics) = (config.data_dir.clone(), Arc::<Metrics>::default());
+        let metrics = Arc::<Metrics>::default();
+        let dir = config.data_dir.clone();
         let disk =
             Executor::threads().run(move || LocalDisk::create(&dir)).await.map_err(|error| unusable(&config, error))?;
         let fsync = metrics.fsync.clone();
@@ -77,25 +76,29 @@ impl Node {
     }
 
     pub(crate) async fn start_in(config: Config, env: Env) -> Result<Self, StartError> {
-        let (peer_listener, _, peer) = listen(&env, "peer", &config.peer, &config.advertise_peer).await?;
-        let (http_listener, http_addr, http) = listen(&env, "http", &config.http, &config.advertise_http).await?;
+        let peer = listen(&env, "peer", &config.peer, &config.advertise_peer).await?;
+        let http = listen(&env, "http", &config.http, &config.advertise_http).await?;
         let (identity, store) = open_directory(&config, &env).await.map_err(|error| unusable(&config, error))?;
-        let labels = config.labels.iter().cloned().collect();
-        let version = version_with_format(env!("CARGO_PKG_VERSION"));
-        let profile = Profile { peer: peer.clone(), http, labels, version };
+        let profile = Profile {
+            peer: peer.advertised,
+            http: http.advertised,
+            labels: config.labels.iter().cloned().collect(),
+            version: version_with_format(env!("CARGO_PKG_VERSION")),
+        };
 
-        let (tasks, disk) = (Tasks::default(), Arc::downgrade(&env.disk));
-        let peers = Peers::new(identity.disk, peer, env.clone(), tasks.clone());
-        peers.raise_format(identity.format());
-        let control =
-            Control::start(config.clone(), env, tasks, peers).await.map_err(|error| no_raft_state(&config, error))?;
-        control.tasks.spawn(control.peers.clone().serve(peer_listener));
+        let disk = Arc::downgrade(&env.disk);
+        let started = control::start(config.clone(), env, identity, profile).await;
+        let (control, bootstrap) = started.map_err(|error| no_raft_state(&config, error))?;
+        control.tasks.spawn(control.peers.clone().serve(peer.listener));
         let replication = Replication::new(control, store);
-        let ((is_ready, ready), (failed, failure)) = (watch::channel(false), watch::channel(None));
-        let (broker, stop) = (Broker::new(replication.clone(), ready.clone()), CancellationToken::new());
+        let (is_ready, ready) = watch::channel(false);
+        let broker = Broker::new(replication.clone(), ready.clone());
+
+        let (failed, failure) = watch::channel(None);
+        let stop = CancellationToken::new();
         let life = Life { replication, is_ready, failed, stop: stop.clone() };
-        let life = tokio::spawn(life.run(identity, profile, http_listener, broker.clone()));
-        Ok(Self { broker, http_addr, ready, failure, stop: stop.drop_guard(), life, disk })
+        let life = tokio::spawn(life.run(bootstrap, http.listener, broker.clone()));
+        Ok(Self { broker, http_addr: http.bound, ready, failure, stop: stop.drop_guard(), life, disk })
     }
 
     /// Where it serves HTTP.
@@ -138,28 +141,27 @@ impl Node {
 
     /// Creates a topic, or returns it if it exists and agrees with the settings given.
     pub async fn create_topic(&self, name: &str, settings: TopicSettings) -> Result<Topic, Error> {
-        Ok(self.broker.create_topic(name, settings).await?.1)
+        Ok(self.broker.topics.create(name, settings).await?.topic)
     }
 
     /// Appends records, and returns once a quorum has fsynced them.
     pub async fn produce(&self, topic: &str, records: &[Record], options: &ProduceOptions) -> Result<Produced, Error> {
         let batch = Record::batch(records);
-        let (size, limit) = (batch.bytes().len(), self.broker.config().max_request_bytes as usize);
-        let admitted = match size > limit {
-            true => Err(Error::new(
-                crate::Code::RequestTooLarge,
-                format!("the records take {size} bytes, and the limit is {limit}"),
-            )),
-            false => self.broker.incoming.admit(size, size, options.timeout).await,
-        };
+        let size = batch.bytes().len();
+        let limit = self.broker.config().max_request_bytes as usize;
+        if size > limit {
+            let detail = format!("the records take {size} bytes, and the limit is {limit}");
+            return Err(Error::new(crate::Code::RequestTooLarge, detail).or_outcome(Outcome::None));
+        }
+        let admitted = self.broker.writes.budget.admit(size, size, options.timeout).await;
         let _permit = admitted.map_err(|error| error.or_outcome(Outcome::None))?;
-        Ok(self.broker.produce(topic, batch, options).await?.0)
+        Ok(self.broker.writes.produce(topic, batch, options).await?.produced)
     }
 
     /// Reads one page.
     pub async fn read(&self, topic: &str, options: &ReadOptions) -> Result<Page, Error> {
-        let page = self.broker.read(topic, options).await?;
-        Ok(Page::new(&page.frames, page.cursor, page.ranges))
+        let page = self.broker.pages.read(topic, options).await?;
+        Ok(Page::new(&page.frames, page.cursor, page.ranges.unwrap_or_default()))
     }
 }
 
@@ -178,10 +180,11 @@ impl Drop for Life {
 }
 
 impl Life {
-    async fn run(self, identity: Identity, profile: Profile, listener: Box<dyn Listener>, broker: Broker) {
-        let (control, stop_http) = (&self.replication.control, CancellationToken::new());
+    async fn run(self, bootstrap: Bootstrap, listener: Box<dyn Listener>, broker: Broker) {
+        let control = &self.replication.control;
+        let stop_http = CancellationToken::new();
         let serve = async {
-            control.enter(identity, profile).await?;
+            bootstrap.run().await?;
             self.replication.serve().await.map_err(|error| format!("the journal cannot be written: {error}"))?;
             heal::start(&self.replication);
             self.is_ready.send_replace(true);
@@ -192,8 +195,8 @@ impl Life {
             tokio::select! {
                 biased;
                 () = self.stop.cancelled() => self.hand_over().await,
-                cause = control.failure() => drop(self.failed.send_replace(Some(StartError(cause)))),
-                Err(cause) = serve => drop(self.failed.send_replace(Some(StartError(cause)))),
+                cause = control.failure() => self.fail(cause),
+                Err(cause) = serve => self.fail(cause),
             }
             stop_http.cancel();
         };
@@ -206,10 +209,14 @@ impl Life {
         control.tasks.ended().await;
     }
 
+    fn fail(&self, cause: String) {
+        self.failed.send_replace(Some(StartError(cause)));
+    }
+
     async fn hand_over(&self) {
         let hand_over = async {
             self.replication.step_down().await;
-            self.replication.control.hand_over().await;
+            self.replication.control.succession.hand_over().await;
         };
         if *self.is_ready.borrow() && timeout(STOP_TIMEOUT, hand_over).await.is_err() {
             tracing::warn!("the other nodes did not take this one's work over in time, so they will fail it over");
@@ -217,13 +224,14 @@ impl Life {
     }
 }
 
-/// Returns the listener, its address, and the address to advertise.
-async fn listen(
-    env: &Env,
-    flag: &str,
-    address: &str,
-    advertise: &Option<String>,
-) -> Result<(Box<dyn Listener>, SocketAddr, String), StartError> {
+struct Port {
+    listener: Box<dyn Listener>,
+    bound: SocketAddr,
+    /// The address that others are told to use.
+    advertised: String,
+}
+
+async fn listen(env: &Env, flag: &str, address: &str, advertise: &Option<String>) -> Result<Port, StartError> {
     let failed = |error| StartError(format!("cannot listen on --{flag} {address}: {error}"));
     let listener = env.network.listen(address).await.map_err(failed)?;
     let bound = listener.address().map_err(failed)?;
@@ -232,12 +240,12 @@ async fn listen(
         (None, Some((host, _))) => format!("{host}:{}", bound.port()),
         (None, None) => bound.to_string(),
     };
-    Ok((listener, bound, advertised))
+    Ok(Port { listener, bound, advertised })
 }
 
 /// Recovers a directory, having first formatted it if it has never been in a cluster.
 async fn open_directory(config: &Config, env: &Env) -> io::Result<(Identity, Store)> {
-    let (disk, executor) = (env.disk.clone(), env.executor.clone());
+    let disk = env.disk.clone();
     let found = env.executor.run(move || Identity::read(&*disk)).await?;
     let identity = match found {
         Some(identity) if identity.name == config.name => identity,
@@ -249,11 +257,14 @@ async fn open_directory(config: &Config, env: &Env) -> io::Result<(Identity, Sto
     let options = storage::Options { journal_bytes: config.journal_bytes, salt: identity.disk.0 };
     if identity.cluster.is_none() {
         Consensus::format(env.disk.clone(), &env.executor).await?;
-        let (disk, identity) = (env.disk.clone(), identity.clone());
+        let disk = env.disk.clone();
+        let identity = identity.clone();
         env.executor.run(move || Store::format(disk.clone(), options).and_then(|()| identity.write(&*disk))).await?;
     }
     let disk = env.disk.clone();
-    Ok((identity, env.executor.run(move || Store::open(disk, executor, options)).await?))
+    let executor = env.executor.clone();
+    let store = env.executor.run(move || Store::open(disk, executor, options)).await?;
+    Ok((identity, store))
 }
 
 fn unusable(config: &Config, error: impl std::fmt::Display) -> StartError {

@@ -1,15 +1,19 @@
 //! The operator's requests about the cluster as a whole.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use waxwing_raft::{Command, DiskId, Format, Member, Metadata, Rejection, Segment};
+use waxwing_raft::{Command, CommandResult, DiskId, Format, Member, Metadata, Rejection, Segment};
 use waxwing_storage::SegmentId;
 
-use super::{Broker, PATIENCE};
+use super::catalog::{Catalog, PATIENCE};
+use super::errors::{names, no_node};
+use super::readiness::troubles_of;
 use crate::api::{self, Code, Error, ForcedSeal, HealReport, NodeStatus, Trouble};
 use crate::control::NoLeader;
-use crate::control::operator::{ForceSeal, HealNow, Survey};
+use crate::control::operator::{ForceSeal, HealNow, Health, Survey};
 use crate::heal;
+use crate::replication::Replication;
 
 /// A pass may have to wait out several timeouts of its own.
 const PASS_TIMEOUT: Duration = Duration::from_secs(60);
@@ -18,71 +22,88 @@ const MAX_STRANDED: usize = 100;
 /// The most segments that a refused removal names.
 const MAX_NAMED: usize = 10;
 
-impl Broker {
-    pub async fn cluster(&self) -> Result<api::Cluster, Error> {
-        self.await_serving().await?;
-        self.try_to_catch_up().await;
-        let control = &self.control;
-        let leader = control.leader().filter(|_| control.has_quorum() && control.majority_works());
-        let mut health = match leader {
-            Some(leader) => control.peers.call_within(PATIENCE, leader, &Survey).await,
-            None => None,
-        };
-        let is_from_leader = health.is_some();
-        if !is_from_leader {
-            health = control.peers.call_within(PATIENCE, control.me, &Survey).await;
-        }
-        let health = health
-            .ok_or_else(|| Error::new(Code::Unavailable, "the survey of the cluster took too long; try again"))?;
+#[derive(Clone)]
+pub(crate) struct ClusterAdmin {
+    catalog: Catalog,
+    replication: Arc<Replication>,
+}
 
-        let voters = control.status().borrow().voters.clone();
+impl ClusterAdmin {
+    pub(super) fn new(catalog: Catalog, replication: Arc<Replication>) -> Self {
+        Self { catalog, replication }
+    }
+
+    pub async fn status(&self) -> Result<api::Cluster, Error> {
+        self.catalog.await_serving().await?;
+        self.catalog.try_to_catch_up().await;
+        let control = &self.catalog.control;
+        let leader = control.leader().filter(|_| control.has_quorum() && control.majority_works());
+        let health = self.survey(leader).await?;
+
         let metadata = control.metadata();
-        let status = |(disk, member): (&DiskId, &Member)| NodeStatus {
-            name: member.name.clone(),
-            http: member.profile.http.clone(),
-            peer: member.profile.peer.clone(),
-            alive: control.liveness.is_live(*disk),
-            role: if leader == Some(*disk) {
-                "leader"
-            } else if voters.contains(disk) {
-                "voter"
-            } else {
-                "learner"
-            }
-            .into(),
-            version: member.release().to_owned(),
-            labels: member.profile.labels.clone(),
-            draining: member.draining,
-            copies: member.copies + metadata.unsealed().filter(|segment| segment.involves(*disk)).count() as u64,
-            latest_format: member.latest_format().map_or(0, |format| format.0),
-            trouble: self.troubles_of(&metadata, *disk),
-        };
-        // Only a leader fails segments over, and so only a leader knows what is blocked.
-        let mut blocked = health.blocked;
-        if !is_from_leader {
-            blocked.splice(
-                ..0,
-                metadata.unsealed().filter_map(|segment| self.stranded(&metadata, segment)).take(MAX_STRANDED),
-            );
-        }
-        let mut nodes: Vec<_> = metadata.members().iter().map(status).collect();
+        let members = metadata.members().iter();
+        let mut nodes: Vec<_> =
+            members.map(|(disk, member)| self.node_status(&metadata, *disk, member, leader)).collect();
         nodes.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(api::Cluster {
-            id: self.cluster_id().to_string(),
+            id: self.catalog.cluster_id().to_string(),
             leader: leader.map(|leader| metadata.name_of(leader).to_owned()),
             nodes,
             format: metadata.format().0,
             under_replicated: health.under_replicated,
             unsettled: health.unsettled,
-            blocked,
+            blocked: health.blocked,
             repairs: health.repairs,
         })
     }
 
+    /// Asks the leader how the copies are, or else finds out what this node can.
+    async fn survey(&self, leader: Option<DiskId>) -> Result<Health, Error> {
+        let control = &self.catalog.control;
+        if let Some(leader) = leader
+            && let Some(health) = control.peers.call_within(PATIENCE, leader, &Survey).await
+        {
+            return Ok(health);
+        }
+        let Some(mut health) = control.peers.call_within(PATIENCE, control.me, &Survey).await else {
+            return Err(Error::new(Code::Unavailable, "the survey of the cluster took too long; try again"));
+        };
+        // Only a leader fails segments over, and so only a leader knows what is blocked.
+        let metadata = control.metadata();
+        let stranded = metadata.unsealed().filter_map(|segment| self.stranded(&metadata, segment));
+        health.blocked = stranded.take(MAX_STRANDED).chain(health.blocked).collect();
+        Ok(health)
+    }
+
+    fn node_status(&self, metadata: &Metadata, disk: DiskId, member: &Member, leader: Option<DiskId>) -> NodeStatus {
+        let control = &self.catalog.control;
+        let role = if leader == Some(disk) {
+            "leader"
+        } else if control.status().borrow().voters.contains(&disk) {
+            "voter"
+        } else {
+            "learner"
+        };
+        let unsealed_copies = metadata.unsealed().filter(|segment| segment.involves(disk)).count() as u64;
+        NodeStatus {
+            name: member.name.clone(),
+            http: member.profile.http.clone(),
+            peer: member.profile.peer.clone(),
+            alive: control.liveness.is_live(disk),
+            role: role.into(),
+            version: member.release().to_owned(),
+            labels: member.profile.labels.clone(),
+            draining: member.draining,
+            copies: member.copies + unsealed_copies,
+            latest_format: member.latest_format().map_or(0, |format| format.0),
+            trouble: troubles_of(control, metadata, disk),
+        }
+    }
+
     fn stranded(&self, metadata: &Metadata, segment: &Segment) -> Option<Trouble> {
-        let down: Vec<_> = segment.holders().filter(|disk| !self.control.liveness.is_working(*disk)).collect();
+        let down: Vec<_> = segment.holders().filter(|disk| !self.catalog.control.liveness.is_working(*disk)).collect();
         (down.contains(&segment.primary) || segment.replicas.len() - down.len() < segment.ack_quorum).then(|| {
-            let down = down.iter().map(|disk| metadata.name_of(*disk)).collect::<Vec<_>>().join(", ");
+            let down = names(metadata, &down);
             let reason = format!("it cannot take writes without {down}, and cannot fail over because {NoLeader}");
             let topic = metadata.home_of(segment).0.name.clone();
             Trouble { topic, range: segment.range.0, segment: segment.id.0, reason }
@@ -91,9 +112,8 @@ impl Broker {
 
     /// Raises the format to this release's latest, once every member is up on a release that knows it.
     pub async fn upgrade(&self) -> Result<api::Cluster, Error> {
-        self.await_ready().await?;
-        self.control.catch_up().await?;
-        while self.control.metadata().format() < Format::LATEST {
+        self.catalog.catch_up().await?;
+        while self.catalog.control.metadata().format() < Format::LATEST {
             let obstacles = self.obstacles_to_upgrade();
             if !obstacles.is_empty() {
                 let detail = format!(
@@ -104,42 +124,41 @@ impl Broker {
                 return Err(Error::new(Code::UpgradeRequired, detail));
             }
             // It is rejected only if a member has booted or joined meanwhile.
-            _ = self.control.propose(Command::Upgrade { format: Format::LATEST }).await?;
+            _ = self.catalog.control.propose(Command::Upgrade { format: Format::LATEST }).await?;
         }
-        self.cluster().await
+        self.status().await
     }
 
     /// A node that is down may come back on any release, so its last word is not enough.
     fn obstacles_to_upgrade(&self) -> Vec<String> {
         let obstacle = |(disk, member): (&DiskId, &Member)| {
-            if !self.control.liveness.is_live(*disk) {
+            if !self.catalog.control.liveness.is_live(*disk) {
                 return Some(format!("{} is down", member.name));
             }
             let known = member.latest_format().unwrap_or(Format::ONE);
             (known < Format::LATEST).then(|| format!("{} runs a release that knows only format {known}", member.name))
         };
-        let mut obstacles: Vec<_> = self.control.metadata().members().iter().filter_map(obstacle).collect();
+        let mut obstacles: Vec<_> = self.catalog.control.metadata().members().iter().filter_map(obstacle).collect();
         obstacles.sort();
         obstacles
     }
 
     pub async fn heal(&self) -> Result<HealReport, Error> {
-        self.await_ready().await?;
-        self.control.catch_up().await?;
-        Ok(self.control.ask_leader(&HealNow, PASS_TIMEOUT).await?)
+        self.catalog.catch_up().await?;
+        Ok(self.catalog.control.ask_leader(&HealNow, PASS_TIMEOUT).await?)
     }
 
     pub async fn force_seal(&self, segment: u64, confirm: bool) -> Result<ForcedSeal, Error> {
-        self.await_ready().await?;
-        self.control.catch_up().await?;
-        let forced = self.control.ask_leader(&ForceSeal { segment: SegmentId(segment), confirm }, PASS_TIMEOUT).await?;
+        self.catalog.catch_up().await?;
+        let forced =
+            self.catalog.control.ask_leader(&ForceSeal { segment: SegmentId(segment), confirm }, PASS_TIMEOUT).await?;
         forced.map_err(|(code, detail)| Error::new(code, detail))
     }
 
     pub async fn drain(&self, name: &str, draining: bool) -> Result<(), Error> {
         let disk = self.find_node(name).await?;
         if draining {
-            let metadata = self.control.metadata();
+            let metadata = self.catalog.control.metadata();
             let others =
                 metadata.members().iter().filter(|(other, member)| **other != disk && !member.draining).count();
             if let Some(topic) = metadata.topics().find(|topic| metadata.wanted(&topic.settings) > others) {
@@ -151,10 +170,10 @@ impl Broker {
             }
         }
         loop {
-            let changes = self.control.metadata().drain_changes(disk);
-            match self.control.propose(Command::ChangeDrain { disk, changes, draining }).await? {
+            let changes = self.catalog.control.metadata().drain_changes(disk);
+            match self.catalog.control.propose(Command::ChangeDrain { disk, changes, draining }).await? {
                 Err(Rejection::Superseded) => {}
-                outcome => return self.member_changed(name, outcome),
+                result => return self.member_changed(name, result),
             }
         }
     }
@@ -162,20 +181,20 @@ impl Broker {
     pub async fn remove_node(&self, name: &str, force: bool) -> Result<(), Error> {
         let disk = self.find_node(name).await?;
         loop {
-            let retired = self.control.metadata().retired().count();
+            let retired = self.catalog.control.metadata().retired().count();
             self.check_removal(name, disk, force).await?;
-            match self.control.propose(Command::RetireAfter { disk, retired }).await? {
+            match self.catalog.control.propose(Command::RetireAfter { disk, retired }).await? {
                 Err(Rejection::Superseded) => {}
                 Err(Rejection::Retired) => return Ok(()),
-                outcome => return self.member_changed(name, outcome),
+                result => return self.member_changed(name, result),
             }
         }
     }
 
     async fn check_removal(&self, name: &str, disk: DiskId, force: bool) -> Result<(), Error> {
-        let mut voters = self.control.status().borrow().voters.clone();
+        let mut voters = self.catalog.control.status().borrow().voters.clone();
         voters.remove(&disk);
-        if voters.iter().filter(|voter| self.control.liveness.is_live(**voter)).count() <= voters.len() / 2 {
+        if voters.iter().filter(|voter| self.catalog.control.liveness.is_live(**voter)).count() <= voters.len() / 2 {
             return Err(Error::new(
                 Code::LastCopy,
                 format!("without {name}, a majority of the voting nodes would not be up"),
@@ -189,19 +208,14 @@ impl Broker {
     }
 
     async fn find_node(&self, name: &str) -> Result<DiskId, Error> {
-        self.await_ready().await?;
-        self.control.catch_up().await?;
-        self.control.metadata().member_named(name).ok_or_else(|| no_node(name))
+        self.catalog.catch_up().await?;
+        self.catalog.control.metadata().member_named(name).ok_or_else(|| no_node(name))
     }
 
-    fn member_changed(&self, name: &str, outcome: waxwing_raft::CommandResult) -> Result<(), Error> {
-        self.control.nudge();
-        outcome.map_err(|rejection| Error::new(Code::NodeNotFound, format!("node {name} was not changed: {rejection}")))
+    fn member_changed(&self, name: &str, result: CommandResult) -> Result<(), Error> {
+        self.catalog.control.nudge();
+        result.map_err(|rejection| Error::new(Code::NodeNotFound, format!("node {name} was not changed: {rejection}")))
     }
-}
-
-pub(super) fn no_node(name: &str) -> Error {
-    Error::new(Code::NodeNotFound, format!("no node is named {name:?}"))
 }
 
 fn may_lose_records(name: &str, at_risk: &[Trouble]) -> Error {

@@ -4,6 +4,9 @@
 //! merged with, has been read to its end, so each key stays in order. It names only ranges and
 //! offsets, so it is valid on any node and for ever.
 //!
+//! For example, after ranges 1 and 2 have merged into 3, the cursor `{1: 40, 2: 75}` stays as it is while
+//! range 2 has more, even if range 1 ends at 40. When both are at their ends, it becomes `{3: 0}`.
+//!
 //! Only a forced seal changes what an offset means. So a cursor also counts the topic's forced seals
 //! that it has taken into account, and one from before such a seal can be told from one after it.
 
@@ -12,7 +15,7 @@ use std::collections::BTreeMap;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use serde::{Deserialize, Serialize};
-use waxwing_raft::{Rewind, Topic, TopicId, codec};
+use waxwing_raft::{Range, Rewind, Topic, TopicId, codec};
 use waxwing_storage::{Offset, RangeId};
 
 use crate::api::{Code, Error};
@@ -47,6 +50,10 @@ pub(super) fn checksum(cluster: ClusterId, bytes: &[u8]) -> [u8; 4] {
 }
 
 impl Cursor {
+    pub fn is_for_group(&self) -> bool {
+        matches!(self.scope, Scope::Group(_))
+    }
+
     pub fn encode(&self, cluster: ClusterId) -> String {
         let mut bytes = match self.rewinds {
             0 => codec::encode(&(PLAIN, self)),
@@ -64,7 +71,11 @@ impl Cursor {
             )
         };
         let bytes = BASE64.decode(text.trim()).map_err(|_| damaged())?;
-        match bytes.split_last_chunk().filter(|(body, sum)| **sum == checksum(cluster, body)).ok_or_else(damaged)?.0 {
+        let (checked, sum) = bytes.split_last_chunk().ok_or_else(damaged)?;
+        if *sum != checksum(cluster, checked) {
+            return Err(damaged());
+        }
+        match checked {
             [PLAIN, body @ ..] => codec::decode(body).map_err(|_| damaged()),
             [WITH_REWINDS, body @ ..] => {
                 let (cursor, rewinds) = codec::decode(body).map_err(|_| damaged())?;
@@ -89,32 +100,44 @@ impl Cursor {
 
     /// Replaces drained ranges with their children, at offset 0.
     pub fn advance(&mut self, topic: &Topic) {
+        if self.scope != Scope::Topic {
+            return;
+        }
+        // A child has a higher id than its parents, so one pass in the order of ids goes as far as can be gone.
         let mut next = RangeId(0);
-        while self.scope == Scope::Topic
-            && let Some(range) = self.positions.range(next..).next().map(|(id, _)| &topic[*id])
-        {
-            next = RangeId(range.id.0 + 1);
-            let Some(parents) = range.children.first().map(|child| &topic[*child].parents) else { continue };
-            if parents
-                .iter()
-                .all(|parent| self.positions.get(parent).is_some_and(|at| *at >= topic[*parent].sealed_end))
-            {
-                parents.iter().for_each(|parent| _ = self.positions.remove(parent));
-                self.positions.extend(range.children.iter().map(|child| (*child, Offset(0))));
+        while let Some((&id, _)) = self.positions.range(next..).next() {
+            next = RangeId(id.0 + 1);
+            let children = &topic[id].children;
+            let Some(&child) = children.first() else { continue };
+            let parents = &topic[child].parents;
+            if parents.iter().all(|parent| self.has_drained(&topic[*parent])) {
+                self.positions.retain(|range, _| !parents.contains(range));
+                self.positions.extend(children.iter().map(|child| (*child, Offset(0))));
             }
         }
     }
 
-    /// Moves past whatever retention has dropped. Returns whether there was any.
+    fn has_drained(&self, closed: &Range) -> bool {
+        self.positions.get(&closed.id).is_some_and(|position| *position >= closed.sealed_end)
+    }
+
+    /// Advances, and moves past whatever retention has dropped. Returns whether it had dropped anything.
     pub fn skip_expired(&mut self, topic: &Topic) -> bool {
-        let mut skipped = false;
+        let mut has_skipped = false;
         loop {
             self.advance(topic);
-            let behind = self.positions.iter_mut().filter(|(range, at)| **at < topic[**range].start);
-            if behind.map(|(range, at)| *at = topic[*range].start).count() == 0 {
-                return skipped;
+            let mut has_moved = false;
+            for (range, position) in &mut self.positions {
+                let start = topic[*range].start;
+                if *position < start {
+                    *position = start;
+                    has_moved = true;
+                }
             }
-            skipped = true;
+            if !has_moved {
+                return has_skipped;
+            }
+            has_skipped = true;
         }
     }
 }

@@ -2,54 +2,72 @@
 //!
 //! Where that cannot be learnt, a description gives the last end that is certain, and says that it is not complete.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
 use tokio::time::Instant;
-use waxwing_raft::{Metadata, Range, Segment, State, Topic};
-use waxwing_storage::{End, SegmentId};
+use waxwing_raft::{Metadata, Range, Segment, State, Topic, TopicId};
+use waxwing_storage::End;
 
-use super::{Broker, Freshness, PATIENCE};
-use crate::api::{self, RangeState, SegmentState, TopicSettings};
-use crate::replication::Refusal;
+use super::catalog::{BRIEF_PATIENCE, Freshness, topic_in};
+use crate::api::{self, Error, RangeState, SegmentState, TopicSettings};
+use crate::control::Control;
+use crate::range_log::ends::{CommitPoints, Heads};
+use crate::range_log::{RangeLog, pause};
+use crate::replication::QuorumCheck;
 
-/// What the primaries of some unsealed segments answered.
-pub(super) struct Ends {
-    commits: BTreeMap<SegmentId, Result<End, Refusal>>,
-    freshness: Freshness,
+#[derive(Clone)]
+pub(super) struct Describer {
+    control: Arc<Control>,
+    log: RangeLog,
 }
 
-impl Broker {
-    /// Metadata that may be stale may name a primary that has been replaced, so each must then confirm that it leads.
-    pub(super) fn ask_for_ends<'a>(
-        &self,
-        heads: impl Iterator<Item = &'a Segment>,
-        freshness: Freshness,
-    ) -> BoxFuture<'_, Ends> {
-        let asking = self.commit_points(heads, freshness == Freshness::Unsure);
-        Box::pin(async move { Ends { commits: asking.await, freshness } })
+impl Describer {
+    pub fn new(control: Arc<Control>, log: RangeLog) -> Self {
+        Self { control, log }
     }
 
-    /// The same, but it looks again if segments roll or fail over meanwhile. It does not do that for
-    /// long, since a description is wanted most when a range is blocked.
-    pub(super) async fn learn_ends(&self, wanted: impl Fn(&Segment) -> bool, freshness: Freshness) -> Ends {
-        let deadline = Instant::now() + PATIENCE / 5;
+    pub async fn topic(&self, id: TopicId, freshness: Freshness) -> Result<api::Topic, Error> {
+        let ends = self.learn_ends(|head| head.topic == id, freshness).await;
+        let metadata = self.control.metadata();
+        Ok(ends.describe(&metadata, topic_in(&metadata, id)?))
+    }
+
+    /// Asks the primaries of the unsealed segments that are `wanted`, once.
+    pub async fn ask_for_ends(&self, wanted: impl Fn(&Segment) -> bool, freshness: Freshness) -> KnownEnds {
+        let heads: Heads = self.control.metadata().unsealed().filter(|head| wanted(head)).collect();
+        let check = match freshness {
+            Freshness::Current => QuorumCheck::Skipped,
+            // The metadata may name a primary that has been replaced.
+            Freshness::Unsure => QuorumCheck::Required,
+        };
+        KnownEnds { commits: self.log.ends().commit_points(heads, check).await, freshness }
+    }
+
+    /// The same, but it asks again for a short while if segments roll or fail over meanwhile.
+    pub async fn learn_ends(&self, wanted: impl Fn(&Segment) -> bool, freshness: Freshness) -> KnownEnds {
+        let deadline = Instant::now() + BRIEF_PATIENCE;
         loop {
             let layout = self.control.metadata().layout();
-            let asking = self.ask_for_ends(self.control.metadata().unsealed().filter(|head| wanted(head)), freshness);
-            let ends = asking.await;
+            let ends = self.ask_for_ends(&wanted, freshness).await;
             if ends.commits.values().all(Result::is_ok) || Instant::now() >= deadline {
                 return ends;
             }
-            self.pause(layout).await;
+            pause(&self.control, layout).await;
         }
     }
 }
 
-impl Ends {
+/// What the primaries of some unsealed segments answered.
+pub(super) struct KnownEnds {
+    commits: CommitPoints,
+    freshness: Freshness,
+}
+
+impl KnownEnds {
     /// At least the segment's start.
     fn end_of(&self, segment: &Segment) -> End {
-        let end = segment.seal().or_else(|| self.commits.get(&segment.id)?.clone().ok()).unwrap_or_default();
+        let commit = self.commits.get(&segment.id).and_then(|commit| commit.clone().ok());
+        let end = segment.seal().or(commit).unwrap_or(End::EMPTY);
         End { offset: end.offset.max(segment.base), ..end }
     }
 

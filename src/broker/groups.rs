@@ -1,113 +1,114 @@
 //! Consumer groups. All their state is in the control plane, so a member may poll any node.
+//!
+//! A member holds a lease on some ranges, and a poll is a read of those ranges that also renews the lease.
+//! A group's cursor says how far the member has *read*, and a commit says how far it has *finished*.
+//!
+//! Suppose that member `a` holds ranges 0 and 1, has committed offset 50 in range 1, and is parked at 80.
+//! Member `b` joins. The parked poll wakes, renews, and goes on with range 0 alone. Member `b` starts range 1
+//! at 50, so records 50 to 79 are delivered again.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use waxwing_raft::{
-    Command, Group, GroupCommand, MAX_GROUPS, MAX_MEMBERS, Metadata, Rejection, Standing, Topic, TopicId,
+    Command, CommandResult, Group, GroupCommand, MAX_GROUPS, MAX_MEMBERS, Metadata, Rejection, Standing, Topic, TopicId,
 };
 use waxwing_storage::{Millis, Offset, RangeId};
 
+use super::catalog::{Catalog, Freshness, PATIENCE, topic_in};
 use super::cursor::{Cursor, Scope};
-use super::read::budget;
-use super::{Broker, Fetched, Freshness, topic_in};
+use super::describe::Describer;
+use super::page::FramePage;
+use super::read::{Limits, Pager};
+use super::start::Starts;
 use crate::api::names::{check_label, check_name};
 use crate::api::{self, Code, Error, Poll, Start};
-use crate::control::NoLeader;
+use crate::control::{Control, NoLeader};
+use crate::range_log::RETRY_PAUSE;
 
-const LEASES: std::ops::RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);
+const LEASES: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);
+/// A lease is renewed this many times within its length.
+const RENEWALS_PER_LEASE: u32 = 3;
 
-/// A group of a topic. It may not exist.
-#[derive(Clone, Copy)]
-struct Named<'a> {
-    broker: &'a Broker,
-    topic: TopicId,
-    name: &'a str,
+/// What a cursor from a group's poll holds.
+#[derive(Clone)]
+struct Progress {
+    /// A reset begins a new epoch, and voids the cursors of the last.
+    epoch: u64,
+    positions: BTreeMap<RangeId, Offset>,
 }
 
-impl Broker {
-    async fn group_named<'a>(&'a self, topic: &str, name: &'a str) -> Result<Named<'a>, Error> {
-        check_name("group", name)?;
-        Ok(Named { broker: self, topic: self.find_topic(topic).await?, name })
+#[derive(Clone)]
+pub(crate) struct Groups {
+    catalog: Catalog,
+    pages: Arc<Pager>,
+    starts: Starts,
+    describer: Describer,
+}
+
+impl Groups {
+    pub(super) fn new(catalog: Catalog, pages: Arc<Pager>, starts: Starts, describer: Describer) -> Self {
+        Self { catalog, pages, starts, describer }
     }
 
-    pub async fn poll(&self, topic: &str, group: &str, poll: &Poll) -> Result<Fetched, Error> {
-        let (budget, deadline) = (budget(poll.limit, poll.max_bytes, poll.wait)?, Instant::now() + poll.wait);
+    pub async fn poll(&self, topic: &str, group: &str, poll: &Poll) -> Result<FramePage, Error> {
+        let limits = Limits::new(poll.limit, poll.max_bytes, poll.wait)?;
         check_label("member", &poll.member)?;
         if !LEASES.contains(&poll.lease) {
             return Err(Error::invalid("lease is from 100ms to 1h"));
         }
-        let group = self.group_named(topic, group).await?;
-        let given = match &poll.cursor {
-            Some(text) => Some(group.decode(text).await?),
-            None => self.refresh().await.map(|_| None)?,
+        let group = self.find(topic, group).await?;
+        let progress = match &poll.cursor {
+            Some(text) => Some(self.decode(group, text).await?),
+            None => {
+                self.catalog.refresh().await?;
+                None
+            }
         };
-        if let Some((epoch, positions)) = given.clone().filter(|_| poll.commit)
-            && group.look(|_, group| positions.iter().any(|(range, offset)| *offset > group.position(*range)))?
-                == Some(true)
-        {
-            // Ranges that were lost meanwhile simply leave the cursor.
-            _ = group.propose(GroupCommand::Commit { epoch, member: poll.member.clone(), positions }).await?;
+        if let Some(progress) = progress.as_ref().filter(|_| poll.commit) {
+            group.commit_if_ahead(&poll.member, progress).await?;
         }
-
-        let resume = |metadata: &Metadata, state: &Group| {
-            let read = |range| {
-                given.as_ref().filter(|(epoch, _)| *epoch == state.epoch).and_then(|(_, read)| read.get(range).copied())
-            };
-            let leased = state.members.get(&poll.member).into_iter().flat_map(|lease| &lease.ranges);
-            let positions =
-                leased.map(|range| (*range, read(range).unwrap_or_default().max(state.position(*range)))).collect();
-            let rewinds = metadata.rewinds(group.topic).len();
-            Cursor { topic: group.topic, scope: Scope::Group(state.epoch), positions, rewinds }
-        };
         loop {
             group.renew_if_due(poll).await?;
-            let Some(cursor) = group.look(resume)? else { continue };
-            let reassigned = async {
-                let mut applied = self.control.applied();
-                loop {
-                    let due_in = group.renew_if_due(poll).await?;
-                    if group.look(resume)?.as_ref() != Some(&cursor) {
-                        return Ok::<_, Error>(());
-                    }
-                    _ = timeout(due_in, applied.changed()).await;
-                }
-            };
+            let Some(cursor) = group.cursor_for(&poll.member, progress.as_ref())? else { continue };
             tokio::select! {
                 biased;
-                page = self.fetch(cursor.clone(), budget, deadline) => return page,
-                reassigned = reassigned => reassigned?,
+                page = self.pages.page_at(cursor.clone(), limits) => return page,
+                changed = group.renew_until_changed(poll, progress.as_ref(), &cursor) => changed?,
             }
         }
     }
 
     pub async fn commit(&self, topic: &str, group: &str, member: &str, cursor: &str) -> Result<(), Error> {
         check_label("member", member)?;
-        let group = self.group_named(topic, group).await?;
-        let (epoch, positions) = group.decode(cursor).await?;
-        group.must(GroupCommand::Commit { epoch, member: member.to_owned(), positions }).await
+        let group = self.find(topic, group).await?;
+        let Progress { epoch, positions } = self.decode(group, cursor).await?;
+        let result = group.propose(GroupCommand::Commit { epoch, member: member.to_owned(), positions }).await?;
+        result.map_err(|rejection| group.error(rejection))
     }
 
-    pub async fn reset_group(&self, topic: &str, group: &str, start: &Start) -> Result<api::Group, Error> {
-        let group = self.group_named(topic, group).await?;
-        let mut cursor = self.cursor_at(group.topic, start).await?;
+    pub async fn reset(&self, topic: &str, group: &str, start: &Start) -> Result<api::Group, Error> {
+        let group = self.find(topic, group).await?;
+        let mut cursor = self.starts.cursor_at(group.topic, start).await?;
         if cursor.scope != Scope::Topic {
             return Err(Error::invalid(
                 "a group is reset to earliest, latest, a time, or a cursor from a read of the whole topic",
             ));
         }
-        self.control.catch_up().await?;
+        group.control.catch_up().await?;
         loop {
             let reset = {
-                let metadata = self.control.metadata();
+                let metadata = group.control.metadata();
                 let topic = topic_in(&metadata, group.topic)?;
                 cursor.rewind(metadata.rewinds(topic.id));
                 let epoch = topic.groups.get(group.name).map(|group| group.epoch);
                 GroupCommand::Reset { epoch, positions: every_position(topic, &cursor) }
             };
             match group.propose(reset).await? {
-                Ok(()) => return group.describe(Freshness::Current).await,
+                Ok(()) => return self.describe_found(group, Freshness::Current).await,
                 // A first poll has just created the group, or it was reset or deleted meanwhile.
                 Err(Rejection::Superseded) => {}
                 Err(rejection) => return Err(group.error(rejection)),
@@ -115,135 +116,191 @@ impl Broker {
         }
     }
 
-    pub async fn leave_group(&self, topic: &str, group: &str, member: &str) -> Result<(), Error> {
+    pub async fn leave(&self, topic: &str, group: &str, member: &str) -> Result<(), Error> {
         check_label("member", member)?;
-        let leave = |seen| GroupCommand::LeaveFrom { member: member.to_owned(), seen };
-        self.group_named(topic, group).await?.change_member(member, leave).await
+        let group = self.find(topic, group).await?;
+        group.change_member(member, |seen| GroupCommand::LeaveFrom { member: member.to_owned(), seen }).await
     }
 
-    pub async fn delete_group(&self, topic: &str, group: &str) -> Result<(), Error> {
-        let group = self.group_named(topic, group).await?;
-        self.control.catch_up().await?;
-        let epoch = group.look(|_, group| group.epoch)?.ok_or_else(|| group.error(Rejection::NotFound))?;
+    pub async fn delete(&self, topic: &str, group: &str) -> Result<(), Error> {
+        let group = self.find(topic, group).await?;
+        group.control.catch_up().await?;
+        let epoch = group.look(|_, state| state.epoch)?.ok_or_else(|| group.error(Rejection::NotFound))?;
         match group.propose(GroupCommand::Delete { epoch }).await? {
             Ok(()) | Err(Rejection::NotFound) => Ok(()),
             Err(rejection) => Err(group.error(rejection)),
         }
     }
 
-    pub async fn group(&self, topic: &str, group: &str) -> Result<api::Group, Error> {
-        let freshness = self.refresh().await?;
-        self.group_named(topic, group).await?.describe(freshness).await
+    pub async fn describe(&self, topic: &str, group: &str) -> Result<api::Group, Error> {
+        let freshness = self.catalog.refresh().await?;
+        let group = self.find(topic, group).await?;
+        self.describe_found(group, freshness).await
     }
 
-    pub async fn groups(&self, topic: &str) -> Result<Vec<api::Group>, Error> {
-        let freshness = self.refresh().await?;
-        let id = self.find_topic(topic).await?;
-        let ranges = self.describe_topic(id, freshness).await?.ranges;
-        let now = self.control.clock.now();
-        let metadata = self.control.metadata();
+    pub async fn list(&self, topic: &str) -> Result<Vec<api::Group>, Error> {
+        let freshness = self.catalog.refresh().await?;
+        let id = self.catalog.find_topic(topic).await?;
+        let ranges = self.describer.topic(id, freshness).await?.ranges;
+        let now = self.catalog.control.clock.now();
+        let metadata = self.catalog.control.metadata();
         Ok(topic_in(&metadata, id)?.groups.iter().map(|(name, group)| describe(name, group, &ranges, now)).collect())
+    }
+
+    async fn find<'a>(&'a self, topic: &str, name: &'a str) -> Result<NamedGroup<'a>, Error> {
+        check_name("group", name)?;
+        let topic = self.catalog.find_topic(topic).await?;
+        Ok(NamedGroup { control: &self.catalog.control, topic, name })
+    }
+
+    /// Afterwards the local metadata is no older than the cursor.
+    async fn decode(&self, group: NamedGroup<'_>, text: &str) -> Result<Progress, Error> {
+        let cursor = self.starts.decode(group.topic, text).await?;
+        let Scope::Group(epoch) = cursor.scope else {
+            let detail = "the cursor is from a plain read; pass one from this group's poll";
+            return Err(Error::new(Code::InvalidCursor, detail));
+        };
+        let known_epoch = group.look(|_, state| state.epoch)?;
+        if known_epoch.is_none_or(|known| known < epoch) {
+            group.control.catch_up().await?;
+        }
+        Ok(Progress { epoch, positions: cursor.positions })
+    }
+
+    async fn describe_found(&self, group: NamedGroup<'_>, freshness: Freshness) -> Result<api::Group, Error> {
+        let ranges = self.describer.topic(group.topic, freshness).await?.ranges;
+        let now = group.control.clock.now();
+        match group.look(|_, state| describe(group.name, state, &ranges, now))? {
+            Some(described) => Ok(described),
+            None if freshness == Freshness::Unsure => Err(NoLeader.into()),
+            None => Err(group.error(Rejection::NotFound)),
+        }
     }
 }
 
-impl Named<'_> {
+/// A group of a topic. It may not exist.
+#[derive(Clone, Copy)]
+struct NamedGroup<'a> {
+    control: &'a Control,
+    topic: TopicId,
+    name: &'a str,
+}
+
+enum Renewal {
+    Due,
+    /// There is no need to look again for this long, unless the metadata changes.
+    NotFor(Duration),
+}
+
+impl NamedGroup<'_> {
     /// `None` if the group does not exist.
     fn look<T>(self, look: impl FnOnce(&Metadata, &Group) -> T) -> Result<Option<T>, Error> {
-        let metadata = self.broker.control.metadata();
+        let metadata = self.control.metadata();
         let topic = topic_in(&metadata, self.topic)?;
         Ok(topic.groups.get(self.name).map(|group| look(&metadata, group)))
     }
 
-    async fn propose(self, command: GroupCommand) -> Result<Result<(), Rejection>, Error> {
-        Ok(self
-            .broker
-            .control
-            .propose_shared(Command::Group { topic: self.topic, name: self.name.to_owned(), command })
-            .await?)
+    async fn propose(self, command: GroupCommand) -> Result<CommandResult, NoLeader> {
+        self.control.propose_shared(Command::Group { topic: self.topic, name: self.name.to_owned(), command }).await
     }
 
-    async fn must(self, command: GroupCommand) -> Result<(), Error> {
-        self.propose(command).await?.map_err(|rejection| self.error(rejection))
+    async fn commit_if_ahead(self, member: &str, progress: &Progress) -> Result<(), Error> {
+        let is_ahead =
+            self.look(|_, group| progress.positions.iter().any(|(range, offset)| *offset > group.position(*range)))?;
+        if is_ahead == Some(true) {
+            let Progress { epoch, positions } = progress.clone();
+            // A rejection needs no answer: ranges that were lost meanwhile simply leave the cursor.
+            _ = self.propose(GroupCommand::Commit { epoch, member: member.to_owned(), positions }).await?;
+        }
+        Ok(())
+    }
+
+    /// The member's ranges, each at what it has read there or at what the group has committed, whichever is further.
+    fn cursor_for(self, member: &str, progress: Option<&Progress>) -> Result<Option<Cursor>, Error> {
+        self.look(|metadata, group| {
+            let progress = progress.filter(|progress| progress.epoch == group.epoch);
+            let leased = group.members.get(member).into_iter().flat_map(|lease| &lease.ranges);
+            let mut positions = BTreeMap::new();
+            for range in leased {
+                let committed = group.position(*range);
+                let read = progress.and_then(|progress| progress.positions.get(range));
+                positions.insert(*range, read.map_or(committed, |read| committed.max(*read)));
+            }
+            let rewinds = metadata.rewinds(self.topic).len();
+            Cursor { topic: self.topic, scope: Scope::Group(group.epoch), positions, rewinds }
+        })
+    }
+
+    /// Keeps the lease of a parked poll, and returns once the member should read from elsewhere than `cursor`.
+    async fn renew_until_changed(self, poll: &Poll, progress: Option<&Progress>, cursor: &Cursor) -> Result<(), Error> {
+        let mut applied = self.control.applied();
+        loop {
+            let look_again_in = self.renew_if_due(poll).await?;
+            if self.cursor_for(&poll.member, progress)?.as_ref() != Some(cursor) {
+                return Ok(());
+            }
+            _ = timeout(look_again_in, applied.changed()).await;
+        }
+    }
+
+    /// Returns how soon to look again.
+    async fn renew_if_due(self, poll: &Poll) -> Result<Duration, Error> {
+        if let Renewal::NotFor(time) = self.renewal(poll)? {
+            return Ok(time);
+        }
+        let renew = |seen| GroupCommand::RenewFrom { member: poll.member.clone(), lease: poll.lease, seen };
+        self.change_member(&poll.member, renew).await?;
+        if let Renewal::NotFor(time) = self.renewal(poll)? {
+            return Ok(time);
+        }
+        // If this node's clock is far from the leader's, a fresh lease looks due too. Do not spin on that.
+        sleep(RETRY_PAUSE).await;
+        Ok(poll.lease / RENEWALS_PER_LEASE)
+    }
+
+    /// A renewal is what moves ranges between members, so it is also due whenever they should move.
+    fn renewal(self, poll: &Poll) -> Result<Renewal, Error> {
+        let now = self.control.clock.now();
+        let metadata = self.control.metadata();
+        let topic = topic_in(&metadata, self.topic)?;
+        let Some(group) = topic.groups.get(self.name) else { return Ok(Renewal::Due) };
+        let Some(mine) = group.members.get(&poll.member) else { return Ok(Renewal::Due) };
+        let renew_at_age = poll.lease / RENEWALS_PER_LEASE;
+        if mine.lasts != poll.lease || mine.age(now) > renew_at_age || group.is_unbalanced(&topic.ranges, now) {
+            return Ok(Renewal::Due);
+        }
+        let expiries = group.members.values().map(|lease| lease.lasts.saturating_sub(lease.age(now)));
+        Ok(Renewal::NotFor(expiries.fold(renew_at_age - mine.age(now), Duration::min)))
     }
 
     /// Makes a change that names how a member stands, and makes it again if that has changed meanwhile.
     async fn change_member(self, member: &str, change: impl Fn(Standing) -> GroupCommand) -> Result<(), Error> {
-        let deadline = Instant::now() + super::PATIENCE;
+        let deadline = Instant::now() + PATIENCE;
         loop {
-            let seen = self.broker.control.metadata().standing(self.topic, self.name, member);
+            let seen = self.control.metadata().standing(self.topic, self.name, member);
             match self.propose(change(seen)).await? {
+                Ok(()) => return Ok(()),
                 Err(Rejection::Superseded) if Instant::now() < deadline => {}
-                outcome => return outcome.map_err(|rejection| self.error(rejection)),
+                Err(rejection) => return Err(self.error(rejection)),
             }
         }
     }
 
     fn error(self, rejection: Rejection) -> Error {
-        let (code, detail) = match rejection {
-            Rejection::NotFound => (Code::GroupNotFound, format!("there is no group {}; a poll creates it", self.name)),
-            Rejection::LeaseLost => (
+        let name = self.name;
+        match rejection {
+            Rejection::NotFound => {
+                Error::new(Code::GroupNotFound, format!("there is no group {name}; a poll creates it"))
+            }
+            Rejection::LeaseLost => Error::new(
                 Code::LeaseLost,
-                "the member lost some of these ranges, or the group was reset; the rest were committed. Poll again"
-                    .into(),
+                "the member lost some of these ranges, or the group was reset; the rest were committed. Poll again",
             ),
-            Rejection::Limit => {
-                (Code::LimitReached, format!("a topic has at most {MAX_GROUPS} groups, of {MAX_MEMBERS} members each"))
-            }
-            _ => (Code::Unavailable, format!("group {} changed meanwhile; try again", self.name)),
-        };
-        Error::new(code, detail)
-    }
-
-    /// A group cursor's epoch and positions, with the local metadata no older than the cursor.
-    async fn decode(self, text: &str) -> Result<(u64, BTreeMap<RangeId, Offset>), Error> {
-        let Cursor { scope: Scope::Group(epoch), positions, .. } = self.broker.decode_cursor(self.topic, text).await?
-        else {
-            return Err(Error::new(
-                Code::InvalidCursor,
-                "the cursor is from a plain read; pass one from this group's poll",
-            ));
-        };
-        if self.look(|_, group| group.epoch)? < Some(epoch) {
-            self.broker.control.catch_up().await?;
-        }
-        Ok((epoch, positions))
-    }
-
-    /// Renews a lease once a third of it has passed, or when ranges are due to move. Returns how soon to look again.
-    async fn renew_if_due(self, poll: &Poll) -> Result<Duration, Error> {
-        let due_in = || {
-            let now = self.broker.control.clock.now();
-            let due_in = |metadata: &Metadata, group: &Group| {
-                let topic = metadata.topic(self.topic)?;
-                let mine = group.members.get(&poll.member).filter(|lease| lease.lasts == poll.lease)?;
-                let expiries = group.members.values().map(|lease| lease.lasts.saturating_sub(lease.age(now)));
-                let soonest = expiries.fold((poll.lease / 3).checked_sub(mine.age(now))?, Duration::min);
-                (!group.is_unbalanced(&topic.ranges, now)).then_some(soonest)
-            };
-            self.look(due_in).map(Option::flatten)
-        };
-        if let Some(due_in) = due_in()? {
-            return Ok(due_in);
-        }
-        let renew = |seen| GroupCommand::RenewFrom { member: poll.member.clone(), lease: poll.lease, seen };
-        self.change_member(&poll.member, renew).await?;
-        // If this node's clock is far from the leader's, a fresh lease looks due too. Do not spin on that.
-        match due_in()? {
-            Some(due_in) => Ok(due_in),
-            None => {
-                tokio::time::sleep(super::RETRY_PAUSE).await;
-                Ok(poll.lease / 3)
-            }
-        }
-    }
-
-    async fn describe(self, freshness: Freshness) -> Result<api::Group, Error> {
-        let ranges = self.broker.describe_topic(self.topic, freshness).await?.ranges;
-        let now = self.broker.control.clock.now();
-        match self.look(|_, group| describe(self.name, group, &ranges, now))? {
-            Some(group) => Ok(group),
-            None if freshness == Freshness::Unsure => Err(NoLeader.into()),
-            None => Err(self.error(Rejection::NotFound)),
+            Rejection::Limit => Error::new(
+                Code::LimitReached,
+                format!("a topic has at most {MAX_GROUPS} groups, of {MAX_MEMBERS} members each"),
+            ),
+            _ => Error::new(Code::Unavailable, format!("group {name} changed meanwhile; try again")),
         }
     }
 }

@@ -1,21 +1,39 @@
-//! Filling a page, and parking until there is something to put in one.
+//! Filling a page from a cursor.
+//!
+//! A [cursor](super::cursor) has an offset in each range that its reader has reached. The range log fetches
+//! from those offsets, and does all the waiting and retrying. This file adds two things to that.
+//!
+//! **It moves the cursor from range to range.** Suppose that range 0 closed at offset 100 when it was split
+//! into ranges 1 and 2, and a reader's cursor is `{0: 97}`.
+//!
+//! 1. The first fetch gives records 97 to 99, and stops because range 0 has ended.
+//! 2. The cursor becomes `{1: 0, 2: 0}`. No record of a child comes before the last of its parent, so each
+//!    key stays in order.
+//! 3. A second fetch takes what those two hold now. It does not wait, since the page has records already.
+//!
+//! A cursor may also point at records that are gone, through retention or a forced seal. The reader is never
+//! moved past those in silence. It gets an error, with the cursor to go on from.
+//!
+//! **It keeps pages within the node's memory.** A large page takes a share of a budget, and holds it until
+//! it has been sent. If the budget is spent, the reader gets a small page. A long poll that finds nothing soon
+//! gives its share back and waits for a small page, so a thousand idle readers hold none of the budget.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
-use tokio::time::{Instant, sleep_until, timeout};
-use waxwing_raft::{DiskId, Metadata, Rewind, Segment};
-use waxwing_storage::{Budget, Frame, Offset, RangeId, Seek, SegmentId};
+use tokio::time::Instant;
+use waxwing_raft::Rewind;
+use waxwing_storage::{Budget, Frame, Offset, RangeId};
 
-use super::cursor::{Cursor, Scope};
-use super::room::{Permit, SMALL_BYTES, overloaded};
-use super::start::Trouble;
-use super::{Broker, PATIENCE, topic_in};
+use super::budget::{ByteBudget, Permit, SMALL_BYTES, overloaded};
+use super::catalog::{Catalog, PATIENCE, topic_in};
+use super::cursor::Cursor;
+use super::errors::unreadable;
+use super::page::FramePage;
+use super::start::Starts;
 use crate::api::{Code, Error, ReadOptions};
-use crate::peer::ClusterId;
-use crate::replication::{Refusal, Tail};
+use crate::range_log::{Bounds, Fetch, Fetched, RangeLog, Stop};
+use crate::replication::QuorumCheck;
 
 const MAX_WAIT: Duration = Duration::from_secs(60);
 /// A page never holds more than this, whatever is asked for: these bound a reader's memory.
@@ -27,292 +45,219 @@ const SMALL_PAGE: Budget = Budget { records: (SMALL_BYTES / BYTES_PER_RECORD) as
 /// A read that has found nothing in this time gives its share of the budget for pages back.
 const IDLE_AFTER: Duration = Duration::from_millis(250);
 
-/// A page. Its frames hold exactly its records.
-pub(crate) struct Fetched {
-    pub frames: Vec<Frame>,
-    pub cursor: String,
-    /// For a group's poll: the ranges leased to the member.
-    pub ranges: Vec<u32>,
-    /// Its share of the budget for pages, to be held until it has been sent.
-    pub permit: Option<Permit>,
-    cluster: ClusterId,
-    /// The cursor as it stood before certain frames, by their index: at least before the first.
+/// How much a reader asks for, and until when it will wait for a first record.
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    size: Budget,
+    deadline: Instant,
+}
+
+impl Limits {
+    pub fn new(limit: u32, max_bytes: usize, wait: Duration) -> Result<Self, Error> {
+        if limit == 0 || max_bytes == 0 {
+            return Err(Error::invalid("limit and max_bytes are at least 1"));
+        }
+        if wait > MAX_WAIT {
+            return Err(Error::invalid("wait is at most 60s"));
+        }
+        let size = smaller(Budget { records: limit, bytes: max_bytes }, MAX_PAGE);
+        Ok(Self { size, deadline: Instant::now() + wait })
+    }
+}
+
+pub(crate) struct Pager {
+    catalog: Catalog,
+    log: RangeLog,
+    starts: Starts,
+    /// For the pages that are not small.
+    budget: ByteBudget,
+}
+
+impl Pager {
+    pub(super) fn new(catalog: Catalog, log: RangeLog, starts: Starts) -> Self {
+        let budget = ByteBudget::new(catalog.control.config.max_inflight_bytes);
+        Self { catalog, log, starts, budget }
+    }
+
+    pub async fn read(&self, topic: &str, options: &ReadOptions) -> Result<FramePage, Error> {
+        let limits = Limits::new(options.limit, options.max_bytes, options.wait)?;
+        let topic = self.catalog.find_topic(topic).await?;
+        let cursor = self.starts.cursor_at(topic, &options.start).await?;
+        if cursor.is_for_group() {
+            return Err(Error::new(Code::InvalidCursor, "the cursor belongs to a group; pass it to that group's poll"));
+        }
+        self.page_at(cursor, limits).await
+    }
+
+    pub(super) async fn page_at(&self, cursor: Cursor, limits: Limits) -> Result<FramePage, Error> {
+        let wait = Wait::in_full(&cursor, limits.deadline);
+        let mut draft = Draft::new(self, cursor, limits.size);
+        let mut permit = self.budget.try_take(weight(limits.size));
+
+        let is_long_poll = limits.deadline > Instant::now() + IDLE_AFTER;
+        if permit.is_some() && is_long_poll {
+            // An error here is met again below, or by the reader's next request.
+            _ = draft.fill(Wait::briefly(IDLE_AFTER)).await;
+            if draft.frames.is_empty() {
+                permit = None;
+            }
+        }
+        if draft.frames.is_empty() {
+            if permit.is_none() {
+                draft.room = smaller(draft.room, SMALL_PAGE);
+            }
+            // What has been read before an error is returned. The next request meets the error by itself.
+            if let Err(error) = draft.fill(wait).await
+                && draft.frames.is_empty()
+            {
+                return Err(error);
+            }
+        }
+        self.finish(draft, permit)
+    }
+
+    /// Gives back the part of `permit` that the page does not need.
+    fn finish(&self, draft: Draft<'_>, permit: Option<Permit>) -> Result<FramePage, Error> {
+        let Draft { cursor, frames, waypoints, .. } = draft;
+        let bytes = frames.iter().map(|frame| frame.batch.bytes().len()).sum();
+        let records = frames.iter().map(|frame| frame.batch.count()).sum();
+        let share = self.budget.share(weight(Budget { records, bytes }));
+        let mut permit = permit.and_then(|mut permit| permit.split(share));
+        if permit.is_none() && bytes > SMALL_BYTES {
+            // One record always fits a page, but not always the budget.
+            permit = Some(self.budget.try_take(share).ok_or_else(overloaded)?);
+        }
+        let metrics = &self.catalog.control.env.metrics;
+        metrics.read_records.inc_by(records.into());
+        metrics.read_bytes.inc_by(bytes as u64);
+
+        let ranges = cursor.is_for_group().then(|| cursor.positions.keys().map(|range| range.0).collect());
+        let cluster = self.catalog.cluster_id();
+        Ok(FramePage { frames, cursor: cursor.encode(cluster), ranges, permit, cluster, waypoints })
+    }
+}
+
+/// What a fetch does if it finds no record. [`Fetch`] describes the fields.
+#[derive(Clone, Copy)]
+struct Wait {
+    until: Instant,
+    retry_until: Instant,
+    check: QuorumCheck,
+}
+
+impl Wait {
+    /// An empty page after this means that the reader is caught up. A group's member is promised no such thing.
+    fn in_full(cursor: &Cursor, deadline: Instant) -> Self {
+        let check = if cursor.is_for_group() { QuorumCheck::Skipped } else { QuorumCheck::Required };
+        Self { until: deadline, retry_until: deadline.max(Instant::now() + PATIENCE), check }
+    }
+
+    /// Finding nothing after this proves nothing.
+    fn briefly(length: Duration) -> Self {
+        let until = Instant::now() + length;
+        Self { until, retry_until: until, check: QuorumCheck::Skipped }
+    }
+}
+
+/// A page that is being filled. Its cursor is always just past its frames.
+struct Draft<'a> {
+    pager: &'a Pager,
+    cursor: Cursor,
+    frames: Vec<Frame>,
+    room: Budget,
     waypoints: BTreeMap<usize, Cursor>,
 }
 
-impl Fetched {
-    /// The cursor after each record, in order.
-    pub fn trail(&self) -> impl Iterator<Item = String> {
-        let mut cursor = self.waypoints[&0].clone();
-        self.frames.iter().enumerate().flat_map(move |(index, frame)| {
-            if let Some(waypoint) = self.waypoints.get(&index) {
-                cursor.clone_from(waypoint);
-            }
-            let mut inside = cursor.clone();
-            cursor.positions.insert(frame.label.range, frame.end());
-            (1..=frame.batch.count()).map(move |read| {
-                inside.positions.insert(frame.label.range, frame.label.first.plus(read));
-                inside.encode(self.cluster)
-            })
-        })
+impl<'a> Draft<'a> {
+    fn new(pager: &'a Pager, cursor: Cursor, room: Budget) -> Self {
+        let waypoints = BTreeMap::from([(0, cursor.clone())]);
+        Self { pager, cursor, frames: Vec::new(), room, waypoints }
     }
-}
 
-/// Where the next records of some ranges are.
-#[derive(Clone, Debug, PartialEq)]
-enum Source {
-    Sealed(Box<Segment>, Offset),
-    /// Active segments with one primary.
-    Primary(DiskId, Vec<(RangeId, SegmentId, Offset)>),
-    /// An open range that has been read to its end, and has no active segment.
-    Headless(RangeId),
-}
-
-fn sources(metadata: &Metadata, cursor: &Cursor) -> Result<Vec<Source>, Error> {
-    let (topic, mut sources, mut primaries) =
-        (topic_in(metadata, cursor.topic)?, Vec::new(), BTreeMap::<_, Vec<_>>::new());
-    for (&range, &offset) in &cursor.positions {
-        match metadata.seek(&topic[range], |segment| segment.end_offset() <= Some(offset)) {
-            Some(segment) if segment.seal().is_some() => {
-                sources.push(Source::Sealed(Box::new(segment.clone()), offset))
+    async fn fill(&mut self, first_wait: Wait) -> Result<(), Error> {
+        loop {
+            let offsets = self.update_cursor()?;
+            let wait = if self.frames.is_empty() { first_wait } else { Wait::briefly(Duration::ZERO) };
+            let fetch = Fetch {
+                topic: self.cursor.topic,
+                offsets,
+                rewinds: self.cursor.rewinds,
+                budget: self.room,
+                wait_until: wait.until,
+                retry_until: wait.retry_until,
+                check: wait.check,
+            };
+            let Fetched { frames, ranges, stop } = self.pager.log.fetch(fetch).await;
+            let has_room = self.add(frames, &ranges);
+            match stop {
+                _ if !has_room => return Ok(()),
+                Stop::Done => return Ok(()),
+                Stop::RangeEnded | Stop::Expired | Stop::Rewound => {}
+                Stop::Lost { range, end } => return Err(self.lost(range, end)),
+                Stop::Failed(error) => return Err(unreadable(&self.pager.catalog.control, self.cursor.topic, error)),
             }
-            Some(head) => primaries.entry(head.primary).or_default().push((range, head.id, offset)),
-            None if topic[range].is_open() => sources.push(Source::Headless(range)),
-            None => {}
         }
     }
-    sources.extend(primaries.into_iter().map(|(primary, heads)| Source::Primary(primary, heads)));
-    Ok(sources)
+
+    /// Brings the cursor into line with the metadata, and returns its offsets in the ranges that may have more.
+    fn update_cursor(&mut self) -> Result<BTreeMap<RangeId, Offset>, Error> {
+        let metadata = self.pager.catalog.control.metadata();
+        let mut updated = self.cursor.clone();
+        if let Some(Rewind { range, to }) = updated.rewind(metadata.rewinds(updated.topic)) {
+            let detail = format!(
+                "a forced seal gave up the records of range {range} from offset {to} on, some of which this cursor had \
+                 passed, and new records take their offsets"
+            );
+            return Err(self.go_on_from(&updated, Code::RecordsLost, &detail));
+        }
+        let topic = topic_in(&metadata, updated.topic)?;
+        // This also goes on from the ranges that have ended.
+        if updated.skip_expired(topic) {
+            let detail = "retention has dropped the records at this cursor";
+            return Err(self.go_on_from(&updated, Code::CursorExpired, detail));
+        }
+        if updated != self.cursor {
+            self.waypoints.insert(self.frames.len(), updated.clone());
+            self.cursor = updated;
+        }
+        let mut offsets = self.cursor.positions.clone();
+        offsets.retain(|range, offset| topic[*range].is_open() || *offset < topic[*range].sealed_end);
+        Ok(offsets)
+    }
+
+    /// Adds what a fetch found. Returns whether the page has room for more.
+    fn add(&mut self, frames: Vec<Frame>, ranges: &BTreeMap<RangeId, Bounds>) -> bool {
+        // A fetch returns its first record however large that is, but only a page's first may exceed the limit.
+        let is_too_large = frames.first().is_some_and(|first| first.batch.bytes().len() > self.room.bytes);
+        if is_too_large && !self.frames.is_empty() {
+            return false;
+        }
+        self.cursor.positions.extend(ranges.iter().map(|(range, bounds)| (*range, bounds.next)));
+        self.room.take(&mut self.frames, frames)
+    }
+
+    fn lost(&self, range: RangeId, end: Offset) -> Error {
+        let from = self.cursor.positions[&range];
+        let mut past = self.cursor.clone();
+        past.positions.insert(range, end);
+        self.go_on_from(
+            &past,
+            Code::RecordsLost,
+            &format!("offsets {from} to {end} of range {range} were declared lost"),
+        )
+    }
+
+    fn go_on_from(&self, cursor: &Cursor, code: Code, what_happened: &str) -> Error {
+        let error = Error::new(code, format!("{what_happened}; go on from the cursor in this answer"));
+        Error { cursor: Some(cursor.encode(self.pager.catalog.cluster_id())), ..error }
+    }
 }
 
-pub(super) fn budget(limit: u32, max_bytes: usize, wait: Duration) -> Result<Budget, Error> {
-    if limit == 0 || max_bytes == 0 {
-        return Err(Error::invalid("limit and max_bytes are at least 1"));
-    }
-    if wait > MAX_WAIT {
-        return Err(Error::invalid("wait is at most 60s"));
-    }
-    Ok(Budget { records: limit.min(MAX_PAGE.records), bytes: max_bytes.min(MAX_PAGE.bytes) })
+fn smaller(a: Budget, b: Budget) -> Budget {
+    Budget { records: a.records.min(b.records), bytes: a.bytes.min(b.bytes) }
 }
 
 /// The share of the budget for pages that a page of this size takes.
 fn weight(page: Budget) -> usize {
     page.bytes + page.records as usize * BYTES_PER_RECORD
-}
-
-/// One read in progress.
-struct Reading<'a> {
-    broker: &'a Broker,
-    cursor: Cursor,
-    budget: Budget,
-    frames: Vec<Frame>,
-    waypoints: BTreeMap<usize, Cursor>,
-    /// When an empty page is due.
-    deadline: Instant,
-    /// The metadata has been brought up to date since the request began.
-    is_caught_up: bool,
-}
-
-impl Broker {
-    pub async fn read(&self, name: &str, options: &ReadOptions) -> Result<Fetched, Error> {
-        let (budget, deadline) =
-            (budget(options.limit, options.max_bytes, options.wait)?, Instant::now() + options.wait);
-        let cursor = self.cursor_at(self.find_topic(name).await?, &options.start).await?;
-        if matches!(cursor.scope, Scope::Group(_)) {
-            return Err(Error::new(Code::InvalidCursor, "the cursor belongs to a group; pass it to that group's poll"));
-        }
-        self.fetch(cursor, budget, deadline).await
-    }
-
-    pub(super) async fn fetch(&self, cursor: Cursor, budget: Budget, deadline: Instant) -> Result<Fetched, Error> {
-        let waypoints = [(0, cursor.clone())].into();
-        let mut reading =
-            Reading { broker: self, cursor, budget, frames: Vec::new(), waypoints, deadline, is_caught_up: false };
-        let permit = reading.run_within_budget().await?;
-        let (Reading { cursor, frames, waypoints, .. }, cluster) = (reading, self.cluster_id());
-        let ranges =
-            cursor.positions.keys().filter(|_| matches!(cursor.scope, Scope::Group(_))).map(|range| range.0).collect();
-        Ok(Fetched { frames, cursor: cursor.encode(cluster), ranges, permit, cluster, waypoints })
-    }
-}
-
-impl Reading<'_> {
-    /// A page is small unless the node has room for it. So readers that are idle or stalled hold little.
-    async fn run_within_budget(&mut self) -> Result<Option<Permit>, Error> {
-        let (room, metrics) = (&self.broker.outgoing, &self.broker.control.env.metrics);
-        let mut permit = room.try_take(weight(self.budget));
-        let outcome = match permit {
-            Some(_) if self.deadline > Instant::now() + IDLE_AFTER => timeout(IDLE_AFTER, self.run()).await.ok(),
-            Some(_) => Some(self.run().await),
-            None => None,
-        };
-        let outcome = match outcome {
-            Some(outcome) => outcome,
-            None if !self.frames.is_empty() => Ok(()),
-            None => {
-                permit = None;
-                self.budget.records = self.budget.records.min(SMALL_PAGE.records);
-                self.budget.bytes = self.budget.bytes.min(SMALL_PAGE.bytes);
-                self.run().await
-            }
-        };
-        // What has been read is returned; the next request meets the error by itself.
-        outcome.or_else(|error| if self.frames.is_empty() { Err(error) } else { Ok(()) })?;
-
-        let bytes = self.frames.iter().map(|frame| frame.batch.bytes().len()).sum();
-        let records = self.frames.iter().map(|frame| frame.batch.count()).sum();
-        let weight = room.share(weight(Budget { records, bytes }));
-        let mut permit = permit.and_then(|mut permit| permit.split(weight));
-        if permit.is_none() && bytes > SMALL_BYTES {
-            // One record always fits a page, but not always the budget.
-            permit = Some(room.try_take(weight).ok_or_else(overloaded)?);
-        }
-        metrics.read_records.inc_by(records.into());
-        metrics.read_bytes.inc_by(bytes as u64);
-        Ok(permit)
-    }
-
-    async fn run(&mut self) -> Result<(), Error> {
-        let give_up = self.deadline.max(Instant::now() + PATIENCE);
-        loop {
-            let (layout, sources) = self.plan()?;
-            let outcome = match &sources[..] {
-                // One primary can be asked to answer or park in a single request.
-                [Source::Primary(..)] if self.frames.is_empty() => Ok(false),
-                _ => self.sweep(&sources).await?,
-            };
-            let outcome = match outcome {
-                Ok(true) => continue,
-                _ if !self.frames.is_empty() => return Ok(()),
-                Ok(false) => self.park(&sources).await?,
-                Err(trouble) => Err(trouble),
-            };
-            match outcome {
-                Ok(true) => {}
-                Ok(false) => return Ok(()),
-                Err((range, refusal)) if Instant::now() >= give_up => {
-                    return Err(self.broker.unavailable(self.cursor.topic, range, &refusal));
-                }
-                Err(_) => self.broker.pause(layout).await,
-            }
-        }
-    }
-
-    fn plan(&mut self) -> Result<(u64, Vec<Source>), Error> {
-        let metadata = self.broker.control.metadata();
-        let mut next = self.cursor.clone();
-        if let Some(Rewind { range, to }) = next.rewind(metadata.rewinds(next.topic)) {
-            let detail = format!(
-                "a forced seal gave up the records of range {range} from offset {to} on, some of which this cursor had \
-                 passed, and new records take their offsets; go on from the cursor in this answer"
-            );
-            let cursor = Some(next.encode(self.broker.cluster_id()));
-            return Err(Error { cursor, ..Error::new(Code::RecordsLost, detail) });
-        }
-        if next.skip_expired(topic_in(&metadata, next.topic)?) {
-            let detail = "retention has dropped the records at this cursor; go on from the cursor in this answer";
-            return Err(Error {
-                cursor: Some(next.encode(self.broker.cluster_id())),
-                ..Error::new(Code::CursorExpired, detail)
-            });
-        }
-        if next != self.cursor {
-            self.waypoints.insert(self.frames.len(), next.clone());
-            self.cursor = next;
-        }
-        Ok((metadata.layout(), sources(&metadata, &self.cursor)?))
-    }
-
-    /// Takes what each source has now, starting with a different one each time so that none starves.
-    /// Returns whether to plan again: the page has room, and more may follow a sealed segment.
-    async fn sweep(&mut self, sources: &[Source]) -> Result<Result<bool, Trouble>, Error> {
-        let (first, mut outcome) = (self.broker.control.env.random() as usize % sources.len().max(1), Ok(false));
-        for source in sources[first..].iter().chain(&sources[..first]) {
-            let read = match source {
-                Source::Sealed(segment, offset) => {
-                    match self.broker.replication.read_sealed(segment, Seek::Offset(*offset), self.budget).await {
-                        Err(_) if segment.lost => return Err(self.gap(segment, *offset)),
-                        read => read.map_err(|refusal| (segment.range, refusal)),
-                    }
-                }
-                Source::Primary(primary, heads) => self.tail(*primary, heads, None).await,
-                Source::Headless(_) => continue,
-            };
-            match read.map(|frames| self.take(frames)) {
-                Ok(false) => return Ok(Ok(false)),
-                Ok(true) => outcome = outcome.map(|again| again || matches!(source, Source::Sealed(..))),
-                Err(trouble) => outcome = Err(trouble),
-            }
-        }
-        Ok(outcome)
-    }
-
-    /// Waits on every primary at once, until the deadline. Returns whether to plan again.
-    async fn park(&mut self, planned: &[Source]) -> Result<Result<bool, Trouble>, Error> {
-        let (control, is_for_group) = (&self.broker.control, matches!(self.cursor.scope, Scope::Group(_)));
-        // A primary can vouch for its range. Only the leader can for one that seems to have none.
-        if !(self.is_caught_up || is_for_group) && planned.iter().any(|source| matches!(source, Source::Headless(_))) {
-            control.catch_up().await?;
-            self.is_caught_up = true;
-            return Ok(Ok(true));
-        }
-        let has_moved = |_: &u64| sources(&control.metadata(), &self.cursor).ok().is_none_or(|now| now != planned);
-        let mut layout = control.layout();
-        let answered = async {
-            let wait = self.deadline.saturating_duration_since(Instant::now());
-            let ask = |source: &'_ Source| match source {
-                Source::Primary(primary, heads) => Some(self.tail(*primary, heads, Some(wait))),
-                Source::Sealed(..) | Source::Headless(_) => None,
-            };
-            let mut answers: FuturesUnordered<_> = planned.iter().filter_map(ask).collect();
-            while let Some(frames) = answers.next().await.transpose()? {
-                if !frames.is_empty() {
-                    return Ok(frames);
-                }
-            }
-            if Instant::now() < self.deadline {
-                sleep_until(self.deadline).await;
-            }
-            Ok(Vec::new())
-        };
-        let frames = tokio::select! {
-            biased;
-            _ = async { layout.wait_for(has_moved).await.map(drop) } => return Ok(Ok(true)),
-            frames = answered => frames,
-        };
-        Ok(frames.map(|frames| self.take(frames)).map(|_| false))
-    }
-
-    /// With a `wait`, this is the request's last word on these ranges, so an empty answer is confirmed.
-    fn tail(
-        &self,
-        primary: DiskId,
-        heads: &[(RangeId, SegmentId, Offset)],
-        wait: Option<Duration>,
-    ) -> impl Future<Output = Result<Vec<Frame>, Trouble>> + use<> {
-        let mut positions: Vec<_> = heads.iter().map(|&(_, segment, offset)| (segment, Seek::Offset(offset))).collect();
-        positions.rotate_left(self.broker.control.env.random() as usize % heads.len());
-        let confirm = wait.is_some() && !matches!(self.cursor.scope, Scope::Group(_));
-        let tail = Tail { positions, budget: self.budget, wait: wait.unwrap_or_default(), confirm };
-        let (replication, range) = (self.broker.replication.clone(), heads[0].0);
-        async move { replication.tail(primary, &tail).await.map_err(|refusal: Refusal| (range, refusal)) }
-    }
-
-    /// Adds frames to the page. Returns whether it has room for more.
-    fn take(&mut self, frames: Vec<Frame>) -> bool {
-        let before = self.frames.len();
-        let has_room = self.budget.take(&mut self.frames, frames);
-        self.cursor.positions.extend(self.frames[before..].iter().map(|frame| (frame.label.range, frame.end())));
-        has_room
-    }
-
-    fn gap(&self, segment: &Segment, from: Offset) -> Error {
-        let (mut past, end) = (self.cursor.clone(), segment.end_offset().unwrap_or(from));
-        past.positions.insert(segment.range, end);
-        let detail = format!(
-            "offsets {from} to {end} of range {} were declared lost; go on from the cursor in this answer",
-            segment.range
-        );
-        Error { cursor: Some(past.encode(self.broker.cluster_id())), ..Error::new(Code::RecordsLost, detail) }
-    }
 }

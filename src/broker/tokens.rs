@@ -5,7 +5,7 @@
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use waxwing_raft::{Command, MAX_TOKENS, Rejection, Role, Token};
 
-use super::Broker;
+use super::catalog::Catalog;
 use crate::api::names::check_name;
 use crate::api::{self, Code, Error, IssuedToken};
 use crate::secrets::Digest;
@@ -30,56 +30,66 @@ impl Grant {
 const ROLES: [(api::Role, Role); 3] =
     [(api::Role::Read, Role::Read), (api::Role::Write, Role::Write), (api::Role::Admin, Role::Admin)];
 
-impl Broker {
+#[derive(Clone)]
+pub(crate) struct Tokens {
+    catalog: Catalog,
+}
+
+impl Tokens {
+    pub(super) fn new(catalog: Catalog) -> Self {
+        Self { catalog }
+    }
+
     /// Whether callers must show a token.
-    pub fn needs_tokens(&self) -> bool {
-        self.control.env.secrets.admin_token.is_some()
+    pub fn are_needed(&self) -> bool {
+        self.catalog.control.env.secrets.admin_token.is_some()
     }
 
     pub async fn authenticate(&self, text: &str) -> Result<Grant, Error> {
         let digest = Digest::of(text);
-        if self.control.env.secrets.admin_token.is_some_and(|admin| digest.matches(&admin.0)) {
+        if self.catalog.control.env.secrets.admin_token.is_some_and(|admin| digest.matches(&admin.0)) {
             return Ok(Grant::Everything);
         }
         let find = |name: &str| {
-            let token = self.control.metadata().tokens().get(name).filter(|token| digest.matches(&token.hash)).cloned();
+            let token =
+                self.catalog.control.metadata().tokens().get(name).filter(|token| digest.matches(&token.hash)).cloned();
             token.map(|token| Grant::Token(name.to_owned(), token))
         };
         let unknown = || Error::new(Code::Unauthorized, "the token is not one of this cluster's, or has been revoked");
         let (name, _) = text.rsplit_once('.').ok_or_else(unknown)?;
         // A node that has just started may not have applied a revocation yet.
-        self.await_serving().await?;
+        self.catalog.await_serving().await?;
         if let Some(grant) = find(name) {
             return Ok(grant);
         }
-        self.refresh().await?;
+        self.catalog.refresh().await?;
         find(name).ok_or_else(unknown)
     }
 
     /// Fails once the token behind a grant has been revoked.
     pub fn reaffirm(&self, grant: &Grant) -> Result<(), Error> {
         match grant {
-            Grant::Token(name, token) if self.control.metadata().tokens().get(name) != Some(token) => {
+            Grant::Token(name, token) if self.catalog.control.metadata().tokens().get(name) != Some(token) => {
                 Err(Error::new(Code::Unauthorized, "the token has been revoked"))
             }
             _ => Ok(()),
         }
     }
 
-    pub async fn create_token(&self, rights: api::Token) -> Result<IssuedToken, Error> {
+    pub async fn create(&self, rights: api::Token) -> Result<IssuedToken, Error> {
         let api::Token { name, role, prefix } = &rights;
         check_name("token", name)?;
         if !prefix.is_empty() && check_name("topic", &format!("{prefix}x")).or(check_name("topic", prefix)).is_err() {
             return Err(Error::invalid("prefix is the start of a topic's name, with no wildcard"));
         }
-        self.await_ready().await?;
-        let text = format!("{name}.{}", BASE64_URL_SAFE_NO_PAD.encode(self.control.env.nonce()));
+        self.catalog.await_ready().await?;
+        let text = format!("{name}.{}", BASE64_URL_SAFE_NO_PAD.encode(self.catalog.control.env.nonce()));
         let role = ROLES.into_iter().find(|(given, _)| given == role).expect("every role is listed").1;
         let token = Token { hash: Digest::of(&text).0, role, prefix: prefix.clone() };
         loop {
-            let revocations = self.control.metadata().revocations();
+            let revocations = self.catalog.control.metadata().revocations();
             let command = Command::CreateToken { name: name.clone(), token: token.clone(), revocations };
-            return match self.control.propose(command).await? {
+            return match self.catalog.control.propose(command).await? {
                 Ok(()) => Ok(IssuedToken { rights, token: text }),
                 Err(Rejection::Superseded) => continue,
                 Err(Rejection::Limit) => {
@@ -90,22 +100,22 @@ impl Broker {
         }
     }
 
-    pub async fn tokens(&self) -> Result<Vec<api::Token>, Error> {
-        self.refresh().await?;
+    pub async fn list(&self) -> Result<Vec<api::Token>, Error> {
+        self.catalog.refresh().await?;
         let describe = |(name, token): (&String, &Token)| {
             let role = ROLES.into_iter().find(|(_, stored)| *stored == token.role).expect("every role is listed").0;
             api::Token { name: name.clone(), role, prefix: token.prefix.clone() }
         };
-        Ok(self.control.metadata().tokens().iter().map(describe).collect())
+        Ok(self.catalog.control.metadata().tokens().iter().map(describe).collect())
     }
 
-    pub async fn revoke_token(&self, name: &str) -> Result<(), Error> {
+    pub async fn revoke(&self, name: &str) -> Result<(), Error> {
         // The name is not repeated in the error, in case the token itself was given in its place.
         let missing = || Error::new(Code::TokenNotFound, "no token has this name; `waxwing token list` shows them");
-        self.await_ready().await?;
-        self.control.catch_up().await?;
-        let hash = self.control.metadata().tokens().get(name).ok_or_else(missing)?.hash;
+        self.catalog.catch_up().await?;
+        let hash = self.catalog.control.metadata().tokens().get(name).ok_or_else(missing)?.hash;
         // A rejection means that the token is gone already.
-        self.control.propose(Command::RevokeToken { name: name.to_owned(), hash }).await.map(drop).map_err(Error::from)
+        _ = self.catalog.control.propose(Command::RevokeToken { name: name.to_owned(), hash }).await?;
+        Ok(())
     }
 }

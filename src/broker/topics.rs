@@ -5,13 +5,15 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout};
 use waxwing_raft::{Command, MAX_TOPICS, Range, Rejection, Settings, TopicId};
 
-use super::{Broker, Freshness, PATIENCE, topic_in};
+use super::catalog::{Catalog, Freshness, PATIENCE, topic_in};
+use super::describe::Describer;
 use crate::api::names::check_name;
 use crate::api::{self, Code, Error, TopicSettings};
 
 const SEGMENTS_PER_PAGE: usize = 1000;
 /// How long a new topic waits for members that are just starting, so that its segments begin at full width.
 const STRAGGLER_PATIENCE: Duration = Duration::from_millis(500);
+const STRAGGLER_CHECK_EVERY: Duration = Duration::from_millis(10);
 
 /// `base` with the settings that were given, if they are all in bounds.
 fn overlay(base: Settings, given: &TopicSettings) -> Result<Settings, Error> {
@@ -31,131 +33,143 @@ fn overlay(base: Settings, given: &TopicSettings) -> Result<Settings, Error> {
         (settings.retention_bytes != Some(0), "retention_bytes must be more than 0; null means no limit"),
         (settings.retention_age != Some(Duration::ZERO), "retention_age must be more than 0; null means no limit"),
     ];
-    rules.into_iter().find(|(holds, _)| !holds).map_or(Ok(settings), |(_, rule)| Err(Error::invalid(rule)))
+    match rules.into_iter().find(|(holds, _)| !holds) {
+        Some((_, broken_rule)) => Err(Error::invalid(broken_rule)),
+        None => Ok(settings),
+    }
 }
 
-impl Broker {
-    /// Also returns whether this call created it.
-    pub async fn create_topic(&self, name: &str, given: TopicSettings) -> Result<(bool, api::Topic), Error> {
+pub(crate) struct Creation {
+    pub topic: api::Topic,
+    /// This call created it. Otherwise it was there already, with settings that agree.
+    pub is_new: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct Topics {
+    catalog: Catalog,
+    describer: Describer,
+}
+
+impl Topics {
+    pub(super) fn new(catalog: Catalog, describer: Describer) -> Self {
+        Self { catalog, describer }
+    }
+
+    pub async fn create(&self, name: &str, given: TopicSettings) -> Result<Creation, Error> {
         check_name("topic", name)?;
-        let (settings, mut created) = (overlay(Settings::default(), &given)?, false);
-        self.await_ready().await?;
-        self.control.catch_up().await?;
+        let settings = overlay(Settings::default(), &given)?;
+        self.catalog.catch_up().await?;
         self.await_stragglers().await;
+        let mut is_new = false;
         loop {
-            let found =
-                self.control.metadata().topic_named(name).map(|topic| (topic.id, topic.settings, topic.deleting));
-            match found {
-                Some((_, _, true)) => {
-                    return Err(Error::new(
-                        Code::TopicDeleting,
-                        format!("topic {name} is still being deleted; try again"),
-                    ));
-                }
-                Some((id, present, _)) if overlay(present, &given)? == present => {
-                    return Ok((created, self.describe_topic(id, Freshness::Current).await?));
-                }
-                Some(_) => {
-                    return Err(Error::new(
-                        Code::TopicExists,
-                        format!("topic {name} exists with other settings; PATCH changes them"),
-                    ));
-                }
-                None => {}
+            if let Some(id) = self.find_agreeing(name, &given)? {
+                return Ok(Creation { topic: self.describer.topic(id, Freshness::Current).await?, is_new });
             }
-            let command = {
-                let metadata = self.control.metadata();
-                let mut placer = self.control.placer(&metadata);
-                let placements = (0..settings.ranges).map(|_| placer.place(metadata.wanted(&settings))).collect();
-                Command::CreateTopic {
-                    name: name.to_owned(),
-                    settings,
-                    placements,
-                    deleted_topics: metadata.deleted_topics(),
-                }
-            };
-            match self.control.propose(command).await? {
+            match self.catalog.control.propose(self.creation_command(name, settings)).await? {
+                Ok(()) => is_new = true,
                 Err(Rejection::Limit) => {
                     return Err(Error::new(Code::LimitReached, format!("a cluster has at most {MAX_TOPICS} topics")));
                 }
-                outcome => created = outcome.is_ok(),
+                Err(_) => is_new = false,
             }
-            self.control.nudge();
+            self.catalog.control.nudge();
         }
     }
 
+    /// `None` if the name is free. It fails if the topic that has the name is not the one asked for.
+    fn find_agreeing(&self, name: &str, given: &TopicSettings) -> Result<Option<TopicId>, Error> {
+        let metadata = self.catalog.control.metadata();
+        let Some(topic) = metadata.topic_named(name) else { return Ok(None) };
+        if topic.deleting {
+            return Err(Error::new(Code::TopicDeleting, format!("topic {name} is still being deleted; try again")));
+        }
+        if overlay(topic.settings, given)? != topic.settings {
+            let detail = format!("topic {name} exists with other settings; PATCH changes them");
+            return Err(Error::new(Code::TopicExists, detail));
+        }
+        Ok(Some(topic.id))
+    }
+
+    fn creation_command(&self, name: &str, settings: Settings) -> Command {
+        let metadata = self.catalog.control.metadata();
+        let mut placer = self.catalog.control.placer(&metadata);
+        let placements = (0..settings.ranges).map(|_| placer.place(metadata.wanted(&settings))).collect();
+        Command::CreateTopic { name: name.to_owned(), settings, placements, deleted_topics: metadata.deleted_topics() }
+    }
+
     async fn await_stragglers(&self) {
-        let members: Vec<_> =
-            self.control.metadata().members().iter().map(|(disk, member)| (*disk, member.boot.is_some())).collect();
+        let members: Vec<_> = self
+            .catalog
+            .control
+            .metadata()
+            .members()
+            .iter()
+            .map(|(disk, member)| (*disk, member.boot.is_some()))
+            .collect();
         let deadline = Instant::now() + STRAGGLER_PATIENCE;
         let all_meet = || {
-            let live = self.control.liveness.now();
+            let live = self.catalog.control.liveness.now();
             let is_starting = |(disk, has_booted): &(_, bool)| !has_booted && !live.contains_key(disk);
             !members.iter().any(is_starting) && live.values().all(|vitals| vitals.reaches.len() + 1 >= live.len())
         };
         while !all_meet() && Instant::now() < deadline {
-            tokio::time::sleep(super::RETRY_PAUSE / 5).await;
+            tokio::time::sleep(STRAGGLER_CHECK_EVERY).await;
         }
     }
 
-    pub async fn configure_topic(&self, name: &str, given: TopicSettings) -> Result<api::Topic, Error> {
-        let id = self.find_topic(name).await?;
+    pub async fn configure(&self, name: &str, given: TopicSettings) -> Result<api::Topic, Error> {
+        let id = self.catalog.find_topic(name).await?;
         loop {
             let (present, revision) =
-                topic_in(&self.control.metadata(), id).map(|topic| (topic.settings, topic.revision))?;
+                topic_in(&self.catalog.control.metadata(), id).map(|topic| (topic.settings, topic.revision))?;
             let settings = overlay(present, &given)?;
             if settings.ranges != present.ranges {
                 return Err(Error::invalid(
                     "ranges is only how many a topic starts with; split or merge its ranges instead",
                 ));
             }
-            if self.control.propose(Command::ConfigureTopic { topic: id, revision, settings }).await?.is_ok() {
-                self.control.nudge();
-                return self.describe_topic(id, Freshness::Current).await;
+            if self.catalog.control.propose(Command::ConfigureTopic { topic: id, revision, settings }).await?.is_ok() {
+                self.catalog.control.nudge();
+                return self.describer.topic(id, Freshness::Current).await;
             }
         }
     }
 
     /// Records the intent. The heal coordinator then seals the topic's segments, and frees its name.
-    pub async fn delete_topic(&self, name: &str) -> Result<(), Error> {
-        self.refresh().await?;
-        let begun = self.control.metadata().topic_named(name).map(|topic| topic.id);
+    pub async fn delete(&self, name: &str) -> Result<(), Error> {
+        self.catalog.refresh().await?;
+        let begun = self.catalog.control.metadata().topic_named(name).map(|topic| topic.id);
         let topic = match begun {
             Some(topic) => topic,
-            None => self.find_topic(name).await?,
+            None => self.catalog.find_topic(name).await?,
         };
         // It is rejected only if the topic has gone already.
-        _ = self.control.propose(Command::BeginDelete { topic }).await?;
-        self.control.nudge();
-        let mut layout = self.control.layout();
-        let gone = layout.wait_for(|_| self.control.metadata().topic(topic).is_none());
+        _ = self.catalog.control.propose(Command::BeginDelete { topic }).await?;
+        self.catalog.control.nudge();
+        let mut layout = self.catalog.control.layout();
+        let gone = layout.wait_for(|_| self.catalog.control.metadata().topic(topic).is_none());
         let blocked = "the deletion has begun, and ends once the topic's segments can be sealed; `waxwing cluster status` says why not";
         timeout(2 * PATIENCE, gone).await.map(drop).map_err(|_| Error::new(Code::RangeBlocked, blocked))
     }
 
-    pub async fn topic(&self, name: &str) -> Result<api::Topic, Error> {
-        let freshness = self.refresh().await?;
-        self.describe_topic(self.find_topic(name).await?, freshness).await
+    pub async fn describe(&self, name: &str) -> Result<api::Topic, Error> {
+        let freshness = self.catalog.refresh().await?;
+        self.describer.topic(self.catalog.find_topic(name).await?, freshness).await
     }
 
-    pub async fn topics(&self) -> Result<Vec<api::Topic>, Error> {
-        let freshness = self.refresh().await?;
-        let ends = self.learn_ends(|_| true, freshness).await;
-        let metadata = self.control.metadata();
+    pub async fn list(&self) -> Result<Vec<api::Topic>, Error> {
+        let freshness = self.catalog.refresh().await?;
+        let ends = self.describer.learn_ends(|_| true, freshness).await;
+        let metadata = self.catalog.control.metadata();
         Ok(metadata.topics().filter(|topic| !topic.deleting).map(|topic| ends.describe(&metadata, topic)).collect())
     }
 
-    pub(super) async fn describe_topic(&self, id: TopicId, freshness: Freshness) -> Result<api::Topic, Error> {
-        let ends = self.learn_ends(|head| head.topic == id, freshness).await;
-        let metadata = self.control.metadata();
-        Ok(ends.describe(&metadata, topic_in(&metadata, id)?))
-    }
-
     pub async fn segments(&self, name: &str, after: Option<u64>) -> Result<api::SegmentPage, Error> {
-        let freshness = self.refresh().await?;
-        let id = self.find_topic(name).await?;
-        let ends = self.learn_ends(|head| head.topic == id, freshness).await;
-        let metadata = self.control.metadata();
+        let freshness = self.catalog.refresh().await?;
+        let id = self.catalog.find_topic(name).await?;
+        let ends = self.describer.learn_ends(|head| head.topic == id, freshness).await;
+        let metadata = self.catalog.control.metadata();
         let later = |range: &'_ Range| {
             let skipped = range.segments.partition_point(|segment| Some(segment.0) <= after);
             range.segments.range(skipped..).take(SEGMENTS_PER_PAGE + 1).copied().collect::<Vec<_>>()

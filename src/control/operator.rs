@@ -3,7 +3,6 @@
 use serde::{Deserialize, Serialize};
 use waxwing_storage::SegmentId;
 
-use super::Control;
 use crate::api::{Code, ForcedSeal, HealReport, Trouble};
 use crate::peer::request;
 
@@ -37,12 +36,3 @@ pub(crate) struct ForceSeal {
     pub confirm: bool,
 }
 request!(ForceSeal on Control => Option<Result<ForcedSeal, (Code, String)>>);
-
-impl Control {
-    /// Tells the coordinator that something needs it. If this is lost, its next tick finds the same.
-    pub fn nudge(&self) {
-        if let Some(leader) = self.leader() {
-            self.peers.send(leader, &Nudge, bytes::Bytes::new(), drop);
-        }
-    }
-}

@@ -1,46 +1,55 @@
-//! Setting this node's [`Clock`](crate::clock::Clock) from what the heartbeats say.
+//! Setting this node's [`Clock`] from what the heartbeats say.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use waxwing_raft::Format;
+use waxwing_raft::{Consensus, Format};
 
-use super::Control;
-use crate::clock::{self, Readings};
+use crate::clock::{self, Clock, Readings};
+use crate::peer::{Liveness, Peers};
 
 const COMPARE_EVERY: Duration = Duration::from_millis(100);
 
-impl Control {
-    pub(super) async fn keep_time(self: Arc<Self>) {
-        let mut was_off = false;
+#[derive(Clone)]
+pub(super) struct Timekeeper {
+    pub clock: Clock,
+    pub consensus: Consensus,
+    pub liveness: Liveness,
+    pub peers: Peers,
+}
+
+impl Timekeeper {
+    pub async fn run(self) {
+        let mut has_warned = false;
         loop {
             self.set_clock();
-            let error = self.clock.agreed().map(|agreed| clock::distance(agreed, self.clock.wall()));
-            let error = error.filter(|error| *error > clock::TOLERANCE);
-            if let Some(error) = error.filter(|_| !was_off) {
-                tracing::warn!("this node's clock is {}s off the others', so it goes by theirs", error.as_secs());
+            match self.clock.error().filter(|error| *error > clock::TOLERANCE) {
+                Some(error) if !has_warned => {
+                    tracing::warn!("this node's clock is {}s off the others', so it goes by theirs", error.as_secs());
+                    has_warned = true;
+                }
+                Some(_) => {}
+                None => has_warned = false,
             }
-            was_off = error.is_some();
             tokio::time::sleep(COMPARE_EVERY).await;
         }
     }
 
-    /// Returns whether there is now a time.
-    pub(super) fn set_clock(&self) -> bool {
-        self.peers.raise_format(self.metadata().format());
+    /// The clock may still be unset afterwards, if too few voters have been heard.
+    pub fn set_clock(&self) {
+        // The metadata may have been raised a moment ago, and a node must not stamp by its own clock after that.
+        self.peers.raise_format(self.consensus.metadata().format());
         if self.peers.format() >= Format::TWO {
             self.clock.compare(&self.readings());
         } else {
             self.clock.follow_own();
         }
-        self.clock.is_set()
     }
 
     fn readings(&self) -> Readings {
-        let voters = self.status.borrow().voters.clone();
+        let voters = self.consensus.status().borrow().voters.clone();
         let heard = self.liveness.heard();
         let others = voters.iter().filter_map(|voter| heard.get(voter)).map(|heard| heard.wall.now());
-        let own = voters.contains(&self.me).then(|| self.clock.wall());
+        let own = voters.contains(&self.peers.me()).then(|| self.clock.wall());
         Readings {
             of_voters: others.chain(own).collect(),
             majority: voters.len() / 2 + 1,

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
-use waxwing_raft::{DiskId, Error};
+use waxwing_raft::{Consensus, DiskId, Error, Status};
 
-use super::Control;
+use super::plane::Control;
 
 const MAX_VOTERS: usize = 5;
 const CHECK_EVERY: Duration = Duration::from_millis(200);
@@ -28,37 +28,53 @@ fn choose(members: impl Iterator<Item = (Fitness, DiskId)>) -> BTreeSet<DiskId> 
     members.collect::<BTreeSet<_>>().into_iter().take(MAX_VOTERS).map(|(_, disk)| disk).collect()
 }
 
-impl Control {
-    pub(super) async fn keep_voters(self: Arc<Self>) {
-        let (mut layout, mut last_seen) = (self.layout(), BTreeMap::new());
+/// What the metadata says of a member.
+#[derive(PartialEq, Eq)]
+struct Listing {
+    address: String,
+    is_draining: bool,
+}
+
+/// It acts only while this node leads.
+pub(super) struct Voters {
+    control: Arc<Control>,
+    consensus: Consensus,
+    /// When each member was last live and not sick, since this node began to lead.
+    last_well: BTreeMap<DiskId, Instant>,
+}
+
+impl Voters {
+    pub fn new(control: Arc<Control>, consensus: Consensus) -> Self {
+        Self { control, consensus, last_well: BTreeMap::new() }
+    }
+
+    pub async fn run(mut self) {
+        let mut layout = self.control.layout();
         loop {
             _ = timeout(CHECK_EVERY, layout.changed()).await;
-            // A node that has been removed will never serve, and if it leads, no other can let go of it.
-            let is_removed = self.metadata().is_retired(self.me);
-            if self.leader() != Some(self.me) || !(self.liveness.is_live(self.me) || is_removed) {
-                last_seen.clear();
-            } else if let Ok(Err(error)) = timeout(CHANGE_TIMEOUT, self.adjust_membership(&mut last_seen)).await {
+            if !self.is_in_charge() {
+                self.last_well.clear();
+                continue;
+            }
+            let Ok(changed) = timeout(CHANGE_TIMEOUT, self.take_one_step()).await else { continue };
+            if let Err(error) = changed {
                 tracing::debug!(%error, "Raft's membership was not changed");
             }
         }
     }
 
-    /// Takes one step.
-    async fn adjust_membership(&self, last_seen: &mut BTreeMap<DiskId, Instant>) -> Result<(), Error> {
-        let (status, members) = (self.status.borrow().clone(), self.members());
-        let caught_up = self.consensus.caught_up();
-        let voters = choose(members.iter().filter_map(|(&disk, &(_, draining))| {
-            let is_live = self.liveness.is_live(disk) && !self.liveness.is_sick(disk);
-            let seen = last_seen.entry(disk).or_insert_with(Instant::now);
-            if is_live {
-                *seen = Instant::now();
-            }
-            match status.voters.contains(&disk) {
-                true if draining || seen.elapsed() > self.config.repair_grace => Some((Fitness::Replaceable, disk)),
-                true => Some((Fitness::Voter, disk)),
-                false => (is_live && !draining && caught_up.contains(&disk)).then_some((Fitness::Ready, disk)),
-            }
-        }));
+    /// A node that has been removed will never serve, and if it leads, no other can let go of it.
+    fn is_in_charge(&self) -> bool {
+        let me = self.control.me;
+        let is_removed = self.control.metadata().is_retired(me);
+        self.control.leader() == Some(me) && (self.control.liveness.is_live(me) || is_removed)
+    }
+
+    /// Adds a learner, changes the voters or removes a learner, whichever comes first in that order.
+    async fn take_one_step(&mut self) -> Result<(), Error> {
+        let status = self.control.status().borrow().clone();
+        let members = self.members();
+        let voters = self.wanted_voters(&status, &members);
         let newcomer = members.iter().find(|(disk, _)| !status.members.contains_key(disk));
         let leaver = status.members.keys().find(|disk| !members.contains_key(disk));
         let votes_change = (voters != status.voters || status.joint) && !voters.is_empty();
@@ -67,24 +83,45 @@ impl Control {
         }
 
         // A new leader may not yet have applied the join of a node that Raft already knows.
-        if self.catch_up_as_leader().await.is_none() || self.members() != members {
+        if self.control.catch_up_as_leader().await.is_none() || self.members() != members {
             return Ok(());
         }
-        match (newcomer, leaver) {
-            (Some((disk, (address, _))), _) => self.consensus.add_learner(*disk, address.clone()).await,
-            _ if votes_change => self.consensus.set_voters(voters).await,
-            (_, Some(disk)) => self.consensus.remove_learner(*disk).await,
-            (None, None) => Ok(()),
+        if let Some((disk, listing)) = newcomer {
+            self.consensus.add_learner(*disk, listing.address.clone()).await?;
+        } else if votes_change {
+            self.consensus.set_voters(voters).await?;
+        } else if let Some(disk) = leaver {
+            self.consensus.remove_learner(*disk).await?;
         }
+        Ok(())
     }
 
-    /// Each member's peer address, and whether it is draining.
-    fn members(&self) -> BTreeMap<DiskId, (String, bool)> {
-        self.metadata()
-            .members()
-            .iter()
-            .map(|(disk, member)| (*disk, (member.profile.peer.clone(), member.draining)))
-            .collect()
+    fn wanted_voters(&mut self, status: &Status, members: &BTreeMap<DiskId, Listing>) -> BTreeSet<DiskId> {
+        let liveness = &self.control.liveness;
+        let caught_up = self.consensus.caught_up();
+        let mut candidates = Vec::new();
+        for (&disk, listing) in members {
+            let is_well = liveness.is_live(disk) && !liveness.is_sick(disk);
+            let last_well = self.last_well.entry(disk).or_insert_with(Instant::now);
+            if is_well {
+                *last_well = Instant::now();
+            }
+            if status.voters.contains(&disk) {
+                let should_go = listing.is_draining || last_well.elapsed() > self.control.config.repair_grace;
+                candidates.push((if should_go { Fitness::Replaceable } else { Fitness::Voter }, disk));
+            } else if is_well && !listing.is_draining && caught_up.contains(&disk) {
+                candidates.push((Fitness::Ready, disk));
+            }
+        }
+        choose(candidates.into_iter())
+    }
+
+    fn members(&self) -> BTreeMap<DiskId, Listing> {
+        let mut members = BTreeMap::new();
+        for (disk, member) in self.control.metadata().members() {
+            members.insert(*disk, Listing { address: member.profile.peer.clone(), is_draining: member.draining });
+        }
+        members
     }
 }
 

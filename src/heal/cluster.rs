@@ -13,7 +13,7 @@ use super::pass::{Attempt, Pass, Planned, RejectionLog};
 use super::seams::{Call, Seams};
 use crate::Config;
 use crate::control::Placer;
-use crate::replication::copies::Report;
+use crate::replication::report::Report;
 
 /// The most commands in one write to the control plane.
 pub(super) const COMMANDS_PER_WRITE: usize = 256;

@@ -32,7 +32,7 @@ use waxwing_storage::{End, Health, Offset};
 use super::cluster::{Cluster, within};
 use super::failover::{self, HighestEnd, Statuses};
 use super::seams::Seams;
-use crate::replication::copies::{Fill, Unfilled};
+use crate::replication::repair::{Fill, Unfilled};
 
 /// Where a segment is sealed, and on what grounds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

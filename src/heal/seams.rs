@@ -8,10 +8,11 @@ use waxwing_raft::{Closing, Command, CommandResult, DiskId, Format, Metadata};
 use waxwing_storage::{End, Millis, SegmentId};
 
 use crate::peer::{Live, Request};
-use crate::replication::copies::{Fence, Fill, Inquire, Probe, Report};
+use crate::replication::fencing::{Fence, Probe};
 use crate::replication::relinquish::{Ended, Relinquish};
-use crate::replication::repair::{Confirm, Cut, Order, Rebuild};
-use crate::replication::{Refusal, Replication};
+use crate::replication::repair::{Confirm, Cut, Fill, Order, Rebuild};
+use crate::replication::report::{Inquire, Report};
+use crate::replication::{QuorumCheck, Refusal, Replication, roll};
 
 /// A call to another node.
 pub(super) trait Call<T>: Future<Output = Option<T>> + Send {}
@@ -139,7 +140,10 @@ impl Seams for Arc<Replication> {
     }
 
     fn commit_points(&self, primary: DiskId, segments: Vec<SegmentId>) -> impl Call<Vec<End>> {
-        async move { Some(self.ends(primary, segments, false).await.into_iter().map(Result::unwrap_or_default).collect()) }
+        async move {
+            let commits = self.reads.commit_points(primary, segments, QuorumCheck::Skipped).await;
+            Some(commits.into_iter().map(Result::unwrap_or_default).collect())
+        }
     }
 
     fn leads(&self, primary: DiskId, segments: Vec<SegmentId>) -> impl Call<Vec<bool>> {
@@ -149,17 +153,16 @@ impl Seams for Arc<Replication> {
                 Err(Refusal::Moved) => Some(false),
                 Err(_) => None,
             };
-            self.ends(primary, segments, false).await.into_iter().map(is_led).collect()
+            let commits = self.reads.commit_points(primary, segments, QuorumCheck::Skipped).await;
+            commits.into_iter().map(is_led).collect()
         })
     }
 
     fn relinquish(&self, primary: DiskId, segments: Vec<SegmentId>) -> impl Call<Reply<Relinquish>> {
         let is_in_format = self.control.metadata().format() >= Format::TWO;
-        while_live(
-            self,
-            primary,
-            async move { is_in_format.then_some(call(self, primary, Relinquish(segments)))?.await },
-        )
+        while_live(self, primary, async move {
+            if is_in_format { call(self, primary, Relinquish(segments)).await } else { None }
+        })
     }
 
     fn tell_ended(&self, primary: DiskId, closings: Vec<Closing>) {
@@ -167,6 +170,6 @@ impl Seams for Arc<Replication> {
     }
 
     fn roll(&self, segment: SegmentId) -> impl Call<()> {
-        async move { Replication::roll(self, segment).await.ok() }
+        async move { roll::roll(&self.control, segment).await.ok() }
     }
 }

@@ -46,7 +46,7 @@ impl FromRequestParts<Arc<Api>> for Caller {
     async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, Error> {
         check_origin(parts, api.broker.config())?;
         let in_query = take_token_from_query(parts)?;
-        if !api.broker.needs_tokens() {
+        if !api.broker.tokens.are_needed() {
             return Ok(Self { api: api.clone(), grant: Grant::Everything });
         }
         let in_header = text(parts, AUTHORIZATION).and_then(|value| value.trim().split_once(' '));
@@ -54,7 +54,7 @@ impl FromRequestParts<Arc<Api>> for Caller {
             in_header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
         let missing = "this cluster needs a token: send `Authorization: Bearer TOKEN`, or give the command --token";
         let token = in_header.or(in_query.as_deref()).ok_or_else(|| Error::new(Code::Unauthorized, missing))?;
-        Ok(Self { api: api.clone(), grant: api.broker.authenticate(token).await? })
+        Ok(Self { api: api.clone(), grant: api.broker.tokens.authenticate(token).await? })
     }
 }
 

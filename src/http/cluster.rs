@@ -2,10 +2,13 @@
 
 use serde::Deserialize;
 
+use axum::response::Response;
+
 use super::access::{Admin, Reader};
-use super::answer::{Answer, json, no_content};
 use super::extract::{AnyCase, Json, Path, Query};
 use super::openapi::Done;
+use super::respond::{json, no_content};
+use crate::api::Error;
 use crate::api::{Cluster, ForcedSeal, HealReport};
 
 /// The cluster's members and health
@@ -13,8 +16,8 @@ use crate::api::{Cluster, ForcedSeal, HealReport};
     get, path = "/v1/cluster", operation_id = "show_cluster",
     responses((status = 200, description = "The cluster", body = Cluster)),
 )]
-pub(super) async fn status(api: Reader, _: Query) -> Answer {
-    Ok(json(&api.broker.cluster().await?))
+pub(super) async fn status(api: Reader, _: Query) -> Result<Response, Error> {
+    Ok(json(&api.broker.cluster.status().await?))
 }
 
 /// Raise the cluster's format to the latest, after which no older release can be a member
@@ -22,8 +25,8 @@ pub(super) async fn status(api: Reader, _: Query) -> Answer {
     post, path = "/v1/cluster/upgrade", operation_id = "upgrade_cluster",
     responses((status = 200, description = "The cluster, in its new format", body = Cluster)),
 )]
-pub(super) async fn upgrade(api: Admin, _: Query, _: Json) -> Answer {
-    Ok(json(&api.broker.upgrade().await?))
+pub(super) async fn upgrade(api: Admin, _: Query, _: Json) -> Result<Response, Error> {
+    Ok(json(&api.broker.cluster.upgrade().await?))
 }
 
 /// Run one heal pass now
@@ -31,8 +34,8 @@ pub(super) async fn upgrade(api: Admin, _: Query, _: Json) -> Answer {
     post, path = "/v1/cluster/heal",
     responses((status = 200, description = "What it did", body = HealReport)),
 )]
-pub(super) async fn heal(api: Admin, _: Query, _: Json) -> Answer {
-    Ok(json(&api.broker.heal().await?))
+pub(super) async fn heal(api: Admin, _: Query, _: Json) -> Result<Response, Error> {
+    Ok(json(&api.broker.cluster.heal().await?))
 }
 
 /// Start moving a node's copies off
@@ -41,8 +44,8 @@ pub(super) async fn heal(api: Admin, _: Query, _: Json) -> Answer {
     params(("node" = String, Path)),
     responses((status = 200, description = "Begun", body = Done)),
 )]
-pub(super) async fn drain(api: Admin, Path(node): Path<String>, _: Query, _: Json) -> Answer {
-    api.broker.drain(&node, true).await?;
+pub(super) async fn drain(api: Admin, Path(node): Path<String>, _: Query, _: Json) -> Result<Response, Error> {
+    api.broker.cluster.drain(&node, true).await?;
     Ok(json(&Done {}))
 }
 
@@ -52,8 +55,8 @@ pub(super) async fn drain(api: Admin, Path(node): Path<String>, _: Query, _: Jso
     params(("node" = String, Path)),
     responses((status = 204, description = "Stopped")),
 )]
-pub(super) async fn cancel_drain(api: Admin, Path(node): Path<String>, _: Query, _: Json) -> Answer {
-    api.broker.drain(&node, false).await.map(|()| no_content())
+pub(super) async fn cancel_drain(api: Admin, Path(node): Path<String>, _: Query, _: Json) -> Result<Response, Error> {
+    api.broker.cluster.drain(&node, false).await.map(|()| no_content())
 }
 
 #[derive(Deserialize, utoipa::IntoParams)]
@@ -78,9 +81,14 @@ enum Switch {
     params(("node" = String, Path), Removal),
     responses((status = 204, description = "Removed")),
 )]
-pub(super) async fn remove(api: Admin, Path(node): Path<String>, Query(removal): Query<Removal>, _: Json) -> Answer {
+pub(super) async fn remove(
+    api: Admin,
+    Path(node): Path<String>,
+    Query(removal): Query<Removal>,
+    _: Json,
+) -> Result<Response, Error> {
     let force = matches!(removal.force, Some(AnyCase(Switch::True)));
-    api.broker.remove_node(&node, force).await.map(|()| no_content())
+    api.broker.cluster.remove_node(&node, force).await.map(|()| no_content())
 }
 
 #[derive(Deserialize, utoipa::ToSchema)]
@@ -98,6 +106,11 @@ pub(super) struct Consent {
     request_body = Consent,
     responses((status = 200, description = "What may be lost", body = ForcedSeal)),
 )]
-pub(super) async fn force_seal(api: Admin, Path(segment): Path<u64>, _: Query, Json(consent): Json<Consent>) -> Answer {
-    Ok(json(&api.broker.force_seal(segment, consent.confirm).await?))
+pub(super) async fn force_seal(
+    api: Admin,
+    Path(segment): Path<u64>,
+    _: Query,
+    Json(consent): Json<Consent>,
+) -> Result<Response, Error> {
+    Ok(json(&api.broker.cluster.force_seal(segment, consent.confirm).await?))
 }

@@ -12,17 +12,17 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::http::header::CACHE_CONTROL;
 use axum::http::{HeaderMap, HeaderValue};
+use axum::response::Response;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 
 use super::access::Caller;
-use super::answer::{self, Answer};
-use super::read;
+use super::page::{EVENTS_MEDIA_TYPE, json_size};
+use super::respond;
 use crate::api::json::{Encoding, RecordWriter};
 use crate::api::{Code, Error, ReadOptions, Start};
-use crate::broker::Fetched;
+use crate::broker::FramePage;
 
-pub(super) const MEDIA_TYPE: &str = "text/event-stream";
 /// Well within the idle timeouts of common proxies.
 const HEARTBEAT: Duration = Duration::from_secs(15);
 /// Asks the browser to reconnect after a second, and not its default of several.
@@ -34,11 +34,11 @@ pub(super) async fn tail(
     options: ReadOptions,
     encoding: Encoding,
     headers: &HeaderMap,
-) -> Answer {
+) -> Result<Response, Error> {
     let resumed = headers.get("last-event-id").filter(|id| !id.is_empty());
     let start = resumed.map_or(options.start, |id| Start::Cursor(String::from_utf8_lossy(id.as_bytes()).into()));
     let mut opening = PREAMBLE.to_vec();
-    let tail = match caller.api.broker.resolve(&topic, &start).await {
+    let tail = match caller.api.broker.starts.resolve(&topic, &start).await {
         Ok(cursor) => {
             put_id(&mut opening, &cursor);
             let options = ReadOptions { start: Start::Cursor(cursor), wait: HEARTBEAT, ..options };
@@ -62,7 +62,7 @@ pub(super) async fn tail(
         })
     });
     let body = Body::from_stream(stream::iter([opening.into()]).chain(pages).map(Ok::<_, Infallible>));
-    let mut response = answer::typed(MEDIA_TYPE, body);
+    let mut response = respond::typed(EVENTS_MEDIA_TYPE, body);
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     Ok(response)
 }
@@ -77,17 +77,17 @@ struct Tail {
 impl Tail {
     async fn next_page(&mut self) -> Result<Bytes, Error> {
         let Caller { api, grant } = &self.caller;
-        let page = api.parked(HEARTBEAT, api.broker.read(&self.topic, &self.options)).await?;
-        api.broker.reaffirm(grant)?;
+        let page = api.parked(HEARTBEAT, api.broker.pages.read(&self.topic, &self.options)).await?;
+        api.broker.tokens.reaffirm(grant)?;
         let events = if page.frames.is_empty() { b": heartbeat\n\n".to_vec() } else { events(&page, self.encoding) };
         self.options.start = Start::Cursor(page.cursor);
-        Ok(answer::holding(events, page.permit))
+        Ok(respond::holding(events, page.permit))
     }
 }
 
-fn events(page: &Fetched, encoding: Encoding) -> Vec<u8> {
-    let mut out = Vec::with_capacity(read::json_size(&page.frames));
-    let mut cursors = page.trail();
+fn events(page: &FramePage, encoding: Encoding) -> Vec<u8> {
+    let mut out = Vec::with_capacity(json_size(&page.frames));
+    let mut cursors = page.cursor_after_each_record();
     for frame in &page.frames {
         let mut writer = RecordWriter::new(&frame.label, encoding);
         for (record, cursor) in frame.batch.records().zip(&mut cursors) {
@@ -109,5 +109,5 @@ fn put_id(out: &mut Vec<u8>, cursor: &str) {
 /// The end of a stream. A passing fault is a comment, which curl shows and a browser ignores.
 fn farewell(error: &Error) -> Vec<u8> {
     let opening: &[u8] = if error.code.is_transient() { b": " } else { b"event: problem\ndata: " };
-    [opening, &answer::problem(error), b"\n"].concat()
+    [opening, &respond::problem(error), b"\n"].concat()
 }

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use axum::http::HeaderMap;
+use axum::response::Response;
 use serde::Deserialize;
 
 use super::access::{Admin, Reader};
-use super::answer::{Answer, json, no_content};
 use super::extract::{AnyCase, Json, Path, Query};
 use super::openapi::{Done, shapes};
-use super::read::{Form, binary_page, json_page};
+use super::page::{Form, binary_page, json_page};
+use super::respond::{json, no_content};
 use crate::api::json::Encoding;
 use crate::api::units::{Size, Written};
 use crate::api::{Error, Group, GroupList, Place, Poll};
@@ -23,8 +24,8 @@ type Names = Path<(String, String)>;
     params(("topic" = String, Path)),
     responses((status = 200, description = "By name", body = GroupList)),
 )]
-pub(super) async fn list(api: Reader, Path(topic): Path<String>, _: Query) -> Answer {
-    Ok(json(&GroupList { groups: api.broker.groups(&topic).await? }))
+pub(super) async fn list(api: Reader, Path(topic): Path<String>, _: Query) -> Result<Response, Error> {
+    Ok(json(&GroupList { groups: api.broker.groups.list(&topic).await? }))
 }
 
 /// A group's members, positions and lag
@@ -33,8 +34,8 @@ pub(super) async fn list(api: Reader, Path(topic): Path<String>, _: Query) -> An
     params(("topic" = String, Path), ("group" = String, Path)),
     responses((status = 200, description = "The group", body = Group)),
 )]
-pub(super) async fn show(api: Reader, Path((topic, group)): Names, _: Query) -> Answer {
-    Ok(json(&api.broker.group(&topic, &group).await?))
+pub(super) async fn show(api: Reader, Path((topic, group)): Names, _: Query) -> Result<Response, Error> {
+    Ok(json(&api.broker.groups.describe(&topic, &group).await?))
 }
 
 /// Forget a group and its positions
@@ -43,8 +44,8 @@ pub(super) async fn show(api: Reader, Path((topic, group)): Names, _: Query) -> 
     params(("topic" = String, Path), ("group" = String, Path)),
     responses((status = 204, description = "Deleted")),
 )]
-pub(super) async fn delete(api: Admin, Path((topic, group)): Names, _: Query, _: Json) -> Answer {
-    api.broker.delete_group(&topic, &group).await.map(|()| no_content())
+pub(super) async fn delete(api: Admin, Path((topic, group)): Names, _: Query, _: Json) -> Result<Response, Error> {
+    api.broker.groups.delete(&topic, &group).await.map(|()| no_content())
 }
 
 #[derive(Deserialize, utoipa::IntoParams)]
@@ -90,7 +91,7 @@ pub(super) async fn poll(
     Query(params): Query<PollParams>,
     headers: HeaderMap,
     Json(body): Json<PollBody>,
-) -> Answer {
+) -> Result<Response, Error> {
     let defaults = Poll::new(body.member);
     let poll = Poll {
         cursor: body.cursor,
@@ -101,10 +102,10 @@ pub(super) async fn poll(
         lease: body.lease.map_or(defaults.lease, |lease| lease.0),
         ..defaults
     };
-    let page = api.parked(poll.wait, api.broker.poll(&topic, &group, &poll)).await?;
+    let page = api.parked(poll.wait, api.broker.groups.poll(&topic, &group, &poll)).await?;
     Ok(match Form::accepted(&headers) {
-        Form::Binary => binary_page(page, true),
-        _ => json_page(page, true, params.values.map(|values| values.0).unwrap_or_default()),
+        Form::Binary => binary_page(page),
+        _ => json_page(page, params.values.map(|values| values.0).unwrap_or_default()),
     })
 }
 
@@ -122,8 +123,13 @@ pub(super) struct Commit {
     request_body = Commit,
     responses((status = 200, description = "Committed", body = Done)),
 )]
-pub(super) async fn commit(api: Reader, Path((topic, group)): Names, _: Query, Json(commit): Json<Commit>) -> Answer {
-    api.broker.commit(&topic, &group, &commit.member, &commit.cursor).await?;
+pub(super) async fn commit(
+    api: Reader,
+    Path((topic, group)): Names,
+    _: Query,
+    Json(commit): Json<Commit>,
+) -> Result<Response, Error> {
+    api.broker.groups.commit(&topic, &group, &commit.member, &commit.cursor).await?;
     Ok(json(&Done {}))
 }
 
@@ -134,9 +140,14 @@ pub(super) async fn commit(api: Reader, Path((topic, group)): Names, _: Query, J
     request_body = Place,
     responses((status = 200, description = "The group", body = Group)),
 )]
-pub(super) async fn reset(api: Admin, Path((topic, group)): Names, _: Query, Json(place): Json<Place>) -> Answer {
+pub(super) async fn reset(
+    api: Admin,
+    Path((topic, group)): Names,
+    _: Query,
+    Json(place): Json<Place>,
+) -> Result<Response, Error> {
     let start = place.start()?.ok_or_else(|| Error::invalid(r#"say where to reset to, like {"from": "earliest"}"#))?;
-    Ok(json(&api.broker.reset_group(&topic, &group, &start).await?))
+    Ok(json(&api.broker.groups.reset(&topic, &group, &start).await?))
 }
 
 /// Hand a member's ranges to the others
@@ -145,7 +156,12 @@ pub(super) async fn reset(api: Admin, Path((topic, group)): Names, _: Query, Jso
     params(("topic" = String, Path), ("group" = String, Path), ("member" = String, Path)),
     responses((status = 204, description = "It has left")),
 )]
-pub(super) async fn leave(api: Reader, names: Path<(String, String, String)>, _: Query, _: Json) -> Answer {
+pub(super) async fn leave(
+    api: Reader,
+    names: Path<(String, String, String)>,
+    _: Query,
+    _: Json,
+) -> Result<Response, Error> {
     let Path((topic, group, member)) = names;
-    api.broker.leave_group(&topic, &group, &member).await.map(|()| no_content())
+    api.broker.groups.leave(&topic, &group, &member).await.map(|()| no_content())
 }

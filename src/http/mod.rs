@@ -1,7 +1,6 @@
 //! The HTTP API: routes that turn requests into calls on the broker. Nothing here decides anything about a log.
 
 mod access;
-mod answer;
 mod body;
 mod capacity;
 mod cluster;
@@ -14,8 +13,10 @@ pub mod fuzz;
 mod groups;
 mod node;
 mod openapi;
+mod page;
 mod produce;
 mod read;
+mod respond;
 mod server;
 mod tokens;
 mod topics;
@@ -32,7 +33,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::api::{Code, Error};
-use crate::broker::{Broker, Fetched};
+use crate::broker::{Broker, FramePage};
 
 pub(crate) use server::serve;
 
@@ -48,8 +49,8 @@ impl Api {
     async fn parked(
         &self,
         wait: Duration,
-        page: impl Future<Output = Result<Fetched, Error>>,
-    ) -> Result<Fetched, Error> {
+        page: impl Future<Output = Result<FramePage, Error>>,
+    ) -> Result<FramePage, Error> {
         if wait.is_zero() {
             return page.await;
         }

@@ -1,13 +1,15 @@
 //! What a node says about itself: the health probes and the metrics.
 
 use axum::extract::State;
+use axum::response::Response;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::Api;
 use super::access::Reader;
-use super::answer::{Answer, json, typed};
 use super::extract::Query;
+use super::respond::{json, typed};
+use crate::api::Error;
 
 #[derive(Serialize, ToSchema)]
 struct Probe {
@@ -19,7 +21,7 @@ struct Probe {
     get, path = "/healthz", security(()),
     responses((status = 200, description = "It does", body = Probe)),
 )]
-pub(super) async fn alive(_: Query) -> Answer {
+pub(super) async fn alive(_: Query) -> Result<Response, Error> {
     Ok(json(&Probe { status: "alive" }))
 }
 
@@ -28,7 +30,7 @@ pub(super) async fn alive(_: Query) -> Answer {
     get, path = "/readyz", security(()),
     responses((status = 200, description = "It can", body = Probe)),
 )]
-pub(super) async fn ready(api: State<std::sync::Arc<Api>>, _: Query) -> Answer {
+pub(super) async fn ready(api: State<std::sync::Arc<Api>>, _: Query) -> Result<Response, Error> {
     api.broker.readiness()?;
     Ok(json(&Probe { status: "ready" }))
 }
@@ -46,6 +48,6 @@ pub(super) struct Whose {
     get, path = "/metrics", params(Whose),
     responses((status = 200, description = "Prometheus's text form", body = String, content_type = "text/plain")),
 )]
-pub(super) async fn metrics(api: Reader, Query(whose): Query<Whose>) -> Answer {
-    Ok(typed(prometheus::TEXT_FORMAT, api.broker.metrics(whose.node.as_deref()).await?))
+pub(super) async fn metrics(api: Reader, Query(whose): Query<Whose>) -> Result<Response, Error> {
+    Ok(typed(prometheus::TEXT_FORMAT, api.broker.gauges.metrics(whose.node.as_deref()).await?))
 }

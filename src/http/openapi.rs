@@ -5,9 +5,12 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, Secur
 use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
 use utoipa::{OpenApi as _, ToSchema};
 
+use axum::response::Response;
+
 use super::access::Caller;
-use super::answer::{Answer, PROBLEM_MEDIA_TYPE, Problem, typed};
 use super::extract::Query;
+use super::respond::{PROBLEM_MEDIA_TYPE, Problem, typed};
+use crate::api::Error;
 
 #[derive(utoipa::OpenApi)]
 #[openapi(info(title = "Waxwing"), components(schemas(Problem)))]
@@ -44,7 +47,7 @@ pub(super) fn finish(mut document: OpenApi) -> bytes::Bytes {
     get, path = "/openapi.json", operation_id = "openapi",
     responses((status = 200, description = "OpenAPI", body = Object)),
 )]
-pub(super) async fn document(caller: Caller, _: Query) -> Answer {
+pub(super) async fn document(caller: Caller, _: Query) -> Result<Response, Error> {
     Ok(typed("application/json", caller.api.openapi.clone()))
 }
 

@@ -5,15 +5,16 @@ use std::time::Duration;
 use axum::extract::Request;
 use axum::http::HeaderValue;
 use axum::http::header::CONTENT_TYPE;
+use axum::response::Response;
 use serde::Deserialize;
 use waxwing_storage::Batch;
 
 use super::access::Writer;
-use super::answer::{self, Answer};
 use super::body;
 use super::extract::{AnyCase, Path, Query};
 use super::formats::{Format, Keys};
 use super::openapi::shapes;
+use super::respond;
 use crate::api::units::Written;
 use crate::api::{Error, Outcome, PRIMARY_HEADER, ProduceOptions, Produced};
 use crate::broker::{Broker, Permit};
@@ -60,28 +61,32 @@ pub(super) async fn produce(
     topic: Result<Path<String>, Error>,
     params: Result<Query<Params>, Error>,
     request: Request,
-) -> Answer {
+) -> Result<Response, Error> {
     let refused = |error: Error| error.or_outcome(Outcome::None);
     let api = api.map_err(refused)?;
-    let (Path(topic), Query(params)) = (topic.map_err(refused)?, params.map_err(refused)?);
-    let (batch, options, _permits) = receive(&api.broker, params, request).await.map_err(refused)?;
+    let Path(topic) = topic.map_err(refused)?;
+    let Query(params) = params.map_err(refused)?;
+    let received = receive(&api.broker, params, request).await.map_err(refused)?;
 
-    let produced = api.broker.produce(&topic, batch, &options).await;
-    let (produced, primary) = produced.map_err(|error| error.or_outcome(Outcome::Unknown))?;
-    let mut response = answer::json(&produced);
+    let receipt = api.broker.writes.produce(&topic, received.batch, &received.options).await?;
+    drop(received.permits);
+    let mut response = respond::json(&receipt.produced);
     // Only a hint, so an address that no header can carry is left out.
-    if let Some(address) = primary.and_then(|address| HeaderValue::from_str(&address).ok()) {
+    if let Some(address) = receipt.primary.and_then(|address| HeaderValue::from_str(&address).ok()) {
         response.headers_mut().insert(PRIMARY_HEADER, address);
     }
     Ok(response)
 }
 
-/// Reads and parses the request. The permits are its share of the node's budget for bytes in flight.
-async fn receive(
-    broker: &Broker,
-    params: Params,
-    request: Request,
-) -> Result<(Batch, ProduceOptions, Vec<Permit>), Error> {
+struct Received {
+    batch: Batch,
+    options: ProduceOptions,
+    /// The request's share of the node's budget for bytes in flight.
+    permits: Vec<Permit>,
+}
+
+/// Reads and parses the request.
+async fn receive(broker: &Broker, params: Params, request: Request) -> Result<Received, Error> {
     let Params { format, key, key_field, producer, seq, range, expect, timeout } = params;
     let format = format.map_or_else(|| Format::of(request.headers().get(CONTENT_TYPE)), |format| format.0);
     let keys = Keys::new(format, key, key_field)?;
@@ -92,12 +97,12 @@ async fn receive(
     };
     let timeout = timeout.map_or(ProduceOptions::default().timeout, |timeout| timeout.0);
 
-    let admit = |bytes, total| broker.incoming.admit(bytes, total, timeout);
+    let admit = |bytes, total| broker.writes.budget.admit(bytes, total, timeout);
     let (body, permits) = body::read(request.into_body(), broker.config().max_request_bytes as usize, admit).await?;
     let batch = if body.len() <= MAX_INLINE_BYTES {
         format.parse(body, keys)?
     } else {
         broker.env().executor.run(move || format.parse(body, keys)).await?
     };
-    Ok((batch, ProduceOptions { producer, range, expect, timeout }, permits))
+    Ok(Received { batch, options: ProduceOptions { producer, range, expect, timeout }, permits })
 }

@@ -2,10 +2,12 @@
 
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
+use axum::response::Response;
 
 use super::access::Admin;
-use super::answer::{Answer, json, no_content};
 use super::extract::{Json, Path, Query};
+use super::respond::{json, no_content};
+use crate::api::Error;
 use crate::api::{IssuedToken, Token, TokenList};
 
 /// List the tokens
@@ -13,8 +15,8 @@ use crate::api::{IssuedToken, Token, TokenList};
     get, path = "/v1/tokens", operation_id = "list_tokens",
     responses((status = 200, description = "Their names and rights", body = TokenList)),
 )]
-pub(super) async fn list(api: Admin, _: Query) -> Answer {
-    Ok(json(&TokenList { tokens: api.broker.tokens().await? }))
+pub(super) async fn list(api: Admin, _: Query) -> Result<Response, Error> {
+    Ok(json(&TokenList { tokens: api.broker.tokens.list().await? }))
 }
 
 /// Create a token
@@ -23,8 +25,8 @@ pub(super) async fn list(api: Admin, _: Query) -> Answer {
     request_body = Token,
     responses((status = 201, description = "The token, whose text is never shown again", body = IssuedToken)),
 )]
-pub(super) async fn create(api: Admin, _: Query, Json(rights): Json<Token>) -> Answer {
-    Ok((StatusCode::CREATED, json(&api.broker.create_token(rights).await?)).into_response())
+pub(super) async fn create(api: Admin, _: Query, Json(rights): Json<Token>) -> Result<Response, Error> {
+    Ok((StatusCode::CREATED, json(&api.broker.tokens.create(rights).await?)).into_response())
 }
 
 /// Revoke a token
@@ -33,6 +35,6 @@ pub(super) async fn create(api: Admin, _: Query, Json(rights): Json<Token>) -> A
     params(("name" = String, Path)),
     responses((status = 204, description = "Revoked")),
 )]
-pub(super) async fn revoke(api: Admin, Path(name): Path<String>, _: Query, _: Json) -> Answer {
-    api.broker.revoke_token(&name).await.map(|()| no_content())
+pub(super) async fn revoke(api: Admin, Path(name): Path<String>, _: Query, _: Json) -> Result<Response, Error> {
+    api.broker.tokens.revoke(&name).await.map(|()| no_content())
 }

@@ -2,11 +2,13 @@
 
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
+use axum::response::Response;
 use serde::Deserialize;
 
 use super::access::{Admin, Caller, Reader};
-use super::answer::{Answer, json, no_content};
 use super::extract::{Json, Path, Query};
+use super::respond::{json, no_content};
+use crate::api::Error;
 use crate::api::{SegmentPage, Topic, TopicList, TopicSettings};
 
 /// List the topics that the token covers
@@ -14,8 +16,8 @@ use crate::api::{SegmentPage, Topic, TopicList, TopicSettings};
     get, path = "/v1/topics", operation_id = "list_topics",
     responses((status = 200, description = "By name", body = TopicList)),
 )]
-pub(super) async fn list(Caller { api, grant }: Caller, _: Query) -> Answer {
-    let mut topics = api.broker.topics().await?;
+pub(super) async fn list(Caller { api, grant }: Caller, _: Query) -> Result<Response, Error> {
+    let mut topics = api.broker.topics.list().await?;
     topics.retain(|topic| grant.allows(waxwing_raft::Role::Read, Some(&topic.name)));
     Ok(json(&TopicList { topics }))
 }
@@ -30,9 +32,14 @@ pub(super) async fn list(Caller { api, grant }: Caller, _: Query) -> Answer {
         (status = 200, description = "It exists, and agrees with the settings given", body = Topic),
     ),
 )]
-pub(super) async fn create(api: Admin, Path(topic): Path<String>, _: Query, settings: Json<TopicSettings>) -> Answer {
-    let (created, topic) = api.broker.create_topic(&topic, settings.0).await?;
-    Ok((if created { StatusCode::CREATED } else { StatusCode::OK }, json(&topic)).into_response())
+pub(super) async fn create(
+    api: Admin,
+    Path(topic): Path<String>,
+    _: Query,
+    settings: Json<TopicSettings>,
+) -> Result<Response, Error> {
+    let creation = api.broker.topics.create(&topic, settings.0).await?;
+    Ok((if creation.is_new { StatusCode::CREATED } else { StatusCode::OK }, json(&creation.topic)).into_response())
 }
 
 /// A topic's settings and ranges
@@ -41,8 +48,8 @@ pub(super) async fn create(api: Admin, Path(topic): Path<String>, _: Query, sett
     params(("topic" = String, Path)),
     responses((status = 200, description = "The topic", body = Topic)),
 )]
-pub(super) async fn show(api: Reader, Path(topic): Path<String>, _: Query) -> Answer {
-    Ok(json(&api.broker.topic(&topic).await?))
+pub(super) async fn show(api: Reader, Path(topic): Path<String>, _: Query) -> Result<Response, Error> {
+    Ok(json(&api.broker.topics.describe(&topic).await?))
 }
 
 /// Change the settings given
@@ -52,8 +59,13 @@ pub(super) async fn show(api: Reader, Path(topic): Path<String>, _: Query) -> An
     request_body = TopicSettings,
     responses((status = 200, description = "The topic", body = Topic)),
 )]
-pub(super) async fn set(api: Admin, Path(topic): Path<String>, _: Query, settings: Json<TopicSettings>) -> Answer {
-    Ok(json(&api.broker.configure_topic(&topic, settings.0).await?))
+pub(super) async fn set(
+    api: Admin,
+    Path(topic): Path<String>,
+    _: Query,
+    settings: Json<TopicSettings>,
+) -> Result<Response, Error> {
+    Ok(json(&api.broker.topics.configure(&topic, settings.0).await?))
 }
 
 /// Delete a topic with its records and groups
@@ -62,8 +74,8 @@ pub(super) async fn set(api: Admin, Path(topic): Path<String>, _: Query, setting
     params(("topic" = String, Path)),
     responses((status = 204, description = "Deleted")),
 )]
-pub(super) async fn delete(api: Admin, Path(topic): Path<String>, _: Query, _: Json) -> Answer {
-    api.broker.delete_topic(&topic).await.map(|()| no_content())
+pub(super) async fn delete(api: Admin, Path(topic): Path<String>, _: Query, _: Json) -> Result<Response, Error> {
+    api.broker.topics.delete(&topic).await.map(|()| no_content())
 }
 
 #[derive(Deserialize, utoipa::IntoParams)]
@@ -80,8 +92,12 @@ pub(super) struct Paging {
     params(("topic" = String, Path), Paging),
     responses((status = 200, description = "Up to 1,000", body = SegmentPage)),
 )]
-pub(super) async fn segments(api: Reader, Path(topic): Path<String>, Query(paging): Query<Paging>) -> Answer {
-    Ok(json(&api.broker.segments(&topic, paging.after).await?))
+pub(super) async fn segments(
+    api: Reader,
+    Path(topic): Path<String>,
+    Query(paging): Query<Paging>,
+) -> Result<Response, Error> {
+    Ok(json(&api.broker.topics.segments(&topic, paging.after).await?))
 }
 
 /// Seal a range's segment and open its successor
@@ -90,8 +106,13 @@ pub(super) async fn segments(api: Reader, Path(topic): Path<String>, Query(pagin
     params(("topic" = String, Path), ("range" = u32, Path)),
     responses((status = 200, description = "The topic, once it is done", body = Topic)),
 )]
-pub(super) async fn seal(api: Admin, Path((topic, range)): Path<(String, u32)>, _: Query, _: Json) -> Answer {
-    Ok(json(&api.broker.seal(&topic, range).await?))
+pub(super) async fn seal(
+    api: Admin,
+    Path((topic, range)): Path<(String, u32)>,
+    _: Query,
+    _: Json,
+) -> Result<Response, Error> {
+    Ok(json(&api.broker.ranges.seal(&topic, range).await?))
 }
 
 /// Split a range into its two halves
@@ -100,8 +121,13 @@ pub(super) async fn seal(api: Admin, Path((topic, range)): Path<(String, u32)>, 
     params(("topic" = String, Path), ("range" = u32, Path)),
     responses((status = 200, description = "The topic, once it is done", body = Topic)),
 )]
-pub(super) async fn split(api: Admin, Path((topic, range)): Path<(String, u32)>, _: Query, _: Json) -> Answer {
-    Ok(json(&api.broker.split(&topic, range).await?))
+pub(super) async fn split(
+    api: Admin,
+    Path((topic, range)): Path<(String, u32)>,
+    _: Query,
+    _: Json,
+) -> Result<Response, Error> {
+    Ok(json(&api.broker.ranges.split(&topic, range).await?))
 }
 
 /// Merge a range with its buddy
@@ -110,6 +136,11 @@ pub(super) async fn split(api: Admin, Path((topic, range)): Path<(String, u32)>,
     params(("topic" = String, Path), ("range" = u32, Path)),
     responses((status = 200, description = "The topic, once it is done", body = Topic)),
 )]
-pub(super) async fn merge(api: Admin, Path((topic, range)): Path<(String, u32)>, _: Query, _: Json) -> Answer {
-    Ok(json(&api.broker.merge(&topic, range).await?))
+pub(super) async fn merge(
+    api: Admin,
+    Path((topic, range)): Path<(String, u32)>,
+    _: Query,
+    _: Json,
+) -> Result<Response, Error> {
+    Ok(json(&api.broker.ranges.merge(&topic, range).await?))
 }

@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 use waxwing_raft::{DiskId, codec};
 
-use super::wire::{MAX_HANDSHAKE_BYTES, Message, tag};
+use super::wire::{Decoded, MAX_HANDSHAKE_BYTES, Message, tag};
 use crate::env::Stream;
 
 /// Dialling and the handshake must be over in this time.
@@ -84,7 +84,7 @@ impl Connection {
         Self { stream, buffer: BytesMut::new() }
     }
 
-    pub async fn say(&mut self, greeting: &impl Serialize) -> io::Result<()> {
+    pub async fn send(&mut self, greeting: &impl Serialize) -> io::Result<()> {
         self.write(&Message::handshake(greeting)).await
     }
 
@@ -95,7 +95,7 @@ impl Connection {
         self.stream.flush().await
     }
 
-    pub async fn hear<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+    pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         let message = next(&mut self.stream, &mut self.buffer, MAX_HANDSHAKE_BYTES, || {}).await?;
         let greeting = codec::decode(&message.body.head).ok().filter(|_| message.tag == tag::HANDSHAKE);
         greeting.ok_or_else(|| io::Error::other("the other end is not a Waxwing peer port"))
@@ -140,7 +140,8 @@ impl Connection {
         limit: usize,
         mut deliver: impl FnMut(Message) -> io::Result<()>,
     ) -> io::Error {
-        let (Self { stream, mut buffer }, heard) = (self, AtomicBool::new(false));
+        let Self { stream, mut buffer } = self;
+        let heard = AtomicBool::new(false);
         let (mut reader, writer) = tokio::io::split(stream);
         let read = async {
             loop {
@@ -190,8 +191,8 @@ async fn next(
 ) -> io::Result<Message> {
     loop {
         let lacking = match Message::decode(buffer, limit)? {
-            Ok(message) => return Ok(message),
-            Err(lacking) => lacking,
+            Decoded::Whole(message) => return Ok(message),
+            Decoded::Lacks(bytes) => bytes,
         };
         if buffer.capacity() - buffer.len() < lacking.max(READ_BYTES / 8) {
             buffer.reserve(lacking + READ_BYTES);

@@ -12,7 +12,7 @@ use waxwing_raft::{DiskId, Format, codec};
 
 use super::connection::{Connection, HANDSHAKE_TIMEOUT, Outbox};
 use super::wire::{MAX_MESSAGE_BYTES, Message, tag};
-use super::{Body, ClusterId, Error, Lane, Method, OnReply, Peers, Request, decode_reply};
+use super::{Body, ClusterId, Error, Lane, Method, NotSent, OnReply, Peers, Request, decode_reply};
 
 /// A link refuses more requests of one kind while those unanswered carry this much. It bounds what a slow
 /// node costs the caller, and what the caller can pile up on it. Kinds count apart, since a produce
@@ -30,11 +30,16 @@ pub(super) struct Link {
 #[derive(Default)]
 struct Calls {
     last_id: u64,
-    /// Each with its tag and the size of its payload.
-    unanswered: BTreeMap<u64, (OnReply, u8, usize)>,
-    /// By tag.
+    unanswered: BTreeMap<u64, Call>,
+    /// The size of their payloads, by tag.
     bytes: BTreeMap<u8, usize>,
     ended: bool,
+}
+
+struct Call {
+    done: OnReply,
+    tag: u8,
+    payload_bytes: usize,
 }
 
 /// A request under way.
@@ -68,17 +73,18 @@ impl Drop for Withdrawal {
 
 impl Link {
     pub fn send(self: Arc<Self>, method: Method, body: Body, done: OnReply) -> Ticket {
-        let (mut calls, tag) = (self.calls.lock(), method as u8);
+        let tag = method as u8;
+        let mut calls = self.calls.lock();
         if calls.ended || calls.bytes.get(&tag) >= Some(&MAX_UNANSWERED_BYTES) {
-            let why = if calls.ended { "its connection has just ended" } else { "it is too far behind" };
+            let why = if calls.ended { NotSent::ConnectionEnded } else { NotSent::Backlog };
             drop(calls);
-            done(Err(Error::NotSent(why.into())));
+            done(Err(why.into()));
             return Ticket::Refused;
         }
         calls.last_id += 1;
         *calls.bytes.entry(tag).or_default() += body.payload.len();
         let id = calls.last_id;
-        calls.unanswered.insert(id, (done, tag, body.payload.len()));
+        calls.unanswered.insert(id, Call { done, tag, payload_bytes: body.payload.len() });
         self.outbox.push(Message { id, tag, body });
         drop(calls);
         Ticket::Remote(self, id)
@@ -87,13 +93,14 @@ impl Link {
     async fn run(&self, connection: Connection) -> io::Error {
         let deliver = |message: Message| {
             let mut calls = self.calls.lock();
-            let (done, sent, bytes) =
-                calls.unanswered.remove(&message.id).ok_or_else(|| io::Error::other("a reply to no request"))?;
-            *calls.bytes.entry(sent).or_default() -= bytes;
+            let call = calls.unanswered.remove(&message.id).ok_or_else(|| io::Error::other("a reply to no request"))?;
+            *calls.bytes.entry(call.tag).or_default() -= call.payload_bytes;
             drop(calls);
-            done(match message.tag {
+            (call.done)(match message.tag {
                 tag::REPLY => Ok(message.body),
-                tag::DECLINED => Err(Error::NotSent(String::from_utf8_lossy(&message.body.head).into_owned())),
+                tag::DECLINED => {
+                    Err(NotSent::Declined(String::from_utf8_lossy(&message.body.head).into_owned()).into())
+                }
                 _ => Err(Error::Unanswered),
             });
             Ok(())
@@ -108,7 +115,9 @@ impl Link {
 
     fn end(&self, error: &Error) {
         let ended = std::mem::replace(&mut *self.calls.lock(), Calls { ended: true, ..Calls::default() });
-        ended.unanswered.into_values().for_each(|(done, ..)| done(Err(error.clone())));
+        for call in ended.unanswered.into_values() {
+            (call.done)(Err(error.clone()));
+        }
     }
 }
 
@@ -131,8 +140,8 @@ impl Peers {
                 self.0.churn.notify_waiters();
                 Error::Unanswered
             }
-            Some(Err(error)) => Error::NotSent(error.to_string()),
-            None => Error::NotSent("the way to it has changed".into()),
+            Some(Err(error)) => NotSent::Dial(error.into()).into(),
+            None => NotSent::Rerouted.into(),
         };
         self.0.links.lock().retain(|_, current| !Arc::ptr_eq(current, &link));
         link.end(&error);
@@ -181,7 +190,7 @@ impl Peers {
     async fn dial(&self, address: &str, expects: Option<(ClusterId, DiskId)>) -> io::Result<(Connection, Format)> {
         let greet = async {
             let mut connection = Connection::new(self.0.env.network.connect(address).await?);
-            self.knock(&mut connection, expects).await.map(|format| (connection, format))
+            self.introduce_self(&mut connection, expects).await.map(|format| (connection, format))
         };
         timeout(HANDSHAKE_TIMEOUT, greet).await?
     }
@@ -189,7 +198,7 @@ impl Peers {
     /// Asks whichever node is at `address`, on a connection of its own.
     pub async fn call_as_stranger<R: Request>(&self, address: &str, request: &R) -> Result<Greeted<R::Reply>, Error> {
         let dialled = self.dial(address, None).await;
-        let (connection, common_format) = dialled.map_err(|error| Error::NotSent(error.to_string()))?;
+        let (connection, common_format) = dialled.map_err(|error| NotSent::Dial(error.into()))?;
         let link = Arc::<Link>::default();
         let (done, reply) = oneshot::channel();
         let body = Body { head: codec::encode(request).into(), ..Body::default() };

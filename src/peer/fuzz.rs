@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use waxwing_raft::{DiskId, codec};
 
 use super::handshake::{Hello, Nonce, PROTOCOL, Welcome};
-use super::wire::{MAX_HANDSHAKE_BYTES, Message, tag};
+use super::wire::{Decoded, MAX_HANDSHAKE_BYTES, Message, tag};
 use super::{Body, ClusterId, Method};
 
 /// For a request and for its reply: whether some bytes are one.
@@ -39,7 +39,7 @@ heads! {
     Introduce Join Ping Raft RaftSnapshot Propose ReadIndex Nudge Survey HealNow ForceSeal Scrape
     Append Produce Halt Ends Tail Read ReadRun Producers Leave Flush
     Inquire Probe Fence Fill Cut Confirm Rebuild
-    Relinquish Ended
+    Relinquish Ended Forward
 }
 
 fn reads<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> bool {
@@ -89,15 +89,18 @@ pub fn check(input: &[u8]) -> bool {
     }
 
     // Bytes arrive only as they are asked for, so asking for too many would leave a message untaken.
-    let (mut buffer, mut unsent, mut taken, mut understood) = (BytesMut::new(), input, Vec::new(), false);
+    let mut buffer = BytesMut::new();
+    let mut unsent = input;
+    let mut taken = Vec::new();
+    let mut understood = false;
     while let Ok(decoded) = Message::decode(&mut buffer, MAX_HANDSHAKE_BYTES) {
         match decoded {
-            Ok(message) => {
+            Decoded::Whole(message) => {
                 assert!(buffer.is_empty(), "more was asked for than the message needs");
                 taken.extend(encoded(&message));
                 understood |= read_head(message.tag, &message.body.head);
             }
-            Err(lacking) => {
+            Decoded::Lacks(lacking) => {
                 assert!((1..=MAX_HANDSHAKE_BYTES).contains(&lacking));
                 let Some(more) = unsent.split_off(..lacking) else { break };
                 buffer.extend_from_slice(more);

@@ -66,17 +66,18 @@ impl Peers {
     }
 
     /// The dialler's side. Returns the latest format that both nodes know.
-    pub(super) async fn knock(
+    pub(super) async fn introduce_self(
         &self,
         connection: &mut Connection,
         expects: Option<(ClusterId, DiskId)>,
     ) -> io::Result<Format> {
-        let (address, nonce) = (self.0.address.clone(), self.0.env.nonce());
+        let address = self.0.address.clone();
+        let nonce = self.0.env.nonce();
         let hello = Hello { protocol: self.protocol(), from: self.me(), address, expects, nonce };
-        connection.say(&hello).await?;
-        let challenge = connection.hear().await?;
-        connection.say(&self.prove(&transcript(&hello, challenge, None))).await?;
-        let (welcome, proof): (Welcome, Vec<u8>) = connection.hear().await?;
+        connection.send(&hello).await?;
+        let challenge = connection.receive().await?;
+        connection.send(&self.prove(&transcript(&hello, challenge, None))).await?;
+        let (welcome, proof): (Welcome, Vec<u8>) = connection.receive().await?;
         if !self.is_proof(&transcript(&hello, challenge, Some(welcome)), &proof) {
             return Err(io::Error::other(Unwelcome::OtherSecret));
         }
@@ -88,17 +89,17 @@ impl Peers {
 
     /// The listener's side.
     pub(super) async fn admit(&self, connection: &mut Connection) -> io::Result<Hello> {
-        let (hello, challenge): (Hello, _) = (connection.hear().await?, self.0.env.nonce());
-        connection.say(&challenge).await?;
-        let (welcome, proof) =
-            match self.is_proof(&transcript(&hello, challenge, None), &connection.hear::<Vec<u8>>().await?) {
-                true => {
-                    let welcome = self.welcome(&hello);
-                    (welcome, self.prove(&transcript(&hello, challenge, Some(welcome))))
-                }
-                false => (Err(Unwelcome::OtherSecret), Vec::new()),
-            };
-        connection.say(&(welcome, proof)).await?;
+        let hello: Hello = connection.receive().await?;
+        let challenge = self.0.env.nonce();
+        connection.send(&challenge).await?;
+        let their_proof: Vec<u8> = connection.receive().await?;
+        let (welcome, proof) = if self.is_proof(&transcript(&hello, challenge, None), &their_proof) {
+            let welcome = self.welcome(&hello);
+            (welcome, self.prove(&transcript(&hello, challenge, Some(welcome))))
+        } else {
+            (Err(Unwelcome::OtherSecret), Vec::new())
+        };
+        connection.send(&(welcome, proof)).await?;
         welcome.map(|_| hello).map_err(io::Error::other)
     }
 
@@ -140,7 +141,7 @@ mod tests {
         let secrets = Secrets { cluster: hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()), ..Secrets::default() };
         let env = Env { secrets: Arc::new(secrets), ..Env::real(SimDisk::new(0), Arc::default()) };
         let peers = Peers::new(DiskId(disk), String::new(), env, Default::default());
-        peers.enter(ClusterId(cluster));
+        peers.set_cluster(ClusterId(cluster));
         peers
     }
 
@@ -149,7 +150,7 @@ mod tests {
         let (near, far) = tokio::io::duplex(4096);
         let (mut near, mut far) = (Connection::new(Box::new(near)), Connection::new(Box::new(far)));
         let expects = Some((dialler.cluster().unwrap(), DiskId(2)));
-        let (dialled, admitted) = tokio::join!(dialler.knock(&mut near, expects), listener.admit(&mut far));
+        let (dialled, admitted) = tokio::join!(dialler.introduce_self(&mut near, expects), listener.admit(&mut far));
         [dialled.map(drop), admitted.map(drop)].map(|outcome| outcome.map_err(|error| error.to_string()))
     }
 
@@ -173,12 +174,12 @@ mod tests {
             let (dialler, (near, far)) = (node(1, 7, "secret"), tokio::io::duplex(4096));
             let (mut near, mut far) = (Connection::new(Box::new(near)), Connection::new(Box::new(far)));
             let impostor = async {
-                far.hear::<Hello>().await?;
-                far.say(&Nonce::default()).await?;
-                let echo: (Welcome, Vec<u8>) = (welcome, far.hear().await?);
-                far.say(&echo).await
+                far.receive::<Hello>().await?;
+                far.send(&Nonce::default()).await?;
+                let echo: (Welcome, Vec<u8>) = (welcome, far.receive().await?);
+                far.send(&echo).await
             };
-            let (dialled, answered) = tokio::join!(dialler.knock(&mut near, None), impostor);
+            let (dialled, answered) = tokio::join!(dialler.introduce_self(&mut near, None), impostor);
             answered.unwrap();
             assert!(dialled.is_err() && !dialler.0.expelled.is_cancelled());
         }

@@ -99,6 +99,18 @@ impl Liveness {
         self.now().get(&disk).is_some_and(|vitals| vitals.is_sick)
     }
 
+    /// The live nodes among `holders`: this one first, and sick ones last.
+    pub fn nearest_first(&self, holders: &[DiskId]) -> Vec<DiskId> {
+        let mut live: Vec<_> = holders.iter().copied().filter(|disk| self.is_live(*disk)).collect();
+        live.sort_by_key(|disk| (self.is_sick(*disk), *disk != self.peers.me()));
+        live
+    }
+
+    /// This node's sickness, if that has brought it to a standstill. Its metadata then grows stale.
+    pub fn standstill(&self) -> Option<Sickness> {
+        self.sickness().filter(|sickness| sickness.is_standstill())
+    }
+
     pub fn subscribe(&self) -> watch::Receiver<Live> {
         self.live.subscribe()
     }

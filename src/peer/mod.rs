@@ -19,7 +19,9 @@ mod serve;
 mod wire;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
@@ -72,13 +74,35 @@ macro_rules! request {
 }
 pub(crate) use request;
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum Error {
     /// The other node certainly did not act on the request.
-    #[error("{0}")]
-    NotSent(String),
+    #[error(transparent)]
+    NotSent(#[from] NotSent),
     #[error("the connection ended before the answer")]
     Unanswered,
+}
+
+/// Why a request never reached a handler.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum NotSent {
+    #[error("the cluster's format does not have that request")]
+    LaterFormat,
+    #[error("{0}")]
+    Dial(Arc<io::Error>),
+    #[error("its connection has just ended")]
+    ConnectionEnded,
+    #[error("it is too far behind")]
+    Backlog,
+    #[error("the way to it has changed")]
+    Rerouted,
+    #[error("it is not ready for that request")]
+    NoHandler,
+    #[error("it cannot read the request: {0}")]
+    Malformed(codec::DecodeError),
+    /// One of the last two, on the other node. It may run another release, so the reason comes in its own words.
+    #[error("{0}")]
+    Declined(String),
 }
 
 /// An encoded request or reply, and bytes that travel beside it without being copied.
@@ -153,8 +177,8 @@ impl Peers {
     }
 
     /// Until this is called, the node only talks as a stranger.
-    pub fn enter(&self, cluster: ClusterId) {
-        assert_eq!(*self.0.cluster.get_or_init(|| cluster), cluster, "a node enters one cluster");
+    pub fn set_cluster(&self, cluster: ClusterId) {
+        assert_eq!(*self.0.cluster.get_or_init(|| cluster), cluster, "a node belongs to one cluster");
     }
 
     /// The cluster's format, as far as this node knows. It sends nothing of a later one.
@@ -220,22 +244,38 @@ impl Peers {
             return dial::Ticket::Local(self.dispatch_locally(R::METHOD, body, done));
         }
         if R::METHOD.format() > self.format() {
-            done(Err(Error::NotSent("the cluster's format does not have that request".into())));
+            done(Err(NotSent::LaterFormat.into()));
             return dial::Ticket::Refused;
         }
         self.link(to, R::LANE).send(R::METHOD, body, done)
     }
 
-    /// Sends a request with a payload, and waits. Dropping the future withdraws the request.
-    pub async fn exchange<R: Request>(
+    /// Queues a request with a payload now. The future waits for the reply, and dropping it withdraws the request.
+    pub fn exchange<R: Request>(
         &self,
         to: DiskId,
         request: &R,
         payload: Bytes,
-    ) -> Result<(R::Reply, Bytes), Error> {
+    ) -> impl Future<Output = Result<(R::Reply, Bytes), Error>> + use<R> {
         let (done, reply) = oneshot::channel();
-        let _withdraw = self.send(to, request, payload, |reply| drop(done.send(reply))).withdraw_on_drop();
-        reply.await.unwrap_or(Err(Error::Unanswered))
+        let ticket = self.send(to, request, payload, |reply| _ = done.send(reply));
+        let withdrawal = ticket.withdraw_on_drop();
+        async {
+            let _withdrawal = withdrawal;
+            reply.await.unwrap_or(Err(Error::Unanswered))
+        }
+    }
+
+    /// `None` if there is no answer in time, for whatever reason.
+    pub async fn exchange_within<R: Request>(
+        &self,
+        limit: Duration,
+        to: DiskId,
+        request: &R,
+        payload: Bytes,
+    ) -> Option<(R::Reply, Bytes)> {
+        let exchanged = tokio::time::timeout(limit, self.exchange(to, request, payload)).await.ok()?;
+        exchanged.ok()
     }
 
     pub async fn call<R: Request>(&self, to: DiskId, request: &R) -> Result<R::Reply, Error> {
@@ -243,13 +283,9 @@ impl Peers {
     }
 
     /// `None` if there is no answer in time, for whatever reason.
-    pub async fn call_within<R: Request>(
-        &self,
-        limit: std::time::Duration,
-        to: DiskId,
-        request: &R,
-    ) -> Option<R::Reply> {
-        tokio::time::timeout(limit, self.call(to, request)).await.ok()?.ok()
+    pub async fn call_within<R: Request>(&self, limit: Duration, to: DiskId, request: &R) -> Option<R::Reply> {
+        let (reply, _) = self.exchange_within(limit, to, request, Bytes::new()).await?;
+        Some(reply)
     }
 }
 

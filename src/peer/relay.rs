@@ -31,7 +31,7 @@ impl Peers {
         let mut connection = self.dial_directly(relay).await?;
         connection.request_relay(to).await?;
         let expects = Some((self.cluster_or_error()?, to));
-        timeout(HANDSHAKE_TIMEOUT, self.knock(&mut connection, expects)).await??;
+        timeout(HANDSHAKE_TIMEOUT, self.introduce_self(&mut connection, expects)).await??;
         Ok(connection)
     }
 
@@ -83,7 +83,7 @@ impl Liveness {
         peers.0.relays.lock().remove(&to);
     }
 
-    /// Whether some node answers others and not this one, which a relay will soon mend.
+    /// Whether some node answers others and not this one, which a relay will soon get around.
     pub fn has_dead_link(&self) -> bool {
         let heard = self.heard();
         let mut heard_by_others = heard.values().flat_map(|other| &other.pulse.hears);

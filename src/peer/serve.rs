@@ -14,7 +14,7 @@ use waxwing_raft::{DiskId, codec};
 
 use super::connection::{Connection, HANDSHAKE_TIMEOUT, Outbox};
 use super::wire::{MAX_HANDSHAKE_BYTES, MAX_MESSAGE_BYTES, Message, tag};
-use super::{Body, Error, Method, OnReply, Peers, Request};
+use super::{Body, Error, Method, NotSent, OnReply, Peers, Request};
 use crate::env::{Listener, Stream};
 
 /// The pause after a failed accept, which usually means that descriptors have run out.
@@ -22,15 +22,15 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// How many connections may be in their handshake. The next waits to be accepted.
 pub(crate) const MAX_HANDSHAKES: usize = 512;
 
-pub(super) type Handler = Arc<dyn Fn(DiskId, Body, Answer) + Send + Sync>;
+pub(super) type Handler = Arc<dyn Fn(DiskId, Body, OwedReply) + Send + Sync>;
 
 /// The duty to answer one request. Dropping it tells the caller that no answer will come.
-pub(super) struct Answer {
+pub(super) struct OwedReply {
     send: Option<OnReply>,
     withdrawn: oneshot::Receiver<()>,
 }
 
-impl Answer {
+impl OwedReply {
     fn new(send: OnReply) -> (Self, oneshot::Sender<()>) {
         let (withdraw, withdrawn) = oneshot::channel();
         (Self { send: Some(send), withdrawn }, withdraw)
@@ -43,14 +43,14 @@ impl Answer {
     }
 }
 
-impl Drop for Answer {
+impl Drop for OwedReply {
     fn drop(&mut self) {
         self.give(Err(Error::Unanswered));
     }
 }
 
 /// Answers one request, from any thread.
-pub(crate) struct Responder<R>(Answer, PhantomData<R>);
+pub(crate) struct Responder<R>(OwedReply, PhantomData<R>);
 
 impl<R: Request> Responder<R> {
     pub fn reply(mut self, reply: &R::Reply, payload: Bytes) {
@@ -71,21 +71,23 @@ impl Peers {
         &self,
         handler: impl Fn(DiskId, R, Bytes, Responder<R>) + Send + Sync + 'static,
     ) {
-        let decoding = move |from, body: Body, mut answer: Answer| match codec::decode(&body.head) {
-            Ok(request) => handler(from, request, body.payload, Responder(answer, PhantomData)),
-            Err(error) => answer.give(Err(Error::NotSent(format!("it cannot read the request: {error}")))),
+        let decoding = move |from, body: Body, mut owed: OwedReply| match codec::decode(&body.head) {
+            Ok(request) => handler(from, request, body.payload, Responder(owed, PhantomData)),
+            Err(error) => owed.give(Err(NotSent::Malformed(error).into())),
         };
         self.0.handlers.write().insert(R::METHOD as u8, Arc::new(decoding));
     }
 
-    /// Handles each request on a task of its own, which is dropped if the caller stops waiting.
+    /// Calls `handler` for each request in order, and runs the future that it returns on a task of its own.
+    /// That task is dropped if the caller stops waiting.
     pub fn handle_with_payload<S, R, F>(&self, state: &S, handler: impl Fn(S, R, Bytes) -> F + Send + Sync + 'static)
     where
         S: Clone + Send + Sync + 'static,
         R: Request,
         F: Future<Output = (R::Reply, Bytes)> + Send + 'static,
     {
-        let (state, tasks) = (state.clone(), self.0.tasks.clone());
+        let state = state.clone();
+        let tasks = self.0.tasks.clone();
         self.handle_in_order(move |_, request, payload, mut responder: Responder<R>| {
             let work = handler(state.clone(), request, payload);
             tasks.spawn(async move {
@@ -112,8 +114,8 @@ impl Peers {
     }
 
     pub(super) fn dispatch_locally(&self, method: Method, body: Body, done: OnReply) -> oneshot::Sender<()> {
-        let (answer, withdraw) = Answer::new(done);
-        self.dispatch(self.me(), method as u8, body, answer);
+        let (owed, withdraw) = OwedReply::new(done);
+        self.dispatch(self.me(), method as u8, body, owed);
         withdraw
     }
 
@@ -123,26 +125,26 @@ impl Peers {
         *self.0.ignored.lock() = methods.iter().map(|method| *method as u8).collect();
     }
 
-    fn dispatch(&self, from: DiskId, tag: u8, body: Body, mut answer: Answer) {
+    fn dispatch(&self, from: DiskId, tag: u8, body: Body, mut owed: OwedReply) {
         #[cfg(test)]
         if self.0.ignored.lock().contains(&tag) {
             return;
         }
         let handler = self.0.handlers.read().get(&tag).cloned();
         match handler {
-            Some(handler) => handler(from, body, answer),
-            None => answer.give(Err(Error::NotSent("it is not ready for that request".into()))),
+            Some(handler) => handler(from, body, owed),
+            None => owed.give(Err(NotSent::NoHandler.into())),
         }
     }
 
     pub async fn serve(self, mut listener: Box<dyn Listener>) {
         let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
-        while let Ok(turn) = handshakes.clone().acquire_owned().await {
+        while let Ok(permit) = handshakes.clone().acquire_owned().await {
             match listener.accept().await {
                 Ok(stream) => {
                     let peers = self.clone();
                     self.0.tasks.spawn(async move {
-                        let Err(cause) = peers.answer(stream, turn).await;
+                        let Err(cause) = peers.answer(stream, permit).await;
                         tracing::debug!(%cause, "a peer's connection ended");
                     });
                 }
@@ -157,14 +159,14 @@ impl Peers {
     async fn answer(
         &self,
         stream: Box<dyn Stream>,
-        turn: OwnedSemaphorePermit,
+        permit: OwnedSemaphorePermit,
     ) -> io::Result<std::convert::Infallible> {
         let handshake = async {
             let mut connection = Connection::new(self.0.env.network.greet(stream).await?);
             self.admit(&mut connection).await.map(|hello| (connection, hello))
         };
         let (mut connection, hello) = timeout(HANDSHAKE_TIMEOUT, handshake).await??;
-        drop(turn);
+        drop(permit);
         let is_member = hello.expects.is_some();
         if is_member {
             self.0.book.lock().entry(hello.from).or_default().heard = Some(hello.address);
@@ -182,7 +184,7 @@ impl Peers {
                 Ok(())
             }
             tag if is_member || Method::is_for_strangers(tag) => {
-                self.dispatch(hello.from, tag, message.body, caller.expect_answer(message.id));
+                self.dispatch(hello.from, tag, message.body, caller.owe_reply(message.id));
                 Ok(())
             }
             _ => Err(io::Error::other("a stranger sent a member's request")),
@@ -196,19 +198,19 @@ impl Peers {
 }
 
 impl Caller {
-    fn expect_answer(self: &Arc<Self>, id: u64) -> Answer {
+    fn owe_reply(self: &Arc<Self>, id: u64) -> OwedReply {
         let caller = self.clone();
-        let (answer, withdraw) = Answer::new(Box::new(move |reply| {
+        let (owed, withdraw) = OwedReply::new(Box::new(move |reply| {
             caller.unanswered.lock().remove(&id);
             caller.outbox.push(match reply {
                 Ok(body) => Message { id, tag: tag::REPLY, body },
                 Err(Error::NotSent(why)) => {
-                    Message { id, tag: tag::DECLINED, body: Body { head: why.into(), ..Body::default() } }
+                    Message { id, tag: tag::DECLINED, body: Body { head: why.to_string().into(), ..Body::default() } }
                 }
                 Err(Error::Unanswered) => Message::bare(id, tag::ABANDONED),
             });
         }));
         self.unanswered.lock().insert(id, withdraw);
-        answer
+        owed
     }
 }

@@ -69,6 +69,7 @@ pub(crate) enum Method {
     // Format 2 adds the rest.
     Relinquish = 64,
     Ended = 65,
+    Forward = 66,
 }
 
 impl Method {
@@ -99,6 +100,12 @@ pub(super) struct Message {
     pub body: Body,
 }
 
+pub(super) enum Decoded {
+    Whole(Message),
+    /// At least this many more bytes are needed.
+    Lacks(usize),
+}
+
 impl Message {
     pub fn bare(id: u64, tag: u8) -> Self {
         Self { id, tag, body: Body::default() }
@@ -123,19 +130,23 @@ impl Message {
         buffer.get(size_of::<u64>()).copied()
     }
 
-    /// Takes one message from `buffer`, or says how many more bytes that needs.
-    pub fn decode(buffer: &mut BytesMut, limit: usize) -> io::Result<Result<Self, usize>> {
-        let Some(mut prefix) = buffer.get(..PREFIX_BYTES) else { return Ok(Err(PREFIX_BYTES - buffer.len())) };
-        let (id, tag) = (prefix.get_u64_le(), prefix.get_u8());
-        let (head, payload) = (prefix.get_u32_le() as usize, prefix.get_u32_le() as usize);
+    /// Takes one message from `buffer`, if all of it is there.
+    pub fn decode(buffer: &mut BytesMut, limit: usize) -> io::Result<Decoded> {
+        let Some(mut prefix) = buffer.get(..PREFIX_BYTES) else {
+            return Ok(Decoded::Lacks(PREFIX_BYTES - buffer.len()));
+        };
+        let id = prefix.get_u64_le();
+        let tag = prefix.get_u8();
+        let head = prefix.get_u32_le() as usize;
+        let payload = prefix.get_u32_le() as usize;
         if head + payload > limit {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "a peer message is over the size limit"));
         }
         if buffer.len() < PREFIX_BYTES + head + payload {
-            return Ok(Err(PREFIX_BYTES + head + payload - buffer.len()));
+            return Ok(Decoded::Lacks(PREFIX_BYTES + head + payload - buffer.len()));
         }
         buffer.advance(PREFIX_BYTES);
         let body = Body { head: buffer.split_to(head).freeze(), payload: buffer.split_to(payload).freeze() };
-        Ok(Ok(Self { id, tag, body }))
+        Ok(Decoded::Whole(Self { id, tag, body }))
     }
 }

@@ -4,7 +4,6 @@
 //! retry, but a closed connection would leave its producer in doubt.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -12,7 +11,9 @@ use serde::{Deserialize, Serialize};
 use waxwing_raft::DiskId;
 use waxwing_storage::SegmentId;
 
-use super::Replication;
+use super::primaries::Primaries;
+use super::roll;
+use crate::control::Control;
 use crate::peer::request;
 
 /// How long the other nodes are given to stop forwarding.
@@ -33,48 +34,42 @@ request!(Leave on Control => ());
 struct Flush;
 request!(Flush on Write => ());
 
-pub(super) fn register(node: &Arc<Replication>) {
-    node.control.peers.handle(node, |_, Flush| async {});
-    node.control.peers.handle(node, |node, Leave { from, newest }| async move {
-        node.hear_of(newest).await;
-        node.control.peers.call_within(LEAVE_TIMEOUT, from, &Flush).await;
+pub(super) fn serve(control: &Arc<Control>) {
+    control.peers.handle(&(), |(), Flush| async {});
+    control.peers.handle(control, |control, Leave { from, newest }| async move {
+        control.wait_to_hear_of(newest).await;
+        control.peers.call_within(LEAVE_TIMEOUT, from, &Flush).await;
     });
 }
 
-impl Replication {
-    /// Takes no new copies from now on, and rolls each segment led here that can go elsewhere.
-    pub async fn step_down(&self) {
-        self.stopping.store(true, Relaxed);
-        self.announce();
-        for _ in 0..ROUNDS {
-            if !self.control.has_quorum() {
-                return;
-            }
-            let rolls = join_all(self.movable().into_iter().map(|id| self.roll(id))).await;
-            for error in rolls.into_iter().filter_map(Result::err) {
-                tracing::warn!(%error, "a segment was not rolled away, and will be failed over");
-            }
-            self.take_leave().await;
-            if self.movable().is_empty() {
-                return;
-            }
+/// Rolls each segment led here that can go elsewhere. The node must have announced that it takes no new copies.
+pub(super) async fn roll_away(control: &Control, primaries: &Primaries) {
+    for _ in 0..ROUNDS {
+        if !control.has_quorum() {
+            return;
+        }
+        let segments = movable(control, primaries);
+        let rolls = join_all(segments.into_iter().map(|segment| roll::roll(control, segment))).await;
+        for error in rolls.into_iter().filter_map(Result::err) {
+            tracing::warn!(%error, "a segment was not rolled away, and will be failed over");
+        }
+        wait_for_forwarding_to_end(control).await;
+        if movable(control, primaries).is_empty() {
+            return;
         }
     }
+}
 
-    fn movable(&self) -> Vec<SegmentId> {
-        let mut led: Vec<_> = self.primaries.lock().keys().copied().collect();
-        let metadata = self.control.metadata();
-        led.retain(|id| {
-            let unsealed = metadata.segment(*id).filter(|segment| segment.seal().is_none());
-            unsealed.and_then(|segment| self.control.placer(&metadata).succeed(&metadata, segment)).is_some()
-        });
-        led
-    }
+fn movable(control: &Control, primaries: &Primaries) -> Vec<SegmentId> {
+    let is_unsealed = |id| control.metadata().segment(id).is_some_and(|segment| segment.seal().is_none());
+    let mut segments = primaries.segments();
+    segments.retain(|&id| is_unsealed(id) && roll::place_successor(control, id).is_some());
+    segments
+}
 
-    async fn take_leave(&self) {
-        let Some(newest) = self.control.metadata().next_segment().0.checked_sub(1).map(SegmentId) else { return };
-        let leave = Leave { from: self.control.me, newest };
-        let others: Vec<_> = self.control.liveness.now().keys().copied().filter(|disk| *disk != leave.from).collect();
-        join_all(others.into_iter().map(|disk| self.control.peers.call_within(LEAVE_TIMEOUT, disk, &leave))).await;
-    }
+async fn wait_for_forwarding_to_end(control: &Control) {
+    let Some(newest) = control.metadata().next_segment().0.checked_sub(1) else { return };
+    let leave = Leave { from: control.me, newest: SegmentId(newest) };
+    let others: Vec<_> = control.liveness.now().keys().copied().filter(|disk| *disk != control.me).collect();
+    join_all(others.into_iter().map(|disk| control.peers.call_within(LEAVE_TIMEOUT, disk, &leave))).await;
 }

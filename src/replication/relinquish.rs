@@ -4,17 +4,15 @@
 //! move that point again, a seal there covers every ack, and an ack quorum of disks holds all of it.
 //! The promise needs no fence: it lasts as long as the process, and no later boot leads the segment.
 //! So this works on a primary whose disk has hung, and on one whose followers cannot be filled.
+//!
+//! Suppose that the commit point is 500, and offsets 500 to 520 have reached one follower while the
+//! primary's own sync hangs. The seal is 500. The producers of those 20 records are told that they are
+//! not stored, and send them to the successor. The follower's copy is cut back.
 
-use std::sync::Arc;
-
-use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
-use tokio::sync::oneshot;
 use waxwing_raft::Closing;
 use waxwing_storage::{End, SegmentId};
 
-use super::Replication;
-use super::primary::Event;
 use crate::peer::request;
 
 /// Has a primary stop for good, and asks for its commit points. `None` for a segment that this boot does not lead.
@@ -27,28 +25,3 @@ request!(Relinquish on Control => Vec<Option<End>>);
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Ended(pub Vec<Closing>);
 request!(Ended on Control => ());
-
-pub(super) fn register(node: &Arc<Replication>) {
-    node.control.peers.handle(node, |node, Relinquish(segments)| async move {
-        join_all(segments.into_iter().map(|segment| node.relinquish(segment))).await
-    });
-    node.control.peers.handle(node, |node, Ended(closings)| async move {
-        for Closing { segment, end } in closings {
-            node.tell_primary(segment, Event::Sealed(Some(end)));
-        }
-    });
-}
-
-impl Replication {
-    async fn relinquish(&self, segment: SegmentId) -> Option<End> {
-        let (done, commit) = oneshot::channel();
-        self.tell_primary(segment, Event::Relinquish(done));
-        commit.await.ok()
-    }
-
-    fn tell_primary(&self, segment: SegmentId, event: Event) {
-        if let Some(primary) = self.primaries.lock().get(&segment) {
-            primary.tell(event);
-        }
-    }
-}

@@ -27,7 +27,7 @@ fn frames(log: &[u8]) -> Vec<Range<usize>> {
 impl Cluster {
     /// How long a node's copy is, and whether it is fenced. `None` if the node has not yet said.
     fn copy(&self, node: usize, segment: SegmentId) -> Option<(u64, bool)> {
-        Some(match self.insides(node)?.store.status(segment) {
+        Some(match self.insides(node)?.copies.store().status(segment) {
             Some(copy) if copy.health == waxwing_storage::Health::Damaged => (0, false),
             Some(copy) => (copy.end.bytes, copy.fenced),
             None => (self.disk(node).contents(&path(segment, "log")).map_or(0, |log| log.len() as u64), true),
@@ -155,7 +155,7 @@ impl Cluster {
         let segment = self.dice.pick(sealed).filter(|segment| segment.replicas.len() > 1 && self.is_well_informed())?;
         let settled = |disk| {
             self.node_of(disk)
-                .filter(|node| self.insides(*node).is_some_and(|node| node.store.status(segment.id).is_none()))
+                .filter(|node| self.insides(*node).is_some_and(|node| node.copies.store().status(segment.id).is_none()))
         };
         let nodes: Vec<_> = segment.holders().map(settled).collect::<Option<_>>()?;
         let log = self.disk(nodes[0]).contents(&path(segment.id, "log"))?;

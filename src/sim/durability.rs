@@ -21,7 +21,7 @@ pub(super) struct Held(BTreeMap<SegmentId, BTreeMap<DiskId, Offset>>);
 impl Held {
     fn note(&mut self, node: &Replication, segment: SegmentId) {
         const WHOLE: Offset = Offset(u64::MAX);
-        let end = node.store.status(segment).map_or(WHOLE, |copy| copy.end.offset);
+        let end = node.copies.store().status(segment).map_or(WHOLE, |copy| copy.end.offset);
         let furthest = self.0.entry(segment).or_default().entry(node.control.me).or_default();
         *furthest = end.max(*furthest);
     }
@@ -38,7 +38,7 @@ impl Machines {
     ) -> oneshot::Receiver<Result<Produced, Error>> {
         let machines = self.clone();
         self.call(node, async move |broker| {
-            let (produced, _) = broker.produce(topic, batch, &options).await?;
+            let produced = broker.writes.produce(topic, batch, &options).await?.produced;
             // This node may have yet to hear of the segment that its request went to in the end.
             let informed = machines.best_informed().unwrap_or(broker.replication.clone());
             for part in &produced.appended {
@@ -53,7 +53,7 @@ impl Machines {
     pub fn note_copies(&self) {
         for machine in self.0.borrow_mut().iter_mut() {
             let Some(node) = &machine.insides else { continue };
-            node.store.unsettled().into_iter().for_each(|segment| machine.held.note(node, segment));
+            node.copies.store().unsettled().into_iter().for_each(|segment| machine.held.note(node, segment));
         }
     }
 

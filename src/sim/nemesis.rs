@@ -299,10 +299,10 @@ impl Nemesis {
         }
         let Some(leader) = cluster.leader() else { return };
         self.request = Some(cluster.machines.call(leader, async |broker| {
-            let blocked = broker.cluster().await.map(|status| status.blocked).unwrap_or_default();
+            let blocked = broker.cluster.status().await.map(|status| status.blocked).unwrap_or_default();
             for trouble in blocked {
                 if trouble.reason.contains("was removed") && !trouble.reason.contains("does not answer") {
-                    _ = broker.force_seal(trouble.segment, true).await;
+                    _ = broker.cluster.force_seal(trouble.segment, true).await;
                 }
             }
             tokio::time::sleep(Duration::from_millis(200)).await;
@@ -330,9 +330,9 @@ impl Nemesis {
                 let control = &broker.replication.control;
                 if control.catch_up().await.is_ok() && control.metadata().members().contains_key(&disk) {
                     _ = if drains && !is_empty {
-                        broker.drain(&name(node), true).await
+                        broker.cluster.drain(&name(node), true).await
                     } else {
-                        broker.remove_node(&name(node), true).await
+                        broker.cluster.remove_node(&name(node), true).await
                     };
                 }
                 tokio::time::sleep(Duration::from_millis(200)).await;

@@ -113,7 +113,7 @@ fn run_under_nemesis(seed: u64) {
         assert!(
             cluster.now() < deadline,
             "the clients are stuck: {:?}",
-            cluster.call(0, async |broker| broker.cluster().await)
+            cluster.call(0, async |broker| broker.cluster.status().await)
         );
         nemesis.step(&mut cluster);
     }

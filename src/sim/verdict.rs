@@ -32,7 +32,7 @@ impl Cluster {
 
     pub fn reported_flaw(&mut self) -> Option<String> {
         let (up, through) = (self.machines.up().len(), self.dice.pick(self.machines.up()).unwrap_or(0));
-        let status = self.call(through, async |broker| broker.cluster().await);
+        let status = self.call(through, async |broker| broker.cluster.status().await);
         let is_whole = status.as_ref().and_then(|status| status.as_ref().ok()).is_some_and(|status| {
             let all_serve =
                 status.nodes.iter().all(|node| node.alive) && status.nodes.len() == up && status.leader.is_some();
@@ -86,8 +86,9 @@ impl Cluster {
         let (mut progress, mut start) = (Progress::default(), Start::Earliest);
         loop {
             let options = ReadOptions::from(start.clone());
-            let page =
-                self.call(node, async move |broker| broker.read(topic, &options).await).expect("the node stays up");
+            let page = self
+                .call(node, async move |broker| broker.pages.read(topic, &options).await)
+                .expect("the node stays up");
             let start_of = |range: u32| {
                 self.metadata(|metadata| metadata.topic_named(topic).unwrap().ranges[range as usize].start.0)
             };

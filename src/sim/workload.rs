@@ -14,7 +14,7 @@ use super::host::Machines;
 use super::model::{Model, Position, Progress};
 use super::{Dice, trace};
 use crate::api::{Code, Error, Outcome, Poll, ProduceOptions, Produced, ReadOptions, Start, TopicSettings};
-use crate::broker::{Broker, Fetched};
+use crate::broker::{Broker, FramePage};
 
 pub(super) const TOPIC: &str = "log";
 /// A topic that is deleted and made again all the time.
@@ -113,7 +113,7 @@ impl Workload {
     async fn create(&self, topic: &'static str, settings: TopicSettings) {
         loop {
             let settings = settings.clone();
-            match self.ask(async move |broker| broker.create_topic(topic, settings).await).await {
+            match self.ask(async move |broker| broker.topics.create(topic, settings).await).await {
                 Ok(_) => return,
                 Err(error) => expect(&error, &[Code::TopicDeleting]),
             }
@@ -183,10 +183,11 @@ impl Workload {
         self.writers.update(|writers| writers - 1);
     }
 
-    async fn read(&self, topic: &'static str, start: Start) -> Result<Fetched, Error> {
+    async fn read(&self, topic: &'static str, start: Start) -> Result<FramePage, Error> {
         let (limit, max_bytes) = (self.dice.among([1, 7, 1000, 1000]), self.dice.among([1, 900, 1 << 20, 1 << 20]));
         let wait = self.dice.among([Duration::ZERO, self.dice.millis(0..500)]);
-        self.ask(async move |broker| broker.read(topic, &ReadOptions { start, limit, max_bytes, wait }).await).await
+        self.ask(async move |broker| broker.pages.read(topic, &ReadOptions { start, limit, max_bytes, wait }).await)
+            .await
     }
 
     /// Tails the topic with one cursor.
@@ -239,12 +240,12 @@ impl Workload {
         while !self.is_ending.get() {
             let acknowledged = self.model.borrow().ends.clone();
             let reported = match self.has_group && self.dice.one_in(2) {
-                true => self.ask(async |broker| broker.group(TOPIC, GROUP).await).await.map(|group| {
+                true => self.ask(async |broker| broker.groups.describe(TOPIC, GROUP).await).await.map(|group| {
                     assert_eq!(group.lag, group.positions.iter().map(|position| position.lag).sum::<u64>());
                     let ends = group.positions.iter().map(|position| (position.range, position.end_offset));
                     (group.complete, ends.collect::<BTreeMap<_, _>>())
                 }),
-                false => self.ask(async |broker| broker.topic(TOPIC).await).await.map(|topic| {
+                false => self.ask(async |broker| broker.topics.describe(TOPIC).await).await.map(|topic| {
                     (topic.complete, topic.ranges.iter().map(|range| (range.id, range.end_offset)).collect())
                 }),
             };
@@ -271,7 +272,7 @@ impl Workload {
         };
         loop {
             let this_poll = poll.clone();
-            match self.ask(async move |broker| broker.poll(TOPIC, GROUP, &this_poll).await).await {
+            match self.ask(async move |broker| broker.groups.poll(TOPIC, GROUP, &this_poll).await).await {
                 Ok(_) if self.dice.one_in(20) => poll.cursor = None,
                 Ok(page) => {
                     let records = self.model.borrow_mut().observe(&page.frames);
@@ -303,9 +304,9 @@ impl Workload {
             });
             let (choice, range) = (self.dice.within(0..5) + open.len(), self.dice.pick(open).unwrap_or(0));
             let change = async move |broker: Broker| match choice {
-                ..4 => broker.split(TOPIC, range).await,
-                4 => broker.seal(TOPIC, range).await,
-                _ => broker.merge(TOPIC, range).await,
+                ..4 => broker.ranges.split(TOPIC, range).await,
+                4 => broker.ranges.seal(TOPIC, range).await,
+                _ => broker.ranges.merge(TOPIC, range).await,
             };
             if let Err(error) = self.ask(change).await {
                 expect(&error, &[Code::RangeClosed, Code::CannotMerge]);
@@ -329,7 +330,7 @@ impl Workload {
                 let start = Start::Offset { range: 0, offset };
                 let read = async move |broker: Broker| {
                     broker.replication.control.catch_up().await?;
-                    broker.read(PHOENIX, &start.into()).await
+                    broker.pages.read(PHOENIX, &start.into()).await
                 };
                 match self.ask(read).await {
                     Ok(page) => {
@@ -340,7 +341,7 @@ impl Workload {
                     Err(error) => expect(&error, &[]),
                 }
             }
-            while let Err(error) = self.ask(async |broker| broker.delete_topic(PHOENIX).await).await {
+            while let Err(error) = self.ask(async |broker| broker.topics.delete(PHOENIX).await).await {
                 expect(&error, &[Code::TopicNotFound]);
                 if error.code == Code::TopicNotFound {
                     break;

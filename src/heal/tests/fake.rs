@@ -13,8 +13,8 @@ use crate::control::Placer;
 use crate::heal::seams::{Call, Seams};
 use crate::peer::{Live, Vitals};
 use crate::replication::Refusal;
-use crate::replication::copies::{Fill, Report, Unfilled};
-use crate::replication::repair::Order;
+use crate::replication::repair::{Fill, Order, Unfilled};
+use crate::replication::report::Report;
 
 const CONTROL_PLANE: DiskId = DiskId(0);
 

@@ -4,12 +4,13 @@ use std::sync::LazyLock;
 
 use axum::http::header::{ACCEPT, CONTENT_SECURITY_POLICY};
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use axum::response::Response;
 use base64::prelude::*;
 use ring::digest::{SHA256, digest};
 
 use super::access::Caller;
-use super::answer::{Answer, typed};
 use super::extract::Query;
+use super::respond::typed;
 use crate::api::{Code, Error};
 
 const STYLE: &str = include_str!("style.css");
@@ -43,7 +44,7 @@ static POLICY: LazyLock<HeaderValue> = LazyLock::new(|| {
     get, path = "/", operation_id = "console",
     responses((status = 200, description = "A page", body = String, content_type = "text/html")),
 )]
-pub(super) async fn page(caller: Result<Caller, Error>, _: Query, headers: HeaderMap) -> Answer {
+pub(super) async fn page(caller: Result<Caller, Error>, _: Query, headers: HeaderMap) -> Result<Response, Error> {
     let mut response = typed("text/html; charset=utf-8", PAGE.as_str());
     response.headers_mut().insert(CONTENT_SECURITY_POLICY, POLICY.clone());
     let is_browser = headers.get(ACCEPT).is_some_and(|accept| accept.as_bytes().starts_with(b"text/html"));

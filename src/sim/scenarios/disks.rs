@@ -143,7 +143,7 @@ fn retention_frees_full_disks_even_when_all_they_hold_is_a_ranges_last_segment()
         assert!(stage.head(0).id.0 <= 2, "segments that take no records are not opened over and over");
 
         let settings = TopicSettings { retention_age: Some(Some(A_MOMENT)), ..TopicSettings::default() };
-        stage.call(0, async |broker| broker.configure_topic(TOPIC, settings).await).unwrap().unwrap();
+        stage.call(0, async |broker| broker.topics.configure(TOPIC, settings).await).unwrap().unwrap();
         assert_eq!(stage.write(0).appended[0].first_offset, 40);
     });
 }

@@ -52,7 +52,7 @@ fn below_the_seal_quorum_nothing_is_fenced_and_the_range_unblocks_when_a_node_re
         stage.kill(f1);
         stage.until("several passes have found it blocked", |_| trace::times("blocked range") > 3);
         assert_eq!((stage.head(0).state, stage.copy_on(f2, segment).fenced), (State::Active, false));
-        let blocked = stage.call(f2, async |broker| broker.cluster().await).unwrap().unwrap().blocked;
+        let blocked = stage.call(f2, async |broker| broker.cluster.status().await).unwrap().unwrap().blocked;
         assert_eq!(blocked.iter().map(|trouble| trouble.segment).collect::<Vec<_>>(), [segment.0]);
         let write = stage.anonymous(20);
         assert_eq!(stage.attempt(f2, &write).unwrap_err().code, Code::RangeBlocked);
@@ -106,7 +106,7 @@ fn a_stale_primary_of_a_topic_that_was_deleted_and_made_again_gets_no_ack_and_re
         stage.write(p);
         stage.others(p).for_each(|other| stage.hold(p, other));
         let stale = stage.begin_write(p);
-        stage.call(f1, async |broker| broker.delete_topic(TOPIC).await).unwrap().unwrap();
+        stage.call(f1, async |broker| broker.topics.delete(TOPIC).await).unwrap().unwrap();
         stage.create(TopicSettings::default());
         stage.resume(p);
         assert!(stage.outcome(stale).unwrap().is_err());
@@ -214,11 +214,12 @@ fn bytes_that_an_old_leader_filled_in_do_not_count_toward_an_ack_when_a_new_one_
         stage.run_for(A_MOMENT);
 
         let (low, high) = (stage.copy_on(f1, segment).end, stage.copy_on(p, segment).end);
-        stage.call(f2, async move |broker| broker.replication.store.fence(segment).await).unwrap().unwrap();
-        let run =
-            stage.call(p, async move |broker| broker.replication.store.read_run(segment, low, high.bytes, 1).await);
-        let fill =
-            async move |broker: crate::broker::Broker| broker.replication.store.fill(segment, run?.ok()?).await.ok();
+        stage.call(f2, async move |broker| broker.replication.copies.store().fence(segment).await).unwrap().unwrap();
+        let run = stage
+            .call(p, async move |broker| broker.replication.copies.store().read_run(segment, low, high.bytes, 1).await);
+        let fill = async move |broker: crate::broker::Broker| {
+            broker.replication.copies.store().fill(segment, run?.ok()?).await.ok()
+        };
         assert_eq!(stage.call(f1, fill), Some(Some(high)));
         stage.mend();
         stage.run_for(2 * A_MOMENT);
@@ -241,7 +242,10 @@ fn a_primary_that_fenced_ahead_of_its_followers_leaves_no_hole_when_its_disk_die
         stage.begin_write(p);
         stage.run_for(A_MOMENT);
         for follower in [f1, f2] {
-            stage.call(follower, async move |broker| broker.replication.store.fence(segment).await).unwrap().unwrap();
+            stage
+                .call(follower, async move |broker| broker.replication.copies.store().fence(segment).await)
+                .unwrap()
+                .unwrap();
         }
         stage.begin_change(p, 0, super::stage::Change::Roll);
         stage.mend();

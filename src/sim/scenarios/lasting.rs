@@ -49,7 +49,7 @@ impl Stage {
         self.machines.call(node, async move |broker| {
             let mut poll = Poll { commit: true, wait: A_MOMENT, lease: Duration::from_secs(1), ..Poll::new("m") };
             while !is_over.get() {
-                poll.cursor = broker.poll(TOPIC, "g", &poll).await.map(|page| page.cursor).ok().or(poll.cursor);
+                poll.cursor = broker.groups.poll(TOPIC, "g", &poll).await.map(|page| page.cursor).ok().or(poll.cursor);
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
         });
@@ -77,7 +77,7 @@ impl Stage {
 
     /// What the cluster, asked through a node, says is wrong with each node.
     pub(super) fn troubles(&mut self, through: usize) -> Vec<String> {
-        let status = self.call(through, async |broker| broker.cluster().await).unwrap().unwrap();
+        let status = self.call(through, async |broker| broker.cluster.status().await).unwrap().unwrap();
         status.nodes.iter().map(|node| node.trouble.join(" ")).collect()
     }
 
@@ -106,7 +106,7 @@ fn writes_go_on(stage: &mut Stage, victim: usize, fault: Lasting) {
         assert!(stage.is_ready(node), "{fault:?}: {} is well, and not ready", name(node));
         assert!(is_link || troubles[node].is_empty(), "{fault:?}: {troubles:?}");
         let ends = stage.model.ends.clone();
-        let topic = stage.call(node, async |broker| broker.topic(TOPIC).await).unwrap().unwrap();
+        let topic = stage.call(node, async |broker| broker.topics.describe(TOPIC).await).unwrap().unwrap();
         assert!(topic.complete && topic.ranges.iter().all(|range| ends.get(&range.id) == Some(&range.end_offset)));
     }
     let (named, is_ready) = match fault {
@@ -228,7 +228,7 @@ fn a_node_at_a_standstill_sends_clients_elsewhere_and_still_describes_the_cluste
             let group_is_over = stage.keep_a_group_committing(f1);
             stage.run_for(A_WHILE);
             group_is_over.set(true);
-            let refusal = stage.call(p, async |broker| broker.topics().await).unwrap().unwrap_err();
+            let refusal = stage.call(p, async |broker| broker.topics.list().await).unwrap().unwrap_err();
             assert!(refusal.code == Code::NotReady && refusal.detail.contains("sick"), "{refusal}");
             assert!(!stage.troubles(p)[p].is_empty());
         });
@@ -243,7 +243,7 @@ fn with_two_disks_of_three_hung_the_range_shows_as_blocked_and_no_node_is_ready(
         [f1, f2].into_iter().for_each(|node| stage.afflict(node, Lasting::HungDisk));
         stage.run_for(3 * A_WHILE);
         assert_eq!([p, f1, f2].map(|node| stage.is_ready(node)), [false; 3]);
-        assert_eq!(stage.call(p, async |broker| broker.cluster().await).unwrap().unwrap().blocked.len(), 1);
+        assert_eq!(stage.call(p, async |broker| broker.cluster.status().await).unwrap().unwrap().blocked.len(), 1);
     });
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::stage::{A_MOMENT, A_WHILE, Change, Stage, play, play_with};
 use crate::api::{Code, Error, Poll, ReadOptions, Start, TopicSettings};
-use crate::broker::Fetched;
+use crate::broker::FramePage;
 use crate::sim::damage::path;
 use crate::sim::host::name;
 use crate::sim::model::Position;
@@ -48,7 +48,9 @@ fn a_record_and_its_retry_are_not_acknowledged_while_both_followers_are_full() {
             let sent = stage.send(p, &write);
             stage.run_for(A_MOMENT);
             [f1, f2].into_iter().for_each(|node| stage.disk(node).limit_space(Some(0)));
-            stage.until("they know", |cluster| [f1, f2].iter().all(|f| cluster.insides(*f).unwrap().store.is_full()));
+            stage.until("they know", |cluster| {
+                [f1, f2].iter().all(|f| cluster.insides(*f).unwrap().copies.store().is_full())
+            });
             if restarts {
                 stage.kill(p);
                 stage.start(p);
@@ -135,7 +137,8 @@ fn removing_the_node_that_a_blocked_range_waits_for_is_refused_and_forcing_that_
         stage.run_for(A_WHILE);
         assert_eq!(stage.seal_of(segment), None);
 
-        let forced = stage.call(f1, async move |broker| broker.force_seal(segment.0, true).await).unwrap().unwrap();
+        let forced =
+            stage.call(f1, async move |broker| broker.cluster.force_seal(segment.0, true).await).unwrap().unwrap();
         stage.model.give_up(0, forced.end_offset);
         stage.wipe(p);
     });
@@ -149,7 +152,10 @@ fn a_node_with_the_only_sound_copy_is_not_removed_however_many_are_listed() {
         stage.change(p, 0, Change::Roll);
         stage.heal();
         stage.kill(p);
-        stage.call(f1, async move |broker| broker.replication.store.condemn(segment, "a test").await).unwrap().unwrap();
+        stage
+            .call(f1, async move |broker| broker.replication.copies.store().condemn(segment, "a test").await)
+            .unwrap()
+            .unwrap();
         assert_eq!(stage.remove_with(p, false).unwrap_err().code, Code::LastCopy);
     });
 }
@@ -171,19 +177,19 @@ impl Reader {
         stage: &Stage,
         node: usize,
         wait: Duration,
-    ) -> tokio::sync::oneshot::Receiver<Result<Fetched, Error>> {
+    ) -> tokio::sync::oneshot::Receiver<Result<FramePage, Error>> {
         let (cursor, is_in_group) = (self.cursor.clone(), self.is_in_group);
         stage.machines.call(node, async move |broker| match is_in_group {
-            true => broker.poll(TOPIC, "g", &Poll { cursor, wait, commit: true, ..Poll::new("m") }).await,
+            true => broker.groups.poll(TOPIC, "g", &Poll { cursor, wait, commit: true, ..Poll::new("m") }).await,
             false => {
                 let start = cursor.map_or(Start::Earliest, Start::Cursor);
-                broker.read(TOPIC, &ReadOptions { wait, ..start.into() }).await
+                broker.pages.read(TOPIC, &ReadOptions { wait, ..start.into() }).await
             }
         })
     }
 
     /// Returns whether the answer shows that the reader has caught up.
-    fn take(&mut self, stage: &mut Stage, answer: Result<Fetched, Error>) -> bool {
+    fn take(&mut self, stage: &mut Stage, answer: Result<FramePage, Error>) -> bool {
         match answer {
             Ok(page) => {
                 self.seen.extend(stage.model.observe(&page.frames).into_iter().map(|(position, _)| position));
@@ -238,7 +244,8 @@ fn readers_miss_no_new_record(stage: &mut Stage, loss: &Loss) {
         stage.remove_with(p, true).unwrap();
     }
     let parked = readers.each_ref().map(|reader| loss.are_parked.then(|| reader.ask(stage, node, 10 * A_WHILE)));
-    let forced = stage.call(node, async move |broker| broker.force_seal(segment.0, true).await).unwrap().unwrap();
+    let forced =
+        stage.call(node, async move |broker| broker.cluster.force_seal(segment.0, true).await).unwrap().unwrap();
     assert_eq!(forced.end_offset, loss.kept as u64);
     stage.model.give_up(0, forced.end_offset);
     (0..loss.later).for_each(|_| drop(stage.write(node)));

@@ -50,7 +50,7 @@ fn a_wiped_founder_waits_while_its_peers_are_down_and_is_refused_once_they_are_u
         stage.wipe(2);
         stage.start(2);
         stage.run_for(A_WHILE);
-        assert_eq!(stage.call(2, async |broker| broker.is_ready()), Some(false));
+        assert_eq!(stage.call(2, async |broker| broker.is_serving()), Some(false));
         assert_eq!(stage.insides(2).unwrap().control.peers.cluster(), None);
 
         (0..2).for_each(|node| stage.start(node));

@@ -44,15 +44,15 @@ fn readers_get_the_right_records_and_the_copy_is_repaired(harm: impl Fn(&SimDisk
 }
 
 fn write_twin(stage: &mut Stage, node: usize) -> SegmentId {
-    let create = async |broker: crate::broker::Broker| broker.create_topic(TWIN_TOPIC, TopicSettings::default()).await;
+    let create = async |broker: crate::broker::Broker| broker.topics.create(TWIN_TOPIC, TopicSettings::default()).await;
     stage.call(node, create).unwrap().unwrap();
     for _ in 0..RECORDS {
         let batch: Batch = [Record { value: Some(&[0xff; RECORD_BYTES]), ..Record::default() }].into_iter().collect();
         let produced =
-            stage.call(node, async |broker| broker.produce(TWIN_TOPIC, batch, &ProduceOptions::default()).await);
+            stage.call(node, async |broker| broker.writes.produce(TWIN_TOPIC, batch, &ProduceOptions::default()).await);
         produced.unwrap().unwrap();
     }
-    stage.call(node, async |broker| broker.seal(TWIN_TOPIC, 0).await).unwrap().unwrap();
+    stage.call(node, async |broker| broker.ranges.seal(TWIN_TOPIC, 0).await).unwrap().unwrap();
     stage.metadata(|metadata| metadata.topic_named(TWIN_TOPIC).unwrap().ranges[0].segments[0])
 }
 

@@ -10,6 +10,8 @@ pub(super) mod lasting;
 pub(super) mod losses;
 mod members;
 mod misplaced;
+mod order;
+mod range_log;
 mod ranges;
 mod readers;
 mod reports;

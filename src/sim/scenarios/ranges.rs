@@ -121,10 +121,15 @@ fn both_parts_of_a_request_are_stored_when_both_are_rerouted_to_the_range_that_t
     play_with(3, two_ranges(), |stage| {
         let leader = stage.leader().unwrap();
         // Just after a pass and the one that it wakes, so that the next does not take the two fences for orphans.
-        stage.call(leader, async |broker| broker.heal().await).unwrap().unwrap();
+        stage.call(leader, async |broker| broker.cluster.heal().await).unwrap().unwrap();
         stage.run_for(A_MOMENT);
         for segment in [stage.head(0).id, stage.head(1).id] {
-            stage.call(leader, async move |broker| broker.replication.halt(segment).await).unwrap().unwrap();
+            stage
+                .call(leader, async move |broker| {
+                    crate::replication::roll::halt(&broker.replication.control, segment).await
+                })
+                .unwrap()
+                .unwrap();
         }
         let write = stage.named();
         let sent = stage.send(leader, &write);

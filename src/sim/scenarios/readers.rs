@@ -37,7 +37,10 @@ fn one_acknowledged_record_is_readable_after_every_node_restarts_with_nothing_mo
 fn a_blocked_range_does_not_hide_the_others_on_its_primary() {
     play_with(1, TopicSettings { ranges: Some(2), ..TopicSettings::default() }, |stage| {
         let blocked = stage.head(0).id;
-        stage.call(0, async move |broker| broker.replication.store.condemn(blocked, "a test").await).unwrap().unwrap();
+        stage
+            .call(0, async move |broker| broker.replication.copies.store().condemn(blocked, "a test").await)
+            .unwrap()
+            .unwrap();
         stage.kill(0);
         stage.start(0);
         stage.run_for(A_WHILE);
@@ -48,8 +51,11 @@ fn a_blocked_range_does_not_hide_the_others_on_its_primary() {
         let page = stage.read(0, ReadOptions::default()).unwrap();
         assert_eq!(page.frames.len(), 1);
         assert!(stage.read(0, Start::Cursor(page.cursor).into()).is_err(), "the blocked range is not caught up");
-        assert_eq!(stage.call(0, async |broker| broker.topic(TOPIC).await).unwrap().unwrap().ranges[1].end_offset, 1);
-        stage.call(0, async move |broker| broker.force_seal(blocked.0, true).await).unwrap().unwrap();
+        assert_eq!(
+            stage.call(0, async |broker| broker.topics.describe(TOPIC).await).unwrap().unwrap().ranges[1].end_offset,
+            1
+        );
+        stage.call(0, async move |broker| broker.cluster.force_seal(blocked.0, true).await).unwrap().unwrap();
     });
 }
 
@@ -85,7 +91,7 @@ fn a_long_poll_that_is_parked_while_empty_segments_split_merge_and_fail_over_wak
         let wait = ReadOptions { wait: Duration::from_secs(60), ..ReadOptions::default() };
         let park = |node| {
             let options = wait.clone();
-            stage.machines.call(node, async move |broker| broker.read(TOPIC, &options).await)
+            stage.machines.call(node, async move |broker| broker.pages.read(TOPIC, &options).await)
         };
         let mut polls: Vec<_> = (0..5).map(park).collect();
         stage.run_for(A_MOMENT);
@@ -108,11 +114,11 @@ fn pages_of_tiny_records_that_nobody_takes_use_up_the_budget_for_pages() {
     play(1, |stage| {
         let batch = std::iter::repeat_n(waxwing_storage::Record::default(), 20_000).collect();
         let sizes = stage.call(0, async |broker| {
-            broker.create_topic("tiny", TopicSettings::default()).await.unwrap();
-            broker.produce("tiny", batch, &Default::default()).await.unwrap();
+            broker.topics.create("tiny", TopicSettings::default()).await.unwrap();
+            broker.writes.produce("tiny", batch, &Default::default()).await.unwrap();
             let (options, mut held) = (ReadOptions { limit: 20_000, ..ReadOptions::default() }, Vec::new());
             for _ in 0..20 {
-                held.push(broker.read("tiny", &options).await.unwrap());
+                held.push(broker.pages.read("tiny", &options).await.unwrap());
             }
             [&held[0], &held[19]].map(|page| page.frames[0].batch.count())
         });

@@ -14,11 +14,17 @@ fn a_reset_that_races_the_first_poll_of_a_group_holds_if_it_succeeds() {
             let group = format!("g{ticks}");
             let (polled, shown) = (group.clone(), group.clone());
             let reset =
-                stage.machines.call(0, async move |broker| broker.reset_group(TOPIC, &group, &Start::Latest).await);
+                stage.machines.call(0, async move |broker| broker.groups.reset(TOPIC, &group, &Start::Latest).await);
             (0..ticks).for_each(|_| stage.step());
-            stage.call(1, async move |broker| broker.poll(TOPIC, &polled, &Poll::new("m")).await).unwrap().unwrap();
+            stage
+                .call(1, async move |broker| broker.groups.poll(TOPIC, &polled, &Poll::new("m")).await)
+                .unwrap()
+                .unwrap();
             stage.wait(reset).unwrap().unwrap();
-            assert_eq!(stage.call(2, async move |broker| broker.group(TOPIC, &shown).await).unwrap().unwrap().lag, 0);
+            assert_eq!(
+                stage.call(2, async move |broker| broker.groups.describe(TOPIC, &shown).await).unwrap().unwrap().lag,
+                0
+            );
         }
     });
 }
@@ -32,7 +38,7 @@ fn a_node_that_is_cut_off_from_all_others_is_not_ready_and_calls_no_count_comple
         stage.run_for(A_WHILE);
         stage.write(f1);
         assert_eq!([p, f1].map(|node| stage.is_ready(node)), [false, true]);
-        assert!(!stage.call(p, async |broker| broker.topic(TOPIC).await).unwrap().unwrap().complete);
+        assert!(!stage.call(p, async |broker| broker.topics.describe(TOPIC).await).unwrap().unwrap().complete);
     });
 }
 
@@ -44,7 +50,7 @@ fn a_node_that_can_take_writes_without_a_raft_leader_is_ready() {
         stage.run_for(A_WHILE);
         stage.write(f1);
         assert_eq!((stage.leader(), stage.is_ready(f1)), (None, true));
-        let topic = stage.call(f1, async |broker| broker.topic(TOPIC).await).unwrap().unwrap();
+        let topic = stage.call(f1, async |broker| broker.topics.describe(TOPIC).await).unwrap().unwrap();
         assert_eq!((topic.complete, topic.ranges[0].end_offset), (true, 1));
     });
 }
@@ -56,10 +62,10 @@ fn with_many_topics_blocked_metrics_answer_at_once_and_no_count_or_lag_reads_as_
         let leader = stage.leader_now();
         stage.write(p);
         stage.call(leader, async |broker| {
-            broker.poll(TOPIC, "g", &Poll::new("m")).await.unwrap();
+            broker.groups.poll(TOPIC, "g", &Poll::new("m")).await.unwrap();
             for topic in (0..40).map(|number| format!("t{number}")) {
-                broker.create_topic(&topic, TopicSettings::default()).await.unwrap();
-                broker.poll(&topic, "g", &Poll::new("m")).await.unwrap();
+                broker.topics.create(&topic, TopicSettings::default()).await.unwrap();
+                broker.groups.poll(&topic, "g", &Poll::new("m")).await.unwrap();
             }
         });
         stage.kill(p);
@@ -67,12 +73,12 @@ fn with_many_topics_blocked_metrics_answer_at_once_and_no_count_or_lag_reads_as_
         stage.run_for(A_WHILE);
 
         let began = stage.now();
-        let metrics = stage.call(leader, async |broker| broker.metrics(None).await).unwrap().unwrap();
+        let metrics = stage.call(leader, async |broker| broker.gauges.metrics(None).await).unwrap().unwrap();
         assert!(stage.now() - began < A_MOMENT.max(Duration::from_millis(300)), "by the simulated clock");
         assert!(!metrics.contains(r#"waxwing_group_lag_records{group="g",topic="log"}"#), "{metrics}");
         assert!(metrics.contains(r#"waxwing_group_lag_known{group="g",topic="log"} 0"#), "{metrics}");
-        let topic = stage.call(leader, async |broker| broker.topic(TOPIC).await).unwrap().unwrap();
-        let group = stage.call(leader, async |broker| broker.group(TOPIC, "g").await).unwrap().unwrap();
+        let topic = stage.call(leader, async |broker| broker.topics.describe(TOPIC).await).unwrap().unwrap();
+        let group = stage.call(leader, async |broker| broker.groups.describe(TOPIC, "g").await).unwrap().unwrap();
         assert_eq!([topic.complete, topic.ranges[0].complete, group.complete], [false; 3]);
     });
 }

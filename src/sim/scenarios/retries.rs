@@ -55,7 +55,13 @@ fn a_new_request_that_its_node_has_to_send_twice_is_no_duplicate() {
         stage.machine(p).disk_delay.store(STALLED, Relaxed);
         let sent = stage.send(f1, &write);
         stage.until("a follower has it", |cluster| {
-            cluster.insides(f2).unwrap().store.status(segment).is_some_and(|copy| copy.end.offset == Offset(12))
+            cluster
+                .insides(f2)
+                .unwrap()
+                .copies
+                .store()
+                .status(segment)
+                .is_some_and(|copy| copy.end.offset == Offset(12))
         });
         stage.pause(p);
         stage.run_for(A_MOMENT);
@@ -128,11 +134,12 @@ fn a_commit_that_is_delivered_long_after_a_later_one_changes_nothing() {
     play(3, |stage| {
         stage.write_named(0);
         let cursors = stage.call(0, async |broker| {
-            let early = broker.poll(TOPIC, "g", &Poll { limit: 2, ..Poll::new("m") }).await?.cursor;
-            let late = broker.poll(TOPIC, "g", &Poll { cursor: Some(early.clone()), ..Poll::new("m") }).await?.cursor;
-            broker.commit(TOPIC, "g", "m", &late).await?;
-            broker.commit(TOPIC, "g", "m", &early).await?;
-            broker.group(TOPIC, "g").await
+            let early = broker.groups.poll(TOPIC, "g", &Poll { limit: 2, ..Poll::new("m") }).await?.cursor;
+            let late =
+                broker.groups.poll(TOPIC, "g", &Poll { cursor: Some(early.clone()), ..Poll::new("m") }).await?.cursor;
+            broker.groups.commit(TOPIC, "g", "m", &late).await?;
+            broker.groups.commit(TOPIC, "g", "m", &early).await?;
+            broker.groups.describe(TOPIC, "g").await
         });
         assert_eq!(cursors.unwrap().unwrap().lag, 0);
     });
@@ -142,7 +149,7 @@ fn a_commit_that_is_delivered_long_after_a_later_one_changes_nothing() {
 fn a_delete_that_is_delivered_after_the_topic_was_made_again_changes_nothing() {
     play(3, |stage| {
         let topic = stage.head(0).topic;
-        stage.call(0, async |broker| broker.delete_topic(TOPIC).await).unwrap().unwrap();
+        stage.call(0, async |broker| broker.topics.delete(TOPIC).await).unwrap().unwrap();
         stage.model = Model::default();
         stage.create(TopicSettings::default());
         stage.write(0);

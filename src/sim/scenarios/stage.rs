@@ -8,7 +8,8 @@ use waxwing_raft::{Command, CommandResult, Segment};
 use waxwing_storage::{Batch, End, SegmentId, Status};
 
 use crate::api::{self, Error, ProduceOptions, Produced, ReadOptions, TopicSettings};
-use crate::broker::Fetched;
+use crate::broker::FramePage;
+use crate::replication::{Part, Precondition};
 use crate::sim::cluster::Cluster;
 use crate::sim::host::name;
 use crate::sim::model::Model;
@@ -45,6 +46,13 @@ pub struct Write {
     id: u32,
     batch: Batch,
     pub options: ProduceOptions,
+}
+
+impl Write {
+    /// For a test that goes to the range log itself.
+    pub fn into_part(self) -> Part {
+        Part { batch: self.batch, stamp: None, precondition: Precondition::None }
+    }
 }
 
 /// A produce under way.
@@ -110,7 +118,7 @@ impl Stage {
 
     pub fn create(&mut self, settings: TopicSettings) {
         let node = self.leader().expect("there is a leader");
-        self.call(node, async |broker| broker.create_topic(TOPIC, settings).await).unwrap().unwrap();
+        self.call(node, async |broker| broker.topics.create(TOPIC, settings).await).unwrap().unwrap();
         self.run_for(A_MOMENT);
     }
 
@@ -144,7 +152,7 @@ impl Stage {
     pub fn make_leader(&mut self, node: usize) {
         let heir = self.insides(node).unwrap().control.me;
         if let Some(leader) = self.leader().filter(|leader| *leader != node) {
-            self.call(leader, async move |broker| broker.replication.control.hand_over_to(heir).await);
+            self.call(leader, async move |broker| broker.replication.control.succession.hand_over_to(heir).await);
         }
         self.until("the chosen node leads", |cluster| cluster.leader() == Some(node));
     }
@@ -156,7 +164,7 @@ impl Stage {
 
     /// An unsettled copy, as its node last showed it.
     pub fn copy_on(&self, node: usize, segment: SegmentId) -> Status {
-        self.insides(node).unwrap().store.status(segment).expect("the copy is not settled")
+        self.insides(node).unwrap().copies.store().status(segment).expect("the copy is not settled")
     }
 
     pub fn seal_of(&self, segment: SegmentId) -> Option<End> {
@@ -179,7 +187,7 @@ impl Stage {
     pub fn remove_with(&mut self, node: usize, force: bool) -> Result<(), Error> {
         self.until("there is a leader", |cluster| cluster.leader().is_some());
         let leader = self.leader_now();
-        self.call(leader, async move |broker| broker.remove_node(&name(node), force).await).unwrap()
+        self.call(leader, async move |broker| broker.cluster.remove_node(&name(node), force).await).unwrap()
     }
 
     /// One keyless record of `size` bytes.
@@ -242,8 +250,8 @@ impl Stage {
         self.attempt(node, &write).expect("the write is acknowledged")
     }
 
-    pub fn read(&mut self, node: usize, options: ReadOptions) -> Result<Fetched, Error> {
-        self.call(node, async move |broker| broker.read(TOPIC, &options).await).expect("the node stays up")
+    pub fn read(&mut self, node: usize, options: ReadOptions) -> Result<FramePage, Error> {
+        self.call(node, async move |broker| broker.pages.read(TOPIC, &options).await).expect("the node stays up")
     }
 
     #[track_caller]
@@ -256,9 +264,9 @@ impl Stage {
     pub fn begin_change(&self, node: usize, range: u32, change: Change) -> Receiver<Result<(), Error>> {
         self.machines.call(node, async move |broker| {
             match change {
-                Change::Roll => broker.seal(TOPIC, range).await,
-                Change::Split => broker.split(TOPIC, range).await,
-                Change::Merge => broker.merge(TOPIC, range).await,
+                Change::Roll => broker.ranges.seal(TOPIC, range).await,
+                Change::Split => broker.ranges.split(TOPIC, range).await,
+                Change::Merge => broker.ranges.merge(TOPIC, range).await,
             }
             .map(drop)
         })

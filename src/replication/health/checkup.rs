@@ -4,24 +4,35 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use waxwing_raft::Format;
 
-use super::Replication;
-use super::sickness::{Examiner, Probe, Signs};
+use super::announcer::Announcer;
+use super::sickness::{DiskProbe, Examiner, Signs};
+use crate::control::Control;
+use crate::replication::copies::Copies;
 
 const EXAMINE_EVERY: Duration = Duration::from_millis(125);
 const EXAMINATIONS_BETWEEN_PROBES: u32 = 2;
 /// How soon a sick leader tries again to hand over.
 const HAND_OVER_EVERY: Duration = Duration::from_millis(500);
 
-impl Replication {
-    pub(super) fn start_checkups(self: &Arc<Self>) {
-        self.control.tasks.spawn(self.clone().watch_health());
-        self.control.tasks.spawn(self.clone().never_lead_while_sick());
+pub(crate) struct Checkup {
+    control: Arc<Control>,
+    copies: Arc<Copies>,
+    announcer: Arc<Announcer>,
+    free_bytes: Mutex<Option<u64>>,
+}
+
+impl Checkup {
+    pub(crate) fn start(control: Arc<Control>, copies: Arc<Copies>, announcer: Arc<Announcer>) -> Arc<Self> {
+        let checkup = Arc::new(Self { control, copies, announcer, free_bytes: Mutex::default() });
+        checkup.control.tasks.spawn(checkup.clone().watch_health());
+        checkup.control.tasks.spawn(checkup.clone().never_lead_while_sick());
+        checkup
     }
 
     /// The free space under the data directory at the last probe, if that could read it.
@@ -33,15 +44,15 @@ impl Replication {
         let mut examiner = Examiner::new();
         loop {
             let began = Instant::now();
-            let bytes_before = self.written_bytes.load(Relaxed);
-            let so_far = || Probe { took: began.elapsed(), bytes: self.written_bytes.load(Relaxed) - bytes_before };
+            let bytes_before = self.copies.written_bytes();
+            let so_far = || DiskProbe { took: began.elapsed(), bytes: self.copies.written_bytes() - bytes_before };
             let mut probing = pin!(self.probe_disk());
             while timeout(EXAMINE_EVERY, &mut probing).await.is_err() {
                 self.examine(&mut examiner, so_far());
             }
             examiner.record(so_far());
             for _ in 0..EXAMINATIONS_BETWEEN_PROBES {
-                self.examine(&mut examiner, Probe::default());
+                self.examine(&mut examiner, DiskProbe::default());
                 sleep(EXAMINE_EVERY).await;
             }
         }
@@ -62,7 +73,7 @@ impl Replication {
         *self.free_bytes.lock() = free_bytes;
     }
 
-    fn examine(&self, examiner: &mut Examiner, unfinished: Probe) {
+    fn examine(&self, examiner: &mut Examiner, unfinished: DiskProbe) {
         let liveness = &self.control.liveness;
         let applied = *self.control.applied().borrow();
         let applied_elsewhere = liveness.heard().values().map(|heard| heard.pulse.condition.applied).max().unwrap_or(0);
@@ -77,14 +88,17 @@ impl Replication {
         let sickness = examiner.examine(&signs);
         let sync_time = examiner.sync_time(unfinished);
         let was_sick = liveness.sickness().is_some();
-        liveness.describe(|condition| (condition.sickness, condition.sync_time) = (sickness, sync_time));
+        liveness.describe(|condition| {
+            condition.sickness = sickness;
+            condition.sync_time = sync_time;
+        });
         match sickness {
             Some(sickness) if !was_sick => tracing::warn!(step = "sick", "this node gives up its work: {sickness}"),
             None if was_sick => tracing::info!("this node is well again"),
             _ => return,
         }
         if is_serving {
-            self.announce();
+            self.announcer.announce();
         }
     }
 
@@ -93,7 +107,7 @@ impl Replication {
         let mut live = control.liveness.subscribe();
         while live.wait_for(|live| live.get(&control.me).is_some_and(|mine| mine.is_sick)).await.is_ok() {
             let next_try = Instant::now() + HAND_OVER_EVERY;
-            _ = timeout_at(next_try, control.hand_over()).await;
+            _ = timeout_at(next_try, control.succession.hand_over()).await;
             sleep_until(next_try).await;
         }
     }

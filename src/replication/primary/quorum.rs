@@ -1,27 +1,31 @@
 //! What each replica holds, what to send it next, and so the commit point. No I/O happens here.
 //!
-//! A follower's answer counts only if it accepted the run, which a fenced copy never does. So bytes
+//! With three replicas, the commit point is the lower of the primary's own end and the better follower's.
+//! If the primary has synced 120, and the followers 130 and 90, it is 120.
+//!
+//! A follower's reply counts only if it accepted the run, which a fenced copy never does. So bytes
 //! that a failover filled in behind a fence can never complete an ack.
 //!
-//! The same answers confirm **rounds**. Each run sent carries the current round, and a follower that
-//! accepts it was unfenced after that round began.
+//! The same replies serve quorum checks, in **rounds**. Each run sent carries the current round, and a
+//! follower that accepts it was unfenced after that round began. One round runs at a time, so the checks
+//! that are asked for during it share the next.
 
 use std::collections::VecDeque;
 
 use waxwing_raft::DiskId;
 use waxwing_storage::{End, Error, Run};
 
-use super::Refusal;
+use crate::replication::refusal::Refusal;
 
 /// The most that is sent to one follower and not yet acknowledged. One that falls further behind is
 /// served from disk, so a slow follower costs no memory.
 const WINDOW_BYTES: u64 = 8 << 20;
 
-/// Ties an answer to what was sent.
+/// Ties a reply to what was sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Tag {
     follower: usize,
-    /// Answers from before the stream was last restarted say nothing about where it is now.
+    /// Replies from before the stream was last restarted say nothing about where it is now.
     epoch: u64,
     round: u64,
 }
@@ -44,6 +48,7 @@ pub(super) enum Action {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Stream {
     Flowing,
+    /// Its next frames are being read from the primary's disk.
     Loading,
     /// An empty run is finding out where the copy ends.
     Probing,
@@ -60,7 +65,8 @@ struct Follower {
     epoch: u64,
     sent: End,
     durable: End,
-    confirmed: u64,
+    /// The latest round in which it accepted a run.
+    unfenced_in: u64,
 }
 
 #[derive(Debug)]
@@ -70,10 +76,12 @@ pub(super) struct Quorum {
     followers: Vec<Follower>,
     /// The runs past the commit point.
     recent: VecDeque<Run>,
+    /// How far the primary's own copy is durable.
     local: End,
     commit: End,
     /// The commit point will never move again.
     is_frozen: bool,
+    /// The last round begun.
     round: u64,
     actions: Vec<Action>,
 }
@@ -86,18 +94,17 @@ impl Quorum {
             epoch: 0,
             sent: End::EMPTY,
             durable: End::EMPTY,
-            confirmed: 0,
+            unfenced_in: 0,
         };
-        let (recent, local, commit, round, actions) = Default::default();
         Self {
             needed: ack_quorum - 1,
             followers: followers.map(follower).collect(),
-            recent,
-            local,
-            commit,
+            recent: VecDeque::new(),
+            local: End::EMPTY,
+            commit: End::EMPTY,
             is_frozen: false,
-            round,
-            actions,
+            round: 0,
+            actions: Vec::new(),
         }
     }
 
@@ -125,14 +132,14 @@ impl Quorum {
             .unwrap_or(0)
     }
 
-    /// The last round begun.
-    pub fn round(&self) -> u64 {
-        self.round
+    /// The round that a check asked for now must wait for. The current one began too early.
+    pub fn next_round(&self) -> u64 {
+        self.round + 1
     }
 
     /// The last round in which enough followers were found unfenced.
-    pub fn confirmed(&self) -> u64 {
-        self.held_by_quorum(|follower| follower.confirmed).unwrap_or(self.round)
+    pub fn passed_round(&self) -> u64 {
+        self.held_by_quorum(|follower| follower.unfenced_in).unwrap_or(self.round)
     }
 
     /// Whether enough followers are both working and `usable` for an ack.
@@ -150,7 +157,9 @@ impl Quorum {
     pub fn push(&mut self, run: Run) {
         assert_eq!(run.from(), self.end(), "runs are contiguous");
         self.recent.push_back(run);
-        (0..self.followers.len()).for_each(|follower| self.feed(follower));
+        for index in 0..self.followers.len() {
+            self.feed(index);
+        }
     }
 
     /// The primary's own copy is durable up to `end`.
@@ -159,7 +168,14 @@ impl Quorum {
         self.advance();
     }
 
-    pub fn begin_round(&mut self) {
+    /// Begins the next round, if `awaited` has not begun and the current one has passed.
+    pub fn begin_round_if_needed_for(&mut self, awaited: u64) {
+        if awaited > self.round && self.passed_round() == self.round {
+            self.begin_round();
+        }
+    }
+
+    fn begin_round(&mut self) {
         self.round += 1;
         for index in 0..self.followers.len() {
             if matches!(self.followers[index].stream, Stream::Flowing | Stream::Loading) {
@@ -168,12 +184,12 @@ impl Quorum {
         }
     }
 
-    pub fn answered(&mut self, tag: Tag, answer: Result<End, Refusal>) {
+    pub fn replied(&mut self, tag: Tag, reply: Result<End, Refusal>) {
         let follower = &mut self.followers[tag.follower];
-        match answer {
+        match reply {
             Ok(end) => {
                 follower.durable = follower.durable.max(end);
-                follower.confirmed = follower.confirmed.max(tag.round);
+                follower.unfenced_in = follower.unfenced_in.max(tag.round);
                 if tag.epoch == follower.epoch && follower.stream == Stream::Probing {
                     follower.stream = Stream::Flowing;
                     if tag.round < self.round {
@@ -221,33 +237,32 @@ impl Quorum {
 
     fn restart(&mut self, index: usize, stream: Stream) {
         let follower = &mut self.followers[index];
-        (follower.stream, follower.epoch) = (stream, follower.epoch + 1);
+        follower.stream = stream;
+        follower.epoch += 1;
     }
 
     /// Sends a follower what its window has room for.
     fn feed(&mut self, index: usize) {
         loop {
             let Follower { stream, sent, durable, .. } = self.followers[index];
-            if stream != Stream::Flowing
-                || sent >= self.end()
-                || sent.bytes.saturating_sub(durable.bytes) >= WINDOW_BYTES
-            {
+            let unacknowledged = sent.bytes.saturating_sub(durable.bytes);
+            if stream != Stream::Flowing || sent >= self.end() || unacknowledged >= WINDOW_BYTES {
                 return;
             }
-            let next =
-                &self.recent.get(self.recent.partition_point(|run| run.from() < sent)).filter(|run| run.from() == sent);
-            match next {
-                Some(run) => self.send(index, (*run).clone()),
+            match self.recent_run_from(sent) {
+                Some(run) => self.send(index, run),
                 None => {
                     self.followers[index].stream = Stream::Loading;
-                    return self.actions.push(Action::Load {
-                        from: sent,
-                        limit: self.commit.bytes,
-                        tag: self.tag(index),
-                    });
+                    self.actions.push(Action::Load { from: sent, limit: self.commit.bytes, tag: self.tag(index) });
                 }
             }
         }
+    }
+
+    /// `None` if the frames there are committed, and so no longer in memory.
+    fn recent_run_from(&self, from: End) -> Option<Run> {
+        let index = self.recent.partition_point(|run| run.from() < from);
+        self.recent.get(index).filter(|run| run.from() == from).cloned()
     }
 
     fn send(&mut self, index: usize, run: Run) {
@@ -272,9 +287,12 @@ impl Quorum {
 
     /// The highest value that enough followers have reached, or `None` if the primary is enough.
     fn held_by_quorum<T: Ord + Copy>(&self, value: impl Fn(&Follower) -> T) -> Option<T> {
+        if self.needed == 0 {
+            return None;
+        }
         let reached =
             |least: &T| self.followers.iter().filter(|follower| value(follower) >= *least).count() >= self.needed;
-        self.followers.iter().map(&value).filter(|_| self.needed > 0).filter(reached).max()
+        self.followers.iter().map(&value).filter(reached).max()
     }
 }
 
@@ -308,7 +326,7 @@ mod tests {
     fn nothing_commits_without_the_primary_however_many_followers_hold_it() {
         let mut quorum = of_three();
         quorum.push(run(End::EMPTY, 1));
-        sent(&mut quorum).into_iter().for_each(|(_, end, tag)| quorum.answered(tag, Ok(end)));
+        sent(&mut quorum).into_iter().for_each(|(_, end, tag)| quorum.replied(tag, Ok(end)));
         assert_eq!(quorum.commit(), End::EMPTY);
         quorum.stored(quorum.end());
         assert_eq!(quorum.commit().offset.0, 1);
@@ -320,7 +338,7 @@ mod tests {
         quorum.push(run(End::EMPTY, 1));
         assert_eq!(quorum.freeze(), End::EMPTY);
         quorum.stored(quorum.end());
-        sent(&mut quorum).into_iter().for_each(|(_, end, tag)| quorum.answered(tag, Ok(end)));
+        sent(&mut quorum).into_iter().for_each(|(_, end, tag)| quorum.replied(tag, Ok(end)));
         assert_eq!(quorum.commit(), End::EMPTY);
     }
 
@@ -330,13 +348,13 @@ mod tests {
         quorum.push(run(End::EMPTY, 1));
         quorum.stored(quorum.end());
         let sends = sent(&mut quorum);
-        quorum.answered(sends[0].2, Err(Error::Fenced.into()));
+        quorum.replied(sends[0].2, Err(Error::Fenced.into()));
         // Even an end from an unfenced copy counts only once a run has been accepted there.
-        quorum.answered(sends[1].2, Err(Error::EndsAt(quorum.end()).into()));
+        quorum.replied(sends[1].2, Err(Error::EndsAt(quorum.end()).into()));
         assert_eq!(quorum.commit(), End::EMPTY);
         quorum.retry(|_| true);
         let [(3, end, tag)] = sent(&mut quorum)[..] else { panic!("only the open follower is probed") };
-        quorum.answered(tag, Ok(end));
+        quorum.replied(tag, Ok(end));
         assert_eq!(quorum.commit(), end);
     }
 
@@ -347,26 +365,26 @@ mod tests {
             quorum.push(run(quorum.end(), 1 << 20));
             quorum.stored(quorum.end());
             for (to, end, tag) in sent(&mut quorum) {
-                if to == 2 { quorum.answered(tag, Ok(end)) } else { slow.push((end, tag)) }
+                if to == 2 { quorum.replied(tag, Ok(end)) } else { slow.push((end, tag)) }
             }
             assert!(quorum.recent.is_empty());
         }
         assert_eq!((quorum.commit().offset.0, slow.len() as u64), (100, WINDOW_BYTES >> 20));
-        quorum.answered(slow[0].1, Ok(slow[0].0));
+        quorum.replied(slow[0].1, Ok(slow[0].0));
         let load = Action::Load { from: slow[slow.len() - 1].0, limit: quorum.commit().bytes, tag: slow[0].1 };
         assert_eq!(quorum.actions().collect::<Vec<_>>(), [load]);
     }
 
     #[test]
-    fn a_round_is_confirmed_only_by_an_answer_to_something_sent_in_it() {
+    fn a_round_is_passed_only_by_a_reply_to_something_sent_in_it() {
         let mut quorum = of_three();
         quorum.push(run(End::EMPTY, 1));
         let before = sent(&mut quorum);
         quorum.begin_round();
-        before.into_iter().for_each(|(_, end, tag)| quorum.answered(tag, Ok(end)));
-        assert_eq!(quorum.confirmed(), 0);
+        before.into_iter().for_each(|(_, end, tag)| quorum.replied(tag, Ok(end)));
+        assert_eq!(quorum.passed_round(), 0);
         let (_, end, tag) = sent(&mut quorum)[0];
-        quorum.answered(tag, Ok(end));
-        assert_eq!(quorum.confirmed(), 1);
+        quorum.replied(tag, Ok(end));
+        assert_eq!(quorum.passed_round(), 1);
     }
 }

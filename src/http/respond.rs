@@ -13,8 +13,6 @@ use crate::broker::Permit;
 
 pub(super) const PROBLEM_MEDIA_TYPE: &str = "application/problem+json";
 
-pub(super) type Answer = Result<Response, Error>;
-
 pub(super) fn typed(media_type: &'static str, body: impl Into<Body>) -> Response {
     let mut response = Response::new(body.into());
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(media_type));

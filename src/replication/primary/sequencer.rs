@@ -1,44 +1,18 @@
-//! Giving batches their offsets, on the primary. No I/O happens here.
+//! Giving parts their offsets, on the primary. No I/O happens here.
+//!
+//! A part is judged in two steps. If it has a stamp, the producer table says whether it is new, a repeat
+//! or a mistake. Only a new part then has its precondition checked. The order matters: a producer that
+//! appended 2 records at offset 10 and lost the ack sends them again, still expecting 10. The range now
+//! ends at 12, and the right reply is the first ack.
 
-use serde::{Deserialize, Serialize};
-use waxwing_storage::{
-    Batch, End, Label, Millis, Offset, ProducerTable, RangeId, Run, RunBuilder, Stamp, Verdict, Written,
-};
+use waxwing_storage::{End, Label, Millis, Offset, ProducerTable, RangeId, Run, RunBuilder, Verdict, Written};
 
-/// The records of one request that fall in one range. They are appended together or not at all.
-#[derive(Clone, Debug)]
-pub(crate) struct Part {
-    pub batch: Batch,
-    pub stamp: Option<Stamp>,
-    pub expect: Option<Offset>,
-}
-
-/// Where a part's records are. For a duplicate, that is wherever they first went.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Ack {
-    pub range: RangeId,
-    pub first: Offset,
-    pub count: u32,
-    /// Another of the producer's attempts stored them.
-    pub duplicate: bool,
-}
-
-/// Why a part was not appended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Rejected {
-    /// Some of its keys were stored by an earlier attempt. Send each half of its interval alone.
-    Mixed,
-    Stale {
-        last: u64,
-    },
-    Reused,
-    UnexpectedOffset {
-        end: Offset,
-    },
-}
+use crate::replication::part::{Ack, Part, Precondition, Rejected};
 
 pub(super) struct Sequencer {
     range: RangeId,
+    /// The segment's first offset.
+    base: Offset,
     next: Offset,
     /// Append times never go back, whatever the clock does.
     time: Millis,
@@ -53,13 +27,18 @@ impl Sequencer {
     /// Begins a segment with a table of the producers that it inherits.
     pub fn open(range: RangeId, base: Offset, time: Millis, inherited: impl IntoIterator<Item = Written>) -> Self {
         let mut producers = ProducerTable::default();
-        let forgotten = inherited.into_iter().filter_map(|written| producers.record(written)).count() as u64;
+        let mut forgotten = 0;
+        for written in inherited {
+            if producers.record(written).is_some() {
+                forgotten += 1;
+            }
+        }
         let mut run = RunBuilder::new(End::EMPTY);
         run.push_producers(Label { range, first: base, append_time: time, stamp: None }, &producers);
-        Self { range, next: base, time, producers, forgotten, overhead: run.end().bytes, run }
+        Self { range, base, next: base, time, producers, forgotten, overhead: run.end().bytes, run }
     }
 
-    /// The answer holds once everything up to [`end`](Self::end) is committed, and not before.
+    /// The result holds once everything up to [`end`](Self::end) is committed, and not before.
     pub fn admit(&mut self, part: &Part, now: Millis) -> Result<Ack, Rejected> {
         match part.stamp.map_or(Verdict::New, |stamp| self.producers.judge(&stamp)) {
             Verdict::New => {}
@@ -71,18 +50,33 @@ impl Sequencer {
             Verdict::Stale(last) => return Err(Rejected::Stale { last }),
             Verdict::Reused => return Err(Rejected::Reused),
         }
-        if part.expect.is_some_and(|expected| expected != self.next) {
+        let may_append = match part.precondition {
+            Precondition::None => true,
+            Precondition::EndsAt(expected) => expected == self.next,
+            Precondition::OnlyARepeat => false,
+        };
+        if !may_append {
             return Err(Rejected::UnexpectedOffset { end: self.next });
         }
+        Ok(self.append(part, now))
+    }
+
+    fn append(&mut self, part: &Part, now: Millis) -> Ack {
         self.time = self.time.max(now);
-        let (range, first, count, time) = (self.range, self.next, part.batch.count(), self.time);
+        let Self { range, next: first, time, .. } = *self;
+        let count = part.batch.count();
         self.run.push(Label { range, first, append_time: time, stamp: part.stamp }, &part.batch);
         if let Some(stamp) = part.stamp {
             let forgotten = self.producers.record(Written { stamp, range, first, count, time });
             self.forgotten += u64::from(forgotten.is_some());
         }
         self.next = first.plus(count);
-        Ok(Ack { range, first, count, duplicate: false })
+        Ack { range, first, count, duplicate: false }
+    }
+
+    /// Whether an ack is for records in this segment. One for a duplicate may not be.
+    pub fn gave_out(&self, ack: Ack) -> bool {
+        ack.range == self.range && ack.first >= self.base
     }
 
     /// How many producers the table has had no room for.
@@ -110,7 +104,7 @@ impl Sequencer {
 
 #[cfg(test)]
 mod tests {
-    use waxwing_storage::{Frame, Interval, Record};
+    use waxwing_storage::{Frame, Interval, Record, Stamp};
 
     use super::*;
 
@@ -123,7 +117,8 @@ mod tests {
             attempt,
             keys: Interval::ALL,
         });
-        Part { batch: [Record::default(), Record::default()].into_iter().collect(), stamp, expect: expect.map(Offset) }
+        let precondition = expect.map_or(Precondition::None, |offset| Precondition::EndsAt(Offset(offset)));
+        Part { batch: [Record::default(), Record::default()].into_iter().collect(), stamp, precondition }
     }
 
     #[test]

@@ -15,12 +15,12 @@ pub(crate) const SMALL_BYTES: usize = 64 << 10;
 pub(crate) type Permit = OwnedSemaphorePermit;
 
 /// A number of bytes. A share larger than all of them takes them all.
-pub(super) struct Room {
+pub(super) struct ByteBudget {
     size: usize,
     free: Arc<Semaphore>,
 }
 
-impl Room {
+impl ByteBudget {
     pub fn new(size: u64) -> Self {
         Self { size: size as usize, free: Arc::new(Semaphore::new(size as usize)) }
     }
@@ -34,32 +34,38 @@ impl Room {
     }
 
     async fn take(&self, bytes: usize, patience: Duration) -> Option<Permit> {
-        match self.try_take(bytes) {
-            None => timeout(patience, self.free.clone().acquire_many_owned(self.share(bytes) as u32)).await.ok()?.ok(),
-            permit => permit,
+        if let Some(permit) = self.try_take(bytes) {
+            return Some(permit);
         }
+        let acquiring = self.free.clone().acquire_many_owned(self.share(bytes) as u32);
+        let acquired = timeout(patience, acquiring).await.ok()?;
+        acquired.ok()
+    }
+
+    fn used(&self) -> usize {
+        self.size - self.free.available_permits()
     }
 }
 
 /// The budget for produce requests. An eighth of it is kept for small ones.
-pub(crate) struct Incoming {
-    small: Room,
-    large: Room,
+pub(crate) struct RequestBudget {
+    small: ByteBudget,
+    large: ByteBudget,
 }
 
-impl Incoming {
+impl RequestBudget {
     pub(super) fn new(bytes: u64) -> Self {
-        Self { small: Room::new(bytes / 8), large: Room::new(bytes - bytes / 8) }
+        Self { small: ByteBudget::new(bytes / 8), large: ByteBudget::new(bytes - bytes / 8) }
     }
 
     /// Waits for room for `bytes` more of a request that has `total` with them.
     pub async fn admit(&self, bytes: usize, total: usize, patience: Duration) -> Result<Permit, Error> {
-        let room = if total <= SMALL_BYTES { &self.small } else { &self.large };
-        room.take(bytes, patience).await.ok_or_else(overloaded)
+        let budget = if total <= SMALL_BYTES { &self.small } else { &self.large };
+        budget.take(bytes, patience).await.ok_or_else(overloaded)
     }
 
     pub(super) fn used(&self) -> u64 {
-        [&self.small, &self.large].map(|room| (room.size - room.free.available_permits()) as u64).iter().sum()
+        (self.small.used() + self.large.used()) as u64
     }
 }
 

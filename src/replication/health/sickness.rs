@@ -33,13 +33,13 @@ const RELAPSE_WITHIN: Duration = Duration::from_secs(60);
 
 /// A probe of the disk, finished or not.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Probe {
+pub(super) struct DiskProbe {
     pub took: Duration,
     /// How much the node has written meanwhile.
     pub bytes: u64,
 }
 
-impl Probe {
+impl DiskProbe {
     /// The time that the node's own writes do not explain.
     fn unexplained(self) -> Duration {
         self.took.saturating_sub(Duration::from_secs_f64(self.bytes as f64 / BUSY_RATE))
@@ -49,7 +49,7 @@ impl Probe {
 /// What a node knows at one moment, beside its finished probes.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Signs {
-    pub unfinished: Probe,
+    pub unfinished: DiskProbe,
     pub applied: u64,
     /// The most that another node has applied.
     pub applied_elsewhere: u64,
@@ -61,7 +61,7 @@ pub(super) struct Signs {
 
 pub(super) struct Examiner {
     /// The newest first.
-    probes: VecDeque<Probe>,
+    probes: VecDeque<DiskProbe>,
     /// A place in the control plane's log, and since when it is known that another node has applied it.
     awaited: Option<(u64, Instant)>,
     convalescence: Backoff,
@@ -72,13 +72,13 @@ impl Examiner {
         Self { probes: VecDeque::new(), awaited: None, convalescence: Backoff::new(CONVALESCENCE, RELAPSE_WITHIN) }
     }
 
-    pub fn record(&mut self, probe: Probe) {
+    pub fn record(&mut self, probe: DiskProbe) {
         self.probes.push_front(probe);
         self.probes.truncate(PROBES_KEPT);
     }
 
     /// What to tell the other nodes that a sync takes here.
-    pub fn sync_time(&self, unfinished: Probe) -> Duration {
+    pub fn sync_time(&self, unfinished: DiskProbe) -> Duration {
         self.probes.iter().map(|probe| probe.took).fold(unfinished.took, Duration::max)
     }
 
@@ -122,11 +122,11 @@ impl Examiner {
 mod tests {
     use super::*;
 
-    fn probe(millis: u64, bytes: u64) -> Probe {
-        Probe { took: Duration::from_millis(millis), bytes }
+    fn probe(millis: u64, bytes: u64) -> DiskProbe {
+        DiskProbe { took: Duration::from_millis(millis), bytes }
     }
 
-    fn is_sick(probes: &[Probe], unfinished: Probe, usual_millis: u64) -> bool {
+    fn is_sick(probes: &[DiskProbe], unfinished: DiskProbe, usual_millis: u64) -> bool {
         let mut examiner = Examiner::new();
         probes.iter().for_each(|probe| examiner.record(*probe));
         let usual_sync_time = Some(Duration::from_millis(usual_millis));

@@ -1,0 +1,203 @@
+//! Getting each of a request's records to the range that owns its key.
+//!
+//! A key's hash is a point in the key space, and each open range owns an interval of that space. A request
+//! is divided into one **part** for each range that it touches. The range log sees a part through rolls and
+//! failovers. What is left for this file is a change of the ranges themselves.
+//!
+//! Suppose that a part is waiting for range 0 when that range splits. The range log hands it back, it is
+//! divided between ranges 1 and 2, and each half is delivered in the same way as the whole was.
+
+use std::collections::BTreeMap;
+
+use futures_util::future::{BoxFuture, join_all};
+use tokio::time::Instant;
+use waxwing_raft::{DiskId, TopicId};
+use waxwing_storage::{Batch, BatchBuilder, Interval, Offset, RangeId, Stamp};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::catalog::topic_in;
+use super::errors::{range_closed, refuse_at_a_standstill, topic_deleted, unavailable};
+use crate::api::{Code, Error, Outcome, ProduceOptions};
+use crate::control::Control;
+use crate::range_log::{AppendResult, Cause, RangeLog};
+use crate::replication::{Ack, Part, Precondition, Refusal, Rejected};
+
+/// One request, as its parts see it.
+pub(super) struct Delivery<'a> {
+    pub control: &'a Control,
+    pub log: &'a RangeLog,
+    pub topic: TopicId,
+    pub options: &'a ProduceOptions,
+    pub stamp: Option<Stamp>,
+    /// All of the key space, or the interval of the range that the request names.
+    pub keys: Interval,
+    pub keyless_point: u64,
+    pub deadline: Instant,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Stored {
+    pub ack: Ack,
+    pub primary: DiskId,
+}
+
+/// How one part ended. An error has an outcome only if that is unknown.
+pub(super) type Delivered = Result<Stored, Error>;
+
+/// The request's records whose keys lie in an interval.
+struct Share {
+    keys: Interval,
+    batch: Batch,
+}
+
+enum Route {
+    To {
+        range: RangeId,
+        precondition: Precondition,
+    },
+    /// Its keys lie in several ranges.
+    Divide(Vec<Share>),
+}
+
+pub(super) fn key_point(key: &[u8]) -> u64 {
+    xxh3_64(key)
+}
+
+impl Delivery<'_> {
+    pub async fn deliver_request(&self, batch: Batch) -> Vec<Delivered> {
+        self.deliver(Share { keys: self.keys, batch }).await
+    }
+
+    async fn deliver(&self, share: Share) -> Vec<Delivered> {
+        let (range, precondition) = match self.route(&share) {
+            Ok(Route::To { range, precondition }) => (range, precondition),
+            Ok(Route::Divide(shares)) => return self.deliver_all(shares).await,
+            Err(error) => return vec![Err(error)],
+        };
+        let stamp = self.stamp.map(|stamp| Stamp { keys: share.keys, ..stamp });
+        let part = Part { batch: share.batch.clone(), stamp, precondition };
+        // Each request stands alone: the failure of another is no reason for it to fail.
+        let appender = self.log.appender(self.topic, range);
+        match appender.append(part, self.deadline).await {
+            AppendResult::Acked { ack, primary } => vec![Ok(Stored { ack, primary })],
+            AppendResult::Rejected(rejected) => self.after_rejection(share, range, rejected).await,
+            AppendResult::NotWritten(cause) => self.after_failure(share, range, cause).await,
+            AppendResult::Unknown(cause) if stamp.is_some() => in_doubt(self.after_failure(share, range, cause).await),
+            AppendResult::Unknown(cause) => {
+                let mut error = self.explain(range, cause);
+                error.detail += ". The records may be stored; with producer and seq, sending them again is safe";
+                in_doubt(vec![Err(error)])
+            }
+        }
+    }
+
+    fn deliver_all(&self, shares: Vec<Share>) -> BoxFuture<'_, Vec<Delivered>> {
+        Box::pin(async { join_all(shares.into_iter().map(|share| self.deliver(share))).await.concat() })
+    }
+
+    async fn after_failure(&self, share: Share, range: RangeId, cause: Cause) -> Vec<Delivered> {
+        match cause {
+            Cause::RangeClosed => self.deliver_all(vec![share]).await,
+            Cause::RepeatRejected(rejected) => self.after_rejection(share, range, rejected).await,
+            cause => vec![Err(self.explain(range, cause))],
+        }
+    }
+
+    /// A repeat can be mixed after a merge, if the first attempt was stored in one of the two parents only.
+    async fn after_rejection(&self, share: Share, range: RangeId, rejected: Rejected) -> Vec<Delivered> {
+        if rejected != Rejected::Mixed {
+            return vec![Err(self.explain_rejection(range, rejected))];
+        }
+        let [low, high] = share.keys.halves().expect("a single point has no smaller part");
+        let halves = self.divide(&share.batch, |point| if low.contains(point) { low } else { high });
+        self.deliver_all(halves).await
+    }
+
+    fn route(&self, share: &Share) -> Result<Route, Error> {
+        let metadata = self.control.metadata();
+        let topic = topic_in(&metadata, self.topic)?;
+        let named_range = self.options.range.map(|named| &topic[RangeId(named)]);
+        let precondition = match named_range.filter(|named| !named.is_open()) {
+            // The range has closed, so the ranges that took over accept this request only if it is a repeat.
+            Some(_) if self.stamp.is_some() => Precondition::OnlyARepeat,
+            Some(closed) => return Err(range_closed(closed)),
+            None => self.options.expect.map_or(Precondition::None, |end| Precondition::EndsAt(Offset(end))),
+        };
+        let range = topic.range_at(share.keys.start);
+        if range.keys.covers(share.keys) {
+            return Ok(Route::To { range: range.id, precondition });
+        }
+        Ok(Route::Divide(self.divide(&share.batch, |point| topic.range_at(point).keys)))
+    }
+
+    /// Sorts records, in order, into the intervals that `interval_of` gives their points.
+    fn divide(&self, batch: &Batch, interval_of: impl Fn(u64) -> Interval) -> Vec<Share> {
+        let points = batch.records().map(|record| record.key.map_or(self.keyless_point, key_point));
+        let intervals: Vec<_> = points.map(interval_of).collect();
+        if intervals.iter().all(|interval| *interval == intervals[0]) {
+            return vec![Share { keys: intervals[0], batch: batch.clone() }];
+        }
+        let mut builders = BTreeMap::<Interval, BatchBuilder>::new();
+        for (interval, record) in intervals.into_iter().zip(batch.records()) {
+            builders.entry(interval).or_default().push(&record);
+        }
+        builders.into_iter().map(|(keys, builder)| Share { keys, batch: builder.finish() }).collect()
+    }
+
+    fn explain(&self, range: RangeId, cause: Cause) -> Error {
+        match cause {
+            Cause::Unavailable(refusal) => unavailable(self.control, self.topic, range, &refusal),
+            Cause::PrimaryLost => match refuse_at_a_standstill(self.control) {
+                Ok(()) => {
+                    Error::new(Code::Unavailable, format!("the primary of range {range} was lost before it answered"))
+                }
+                Err(sick) => sick,
+            },
+            Cause::RepeatRejected(rejected) => self.explain_rejection(range, rejected),
+            Cause::RangeClosed => self.explain_closed(range),
+            Cause::TopicDeleted => topic_deleted(),
+            Cause::OutOfOrder => unavailable(self.control, self.topic, range, &Refusal::OutOfOrder),
+        }
+    }
+
+    fn explain_rejection(&self, range: RangeId, rejected: Rejected) -> Error {
+        let sequence = self.stamp.map_or(0, |stamp| stamp.sequence);
+        match rejected {
+            Rejected::Stale { last } => {
+                let detail = format!("this producer has already sent seq {last}, which is past {sequence}");
+                Error { last_seq: Some(last), ..Error::new(Code::StaleSequence, detail) }
+            }
+            Rejected::Reused | Rejected::Mixed => {
+                let detail =
+                    format!("this producer has already sent seq {sequence} with other records; use a higher one");
+                Error { last_seq: Some(sequence), ..Error::new(Code::SequenceReused, detail) }
+            }
+            Rejected::UnexpectedOffset { end } => match self.options.range.map(RangeId) {
+                // The request names a closed range, and it turned out not to be a repeat.
+                Some(named) if named != range => self.explain_closed(named),
+                _ => {
+                    let expected = self.options.expect.unwrap_or_default();
+                    let detail = format!("range {range} ends at offset {end}, not {expected}");
+                    Error { end_offset: Some(end.0), ..Error::new(Code::UnexpectedOffset, detail) }
+                }
+            },
+        }
+    }
+
+    fn explain_closed(&self, range: RangeId) -> Error {
+        match topic_in(&self.control.metadata(), self.topic) {
+            Ok(topic) => range_closed(&topic[range]),
+            Err(deleted) => deleted,
+        }
+    }
+}
+
+/// Once a reply has been lost, no later failure can show that the records are not stored.
+fn in_doubt(mut parts: Vec<Delivered>) -> Vec<Delivered> {
+    for part in &mut parts {
+        if let Err(error) = part {
+            error.outcome = Some(Outcome::Unknown);
+        }
+    }
+    parts
+}

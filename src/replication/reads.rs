@@ -1,0 +1,292 @@
+//! Reading a segment, wherever its copies are: a sealed one from any replica, an active one from its primary.
+//!
+//! A sealed segment is read up to its seal, and an active one up to its commit point. Every seal covers
+//! the commit point, so a reader never sees a record that is later undone.
+//!
+//! An empty reply from a primary can promise more: that nothing acknowledged before the request lies past
+//! it. Suppose that n1 is cut off at offset 500, and a successor on n2 has since acknowledged up to 600.
+//! A reader at 500 that asked n1 would be told that it is caught up. So for a [`QuorumCheck::Required`],
+//! n1 first finds an ack quorum of its copies unfenced. Here it cannot, and the reader gets a refusal.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::{join_all, select_all, try_join_all};
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, timeout, timeout_at};
+use waxwing_raft::{DiskId, Segment};
+use waxwing_storage::{Budget, End, Error, Frame, Offset, Seek, SegmentId};
+
+use super::copies::Copies;
+use super::primaries::Primaries;
+use super::primary::Handle;
+use super::refusal::Refusal;
+use crate::control::Control;
+use crate::peer::{Request, request};
+
+/// How long a node is given to reply, beyond any wait that was asked for.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(2);
+/// Less than that, so that the caller hears why a check failed.
+const QUORUM_CHECK_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Whether a primary must make sure that it still leads, before it says where its segment ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum QuorumCheck {
+    Skipped,
+    Required,
+}
+
+/// Reads from a sealed segment. Frames come as the payload.
+#[derive(Serialize, Deserialize)]
+struct Read {
+    segment: SegmentId,
+    seal: End,
+    seek: Seek,
+    budget: Budget,
+}
+request!(Read on Read => Result<(), Refusal>);
+
+/// Reads committed records from active segments that share a primary, in the order given.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Tail {
+    pub positions: Vec<(SegmentId, Seek)>,
+    pub budget: Budget,
+    /// How long to wait for a record if there is none.
+    pub wait: Duration,
+    /// It is made only before an empty reply.
+    pub check: QuorumCheck,
+}
+request!(Tail on Read => Result<(), Refusal>);
+
+/// Asks a primary for the commit points of its segments.
+#[derive(Serialize, Deserialize)]
+struct Ends {
+    segments: Vec<SegmentId>,
+    check: QuorumCheck,
+}
+request!(Ends on Control => Vec<Result<End, Refusal>>);
+
+#[derive(Clone)]
+pub(crate) struct Reads {
+    control: Arc<Control>,
+    copies: Arc<Copies>,
+    primaries: Arc<Primaries>,
+}
+
+/// The asking side.
+impl Reads {
+    pub(super) fn new(control: Arc<Control>, copies: Arc<Copies>, primaries: Arc<Primaries>) -> Self {
+        Self { control, copies, primaries }
+    }
+
+    /// Tries each replica, the nearest first. A short or damaged copy is an error, never the segment's end.
+    ///
+    /// Every read of a sealed segment comes through here, so this alone knows where such a segment can lie.
+    pub async fn sealed(&self, segment: &Segment, seek: Seek, budget: Budget) -> Result<Vec<Frame>, Refusal> {
+        let seal = segment.seal().ok_or(Refusal::Moved)?;
+        let read = Read { segment: segment.id, seal, seek, budget };
+        let mut last_refusal = Refusal::Unreachable;
+        for holder in self.control.liveness.nearest_first(&segment.replicas) {
+            let frames = if holder == self.control.me {
+                self.sealed_here(&read).await
+            } else {
+                self.ask_for_frames(holder, &read, REPLY_TIMEOUT).await
+            };
+            match frames {
+                Ok(frames) => return Ok(frames),
+                Err(refusal) => last_refusal = refusal,
+            }
+        }
+        Err(last_refusal)
+    }
+
+    pub async fn tail(&self, primary: DiskId, tail: &Tail) -> Result<Vec<Frame>, Refusal> {
+        if primary == self.control.me {
+            return self.tail_here(tail).await;
+        }
+        if !self.control.liveness.is_live(primary) {
+            return Err(Refusal::Unreachable);
+        }
+        self.ask_for_frames(primary, tail, tail.wait + REPLY_TIMEOUT).await
+    }
+
+    /// The commit points of active segments that share a primary, in the order given.
+    pub async fn commit_points(
+        &self,
+        primary: DiskId,
+        segments: Vec<SegmentId>,
+        check: QuorumCheck,
+    ) -> Vec<Result<End, Refusal>> {
+        let count = segments.len();
+        if self.control.liveness.is_live(primary)
+            && let Some(ends) = self.control.peers.call_within(REPLY_TIMEOUT, primary, &Ends { segments, check }).await
+            && ends.len() == count
+        {
+            return ends;
+        }
+        vec![Err(Refusal::Unreachable); count]
+    }
+
+    /// The commit point of a segment that is led here. It asks no other node.
+    pub fn local_commit_point(&self, segment: SegmentId) -> Option<Offset> {
+        Some(self.primaries.running(segment)?.progress().commit.offset)
+    }
+
+    async fn ask_for_frames<R>(&self, node: DiskId, request: &R, limit: Duration) -> Result<Vec<Frame>, Refusal>
+    where
+        R: Request<Reply = Result<(), Refusal>>,
+    {
+        let exchanged = self.control.peers.exchange_within(limit, node, request, Bytes::new()).await;
+        let (reply, payload) = exchanged.ok_or(Refusal::Unreachable)?;
+        reply?;
+        let sender = self.control.metadata().name_of(node).to_owned();
+        decode_from(&sender, payload)
+    }
+}
+
+/// One of the segments in a [`Tail`], on its primary's node.
+struct Tailed {
+    segment: SegmentId,
+    seek: Seek,
+    primary: Result<Handle, Refusal>,
+}
+
+/// The answering side.
+impl Reads {
+    pub(super) fn serve(&self) {
+        let peers = &self.control.peers;
+        peers.handle_with_payload(self, |reads, read: Read, _| async move { encode(reads.sealed_here(&read).await) });
+        peers.handle_with_payload(self, |reads, tail: Tail, _| async move { encode(reads.tail_here(&tail).await) });
+        peers.handle(self, |reads, Ends { segments, check }| async move {
+            join_all(segments.into_iter().map(|segment| reads.commit_point_here(segment, check))).await
+        });
+    }
+
+    async fn sealed_here(&self, read: &Read) -> Result<Vec<Frame>, Refusal> {
+        Ok(self.copies.read(read.segment, read.seal, read.seek, read.budget).await?)
+    }
+
+    async fn commit_point_here(&self, segment: SegmentId, check: QuorumCheck) -> Result<End, Refusal> {
+        let primary = self.primaries.find(segment).await?;
+        if check == QuorumCheck::Required {
+            check_quorums(vec![&primary]).await?;
+        }
+        Ok(primary.progress().commit)
+    }
+
+    async fn tail_here(&self, tail: &Tail) -> Result<Vec<Frame>, Refusal> {
+        let find = async |&(segment, seek): &(SegmentId, Seek)| Tailed {
+            segment,
+            seek,
+            primary: self.primaries.find(segment).await,
+        };
+        let mut segments = join_all(tail.positions.iter().map(find)).await;
+        let deadline = Instant::now() + tail.wait;
+        loop {
+            let frames = self.read_committed(&mut segments, tail.budget).await?;
+            if !frames.is_empty() {
+                return Ok(frames);
+            }
+            if tail.wait.is_zero() || segments.is_empty() {
+                break;
+            }
+            match timeout_at(deadline, any_change(&mut segments)).await {
+                Ok(changed) => changed?,
+                Err(_) => break,
+            }
+        }
+        if tail.check == QuorumCheck::Required {
+            check_quorums(segments.iter().flat_map(|tailed| &tailed.primary).collect()).await?;
+        }
+        // A record may have been acknowledged while the check was under way.
+        self.read_committed(&mut segments, tail.budget).await
+    }
+
+    /// A segment that cannot be read does not hide the others' records. With no records, it fails the whole read.
+    async fn read_committed(&self, segments: &mut [Tailed], mut budget: Budget) -> Result<Vec<Frame>, Refusal> {
+        let mut frames = Vec::new();
+        let mut last_refusal = None;
+        for tailed in segments {
+            match self.read_one_committed(tailed, budget).await {
+                Ok(more) => {
+                    let has_room = budget.take(&mut frames, more);
+                    if !has_room {
+                        break;
+                    }
+                }
+                Err(refusal) => last_refusal = Some(refusal),
+            }
+        }
+        match last_refusal {
+            Some(refusal) if frames.is_empty() => Err(refusal),
+            _ => Ok(frames),
+        }
+    }
+
+    async fn read_one_committed(&self, tailed: &mut Tailed, budget: Budget) -> Result<Vec<Frame>, Refusal> {
+        let primary = tailed.primary.as_mut().map_err(|refusal| refusal.clone())?;
+        let commit = primary.observe_commit();
+        Ok(self.copies.read(tailed.segment, commit, tailed.seek, budget).await?)
+    }
+}
+
+/// Waits for any of the primaries to make progress. At least one must have been found.
+async fn any_change(segments: &mut [Tailed]) -> Result<(), Refusal> {
+    let primaries = segments.iter_mut().flat_map(|tailed| &mut tailed.primary);
+    let (changed, ..) = select_all(primaries.map(|primary| Box::pin(primary.changed()))).await;
+    changed
+}
+
+async fn check_quorums(primaries: Vec<&Handle>) -> Result<(), Refusal> {
+    let checks = try_join_all(primaries.into_iter().map(Handle::check_quorum));
+    match timeout(QUORUM_CHECK_TIMEOUT, checks).await {
+        Ok(checked) => checked.map(drop),
+        Err(_) => Err(Refusal::NoQuorum),
+    }
+}
+
+/// A reply, with the frames as its payload.
+fn encode(read: Result<Vec<Frame>, Refusal>) -> (Result<(), Refusal>, Bytes) {
+    let frames = match read {
+        Ok(frames) => frames,
+        Err(refusal) => return (Err(refusal), Bytes::new()),
+    };
+    let size = frames.iter().map(|frame| frame.batch.bytes().len() + 2 * waxwing_storage::HEADER_BYTES).sum();
+    let mut payload = Vec::with_capacity(size);
+    for frame in &frames {
+        frame.encode(&mut payload);
+    }
+    (Ok(()), payload.into())
+}
+
+/// The sender has checked these frames, so a bad one was damaged in its memory or on the way.
+fn decode_from(sender: &str, payload: Bytes) -> Result<Vec<Frame>, Refusal> {
+    Frame::decode_all(payload).map_err(|error| {
+        let cause = format!("the frames that {sender} sent arrived damaged ({error})");
+        tracing::error!("{cause}; check that node's memory and the network");
+        Error::Refused(cause).into()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use waxwing_raft::codec;
+    use waxwing_storage::{Label, Record};
+
+    use super::*;
+
+    #[test]
+    fn frames_that_fail_their_checksum_on_arrival_are_named_as_damage() {
+        let frame = Frame::new(Label::default(), [Record::default()].into_iter().collect());
+        let mut bytes = encode(Ok(vec![frame])).1.to_vec();
+        assert_eq!(decode_from("n2", bytes.clone().into()).map(|frames| frames.len()), Ok(1));
+        *bytes.last_mut().unwrap() ^= 1;
+        assert!(decode_from("n2", bytes.into()).unwrap_err().to_string().contains("n2 sent arrived damaged"));
+    }
+
+    #[test]
+    fn a_quorum_check_has_the_bytes_of_the_boolean_that_format_1_sends() {
+        assert_eq!(codec::encode(&[QuorumCheck::Skipped, QuorumCheck::Required]), codec::encode(&[false, true]));
+    }
+}
