@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 pub struct Error {
     /// The kind of failure, for programs.
     pub code: Code,
-    /// The cause and the mend, for people.
+    /// The cause and what to do, for people.
     pub detail: String,
     /// For a produce: whether it may have written anything.
     #[serde(default, skip_serializing_if = "Option::is_none")]

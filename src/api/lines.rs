@@ -71,7 +71,9 @@ fn check_depth(json: &str) -> Result<(), String> {
     if memchr::memchr2_iter(b'[', b'{', json.as_bytes()).nth(MAX_JSON_DEPTH).is_none() {
         return Ok(());
     }
-    let (mut depth, mut quoted, mut bytes) = (0, false, json.bytes());
+    let mut depth = 0;
+    let mut quoted = false;
+    let mut bytes = json.bytes();
     while let Some(byte) = bytes.next() {
         match (quoted, byte) {
             (_, b'"') => quoted = !quoted,

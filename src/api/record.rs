@@ -78,7 +78,8 @@ pub struct StoredRecord {
 impl StoredRecord {
     /// Adds the record to `out` as one line of JSON without a line break, in the form that HTTP reads give.
     pub fn write_json(&self, out: &mut Vec<u8>) {
-        let (range, first) = (RangeId(self.range), Offset(self.offset));
+        let range = RangeId(self.range);
+        let first = Offset(self.offset);
         let label = Label { range, first, append_time: millis(self.append_time), stamp: None };
         let record = storage::Record {
             timestamp: Some(millis(self.timestamp)),

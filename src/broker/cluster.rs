@@ -11,7 +11,7 @@ use super::errors::{names, no_node};
 use super::readiness::troubles_of;
 use crate::api::{self, Code, Error, ForcedSeal, HealReport, NodeStatus, Trouble};
 use crate::control::NoLeader;
-use crate::control::operator::{ForceSeal, HealNow, Health, Survey};
+use crate::control::operator::{ForceSeal, HealNow, Survey, SurveyReport};
 use crate::heal;
 use crate::replication::Replication;
 
@@ -58,7 +58,7 @@ impl ClusterAdmin {
     }
 
     /// Asks the leader how the copies are, or else finds out what this node can.
-    async fn survey(&self, leader: Option<DiskId>) -> Result<Health, Error> {
+    async fn survey(&self, leader: Option<DiskId>) -> Result<SurveyReport, Error> {
         let control = &self.catalog.control;
         if let Some(leader) = leader
             && let Some(health) = control.peers.call_within(PATIENCE, leader, &Survey).await

@@ -15,7 +15,8 @@ const CLUSTER: ClusterId = ClusterId(7);
 
 /// Range 0 has expired, and was split into 1 and 2, which were merged into 3.
 static TOPIC: LazyLock<Topic> = LazyLock::new(|| {
-    let (disk, mut metadata) = (DiskId(1), Metadata::default());
+    let disk = DiskId(1);
+    let mut metadata = Metadata::default();
     let placed = || Some(Placement(vec![disk]));
     let at = |segment| Closing { segment: SegmentId(segment), end: End { bytes: 99, offset: Offset(5), ..End::EMPTY } };
     let settings = Settings::default();

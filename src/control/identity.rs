@@ -96,7 +96,8 @@ mod tests {
 
     #[test]
     fn an_identity_that_has_rotted_or_is_from_a_newer_format_is_refused() {
-        let (disk, identity) = (SimDisk::new(1), Identity::blank("n1".into(), DiskId(7)));
+        let disk = SimDisk::new(1);
+        let identity = Identity::blank("n1".into(), DiskId(7));
         assert_eq!(Identity::read(&disk).unwrap(), None);
         identity.write(&disk).unwrap();
         let disk = disk.power_cut();

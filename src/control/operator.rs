@@ -19,10 +19,10 @@ request!(HealNow on Control => Option<HealReport>);
 /// Asks how the copies are. Any node answers, from what it can reach; the leader knows most.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Survey;
-request!(Survey on Control => Health);
+request!(Survey on Control => SurveyReport);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Health {
+pub(crate) struct SurveyReport {
     pub under_replicated: u64,
     pub unsettled: u64,
     pub blocked: Vec<Trouble>,

@@ -12,7 +12,7 @@ use super::seams::Seams;
 use super::{health, sealing};
 use crate::Config;
 use crate::api::{Error, ForcedSeal};
-use crate::control::operator::Health;
+use crate::control::operator::SurveyReport;
 
 /// Each part keeps its own notes between passes. Losing them costs time, fairness or a log line, never safety.
 pub(super) struct Coordinator<S> {
@@ -46,7 +46,7 @@ impl<S: Seams> Coordinator<S> {
     }
 
     /// How the cluster stands now. Asking changes nothing.
-    pub async fn health(&self) -> Health {
+    pub async fn health(&self) -> SurveyReport {
         health::survey(&self.cluster, &self.blocked).await
     }
 

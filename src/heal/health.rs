@@ -8,13 +8,13 @@ use super::cluster::Cluster;
 use super::observation::Horizon;
 use super::seams::Seams;
 use crate::api::Trouble;
-use crate::control::operator::Health;
+use crate::control::operator::SurveyReport;
 use crate::peer::Live;
 
 /// The most unreadable segments that are listed, and the most that await repair.
 const MAX_SAMPLES: usize = 100;
 
-pub(super) async fn survey(cluster: &Cluster<impl Seams>, blocked_ranges: &BlockedRanges) -> Health {
+pub(super) async fn survey(cluster: &Cluster<impl Seams>, blocked_ranges: &BlockedRanges) -> SurveyReport {
     let horizon = Horizon::of(&cluster.seams.metadata());
     let reports = cluster.reports(cluster.seams.applied()).await;
 
@@ -31,8 +31,8 @@ pub(super) async fn survey(cluster: &Cluster<impl Seams>, blocked_ranges: &Block
     health
 }
 
-fn count_copies(census: &Census<'_>, live: &Live) -> Health {
-    let mut health = Health::default();
+fn count_copies(census: &Census<'_>, live: &Live) -> SurveyReport {
+    let mut health = SurveyReport::default();
     let unsealed = census.metadata.unsealed().map(|segment| census.copies_of(segment));
     for copies in census.exceptions().chain(unsealed) {
         let wanted = copies.wanted;

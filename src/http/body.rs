@@ -34,7 +34,10 @@ where
     };
     let declared =
         usize::try_from(body.size_hint().lower()).ok().filter(|&size| size <= limit).ok_or_else(too_large)?;
-    let (mut whole, mut reserved, mut grants, mut patience) = (BytesMut::new(), 0, Vec::new(), MAX_PAUSE);
+    let mut whole = BytesMut::new();
+    let mut reserved = 0;
+    let mut grants = Vec::new();
+    let mut patience = MAX_PAUSE;
     while let Some(chunk) = next_chunk(&mut body, &mut patience).await? {
         if chunk.len() == declared {
             return Ok((chunk, vec![reserve(declared, declared).await?]));
@@ -91,7 +94,8 @@ mod tests {
             tokio::time::sleep(Duration::from_secs(1)).await;
             Ok::<_, Infallible>(vec![0; size])
         };
-        let (body, reserved) = (Body::from_stream(stream::iter(0..chunks).then(chunk)), Cell::new(0));
+        let body = Body::from_stream(stream::iter(0..chunks).then(chunk));
+        let reserved = Cell::new(0);
         let reserve = |_, total| std::future::ready(Ok(reserved.replace(total)));
         let outcome = read(body, 4 << 20, reserve).await;
         (outcome.map(|(body, _)| body.len()).map_err(|error| error.code), reserved.get())

@@ -148,7 +148,8 @@ mod tests {
     /// What the dialler and the listener each make of a handshake.
     async fn shake(dialler: &Peers, listener: &Peers) -> [Result<(), String>; 2] {
         let (near, far) = tokio::io::duplex(4096);
-        let (mut near, mut far) = (Connection::new(Box::new(near)), Connection::new(Box::new(far)));
+        let mut near = Connection::new(Box::new(near));
+        let mut far = Connection::new(Box::new(far));
         let expects = Some((dialler.cluster().unwrap(), DiskId(2)));
         let (dialled, admitted) = tokio::join!(dialler.introduce_self(&mut near, expects), listener.admit(&mut far));
         [dialled.map(drop), admitted.map(drop)].map(|outcome| outcome.map_err(|error| error.to_string()))
@@ -171,8 +172,10 @@ mod tests {
     #[tokio::test]
     async fn a_listener_without_the_secret_can_neither_welcome_nor_expel_a_node_by_echoing_its_proof() {
         for welcome in [Ok(1), Err(Unwelcome::Retired)] {
-            let (dialler, (near, far)) = (node(1, 7, "secret"), tokio::io::duplex(4096));
-            let (mut near, mut far) = (Connection::new(Box::new(near)), Connection::new(Box::new(far)));
+            let dialler = node(1, 7, "secret");
+            let (near, far) = tokio::io::duplex(4096);
+            let mut near = Connection::new(Box::new(near));
+            let mut far = Connection::new(Box::new(far));
             let impostor = async {
                 far.receive::<Hello>().await?;
                 far.send(&Nonce::default()).await?;

@@ -252,7 +252,7 @@ fn encode(read: Result<Vec<Frame>, Refusal>) -> (Result<(), Refusal>, Bytes) {
         Ok(frames) => frames,
         Err(refusal) => return (Err(refusal), Bytes::new()),
     };
-    let size = frames.iter().map(|frame| frame.batch.bytes().len() + 2 * waxwing_storage::HEADER_BYTES).sum();
+    let size = frames.iter().map(Frame::size).sum();
     let mut payload = Vec::with_capacity(size);
     for frame in &frames {
         frame.encode(&mut payload);

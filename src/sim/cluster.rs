@@ -32,7 +32,8 @@ impl Cluster {
     /// Starts `founders` nodes. `spares` more machines wait, set to join.
     pub fn new(seed: u64, founders: usize, spares: usize, tune: impl Fn(&mut Config)) -> Self {
         trace::begin();
-        let (dice, machines) = (Dice::new(seed), Machines::default());
+        let dice = Dice::new(seed);
+        let machines = Machines::default();
         let mut builder = turmoil::Builder::new();
         builder
             .rng_seed(dice.seed())
@@ -243,7 +244,7 @@ impl Cluster {
     }
 
     /// Ends every fault of the network, and every passing fault of the disks.
-    pub fn mend(&mut self) {
+    pub fn end_faults(&mut self) {
         for node in 0..self.size() {
             self.resume(node);
             self.disk(node).clear_faults();

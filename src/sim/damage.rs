@@ -71,8 +71,8 @@ impl Cluster {
         let recent = || self.dice.pick(self.segments_on(victim).into_iter().rev().take(self.dice.among([2, 5, 1000])));
         let segment =
             segment.or_else(recent).filter(|segment| self.is_well_informed() && self.can_spare(victim, segment))?;
-        let (disk, path) =
-            (self.disk(victim), path(segment.id, self.dice.among(["log", "log", "log", "idx", "sealed", "settled"])));
+        let disk = self.disk(victim);
+        let path = path(segment.id, self.dice.among(["log", "log", "log", "idx", "sealed", "settled"]));
         let size = disk.contents(&path)?.len();
         let harmless =
             if path.ends_with("log") { size.min(self.held_elsewhere(victim, &segment) as usize) } else { size };
@@ -134,7 +134,8 @@ impl Cluster {
 
     /// Harms the journal of a node that is down.
     pub fn harm_journal(&self, victim: usize) -> Option<&'static str> {
-        let (disk, path) = (self.disk(victim), self.dice.among(["journal/log", "journal/log", "journal/checkpoint"]));
+        let disk = self.disk(victim);
+        let path = self.dice.among(["journal/log", "journal/log", "journal/checkpoint"]);
         let written: Vec<_> =
             disk.contents(path)?.iter().enumerate().filter(|(_, byte)| **byte != 0).map(|(at, _)| at).collect();
         self.can_lose_disk(victim).then_some(())?;

@@ -67,7 +67,8 @@ pub(super) struct Machines(pub Rc<RefCell<Vec<Machine>>>);
 
 impl Machine {
     pub fn new(config: Config, seed: u64) -> Self {
-        let (disk_delay, skew) = (Arc::new(AtomicU64::new(1)), Arc::default());
+        let disk_delay = Arc::new(AtomicU64::new(1));
+        let skew = Arc::default();
         Self {
             config,
             disk: SimDisk::new(seed),
@@ -92,11 +93,15 @@ impl Machine {
     fn env(&self) -> Env {
         let random = Mutex::new(Xoshiro256PlusPlus::seed_from_u64(self.seed));
         let randomness = Arc::new(move || random.lock().random::<u64>());
-        let (delay, skew, draw, runtime) =
-            (self.disk_delay.clone(), self.skew.clone(), randomness.clone(), tokio::runtime::Handle::current());
+        let delay = self.disk_delay.clone();
+        let skew = self.skew.clone();
+        let draw = randomness.clone();
+        let runtime = tokio::runtime::Handle::current();
         let least = self.least_disk_delay.clone();
         let executor = Executor::new(move |job| {
-            let (delay, draw, least) = (delay.clone(), draw(), least.load(Relaxed));
+            let delay = delay.clone();
+            let draw = draw();
+            let least = least.load(Relaxed);
             runtime.spawn(async move {
                 while delay.load(Relaxed) == STALLED {
                     tokio::time::sleep(Duration::from_millis(10)).await;
@@ -133,7 +138,8 @@ impl Machines {
     }
 
     async fn serve(&self, index: usize) -> String {
-        let (config, env) = (self.0.borrow()[index].config.clone(), self.0.borrow()[index].env());
+        let config = self.0.borrow()[index].config.clone();
+        let env = self.0.borrow()[index].env();
         let node = match Node::start_in(config, env).await {
             Ok(node) => node,
             Err(error) => return error.to_string(),

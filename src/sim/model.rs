@@ -115,7 +115,8 @@ impl Model {
             let FrameContents { label, batch } = &**frame;
             for (offset, record) in (label.first.0..).zip(batch.records()) {
                 let word = |at: usize| u32::from_le_bytes(record.value.unwrap()[at..at + 4].try_into().unwrap());
-                let (position, id) = ((label.range.0, offset), RecordId { request: word(0), index: word(4) });
+                let position = (label.range.0, offset);
+                let id = RecordId { request: word(0), index: word(4) };
                 let request = &self.requests[id.request as usize];
                 assert!(request.batch.records().nth(id.index as usize) == Some(record), "{position:?} was changed");
                 let error = request.made.since(label.append_time).max(label.append_time.since(true_time()));
@@ -156,7 +157,9 @@ impl Progress {
     /// `start_of` gives the first offset that retention has left in a range.
     pub fn follow(&mut self, model: &mut Model, frames: &[Frame], start_of: impl Fn(u32) -> u64) {
         for frame in frames {
-            let (range, first, time) = (frame.label.range.0, frame.label.first.0, frame.label.append_time);
+            let range = frame.label.range.0;
+            let first = frame.label.first.0;
+            let time = frame.label.append_time;
             let before = self.next.insert(range, (frame.end().0, time));
             let (next, earlier) = before.unwrap_or_default();
             let may_skip = self.warned.remove(&range) || before.is_none();

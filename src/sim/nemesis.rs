@@ -102,7 +102,8 @@ pub(super) struct Nemesis {
 
 impl Nemesis {
     pub fn new(cluster: &Cluster, harm: Harm, wrong_clock: Option<usize>) -> Self {
-        let (dice, wanted) = (cluster.dice.clone(), cluster.machines.up().into_iter().collect());
+        let dice = cluster.dice.clone();
+        let wanted = cluster.machines.up().into_iter().collect();
         let kinds = KINDS.into_iter().filter(|(kind, _)| matches!(kind, Kind::Kill) || !dice.one_in(3)).collect();
         let (later, restarts, aim, leaving, request) = Default::default();
         Self { dice, harm, wrong_clock, kinds, later, wanted, restarts, aim, leaving, request, is_calm: false }
@@ -110,7 +111,8 @@ impl Nemesis {
 
     /// Runs the cluster for a while, striking every `pause` milliseconds on average.
     pub fn rage(&mut self, cluster: &mut Cluster, time: Duration, pause: usize) {
-        let (end, mut next) = (cluster.now() + time, cluster.now());
+        let end = cluster.now() + time;
+        let mut next = cluster.now();
         while cluster.now() < end {
             if cluster.now() >= next {
                 self.strike(cluster).inspect(|fault| note(fault));
@@ -124,7 +126,7 @@ impl Nemesis {
         (self.is_calm, self.aim) = (true, None);
         self.later.clear();
         self.restarts.clear();
-        cluster.mend();
+        cluster.end_faults();
         // One wrong clock among three may stay so. Any more could keep a restarted cluster from agreeing on a time.
         if self.wrong_clock.is_none() {
             (0..cluster.size()).for_each(|node| cluster.machine(node).skew.store(0, Relaxed));
@@ -241,10 +243,8 @@ impl Nemesis {
         let segment = self.dice.pick(cluster.metadata(|metadata| metadata.unsealed().cloned().collect::<Vec<_>>()))?;
         let mut nodes: Vec<_> = segment.holders().map(|disk| cluster.node_of(disk)).collect::<Option<_>>()?;
         nodes[1..].sort_by_key(|node| Some(*node) != victim);
-        let (primary, behind) = (
-            nodes[0],
-            nodes.split_off(segment.ack_quorum - usize::from(segment.ack_quorum > 1 && self.dice.one_in(4))),
-        );
+        let primary = nodes[0];
+        let behind = nodes.split_off(segment.ack_quorum - usize::from(segment.ack_quorum > 1 && self.dice.one_in(4)));
         behind.iter().for_each(|node| cluster.cut(primary, *node));
         self.after(cluster, 60..400, move |nemesis, cluster| {
             let down = if nemesis.dice.one_in(3) { nodes.len() } else { 1 };

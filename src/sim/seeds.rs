@@ -77,8 +77,9 @@ fn run_under_nemesis(seed: u64) {
     } else {
         Harm::Nothing
     };
-    let (snapshot_every, grace, interval) =
-        (dice.among([8, 40, 5000]), dice.among([500, 30_000]), dice.among([100, 1000, 5000]));
+    let snapshot_every = dice.among([8, 40, 5000]);
+    let grace = dice.among([500, 30_000]);
+    let interval = dice.among([100, 1000, 5000]);
     // A majority can overrule one wrong clock only among three nodes or more. Without one named, any may jump.
     let wrong_clock = (founders >= 3 && !dice.one_in(4)).then(|| dice.within(0..founders));
     let mut cluster = Cluster::new(seed, founders, spares, |config| {
@@ -94,7 +95,8 @@ fn run_under_nemesis(seed: u64) {
 
     let workload = Rc::new(Workload::new(cluster.machines.clone(), Dice::new(dice.seed()), settings));
     workload.model.borrow_mut().clocks_are_wrong = wrong_clock.is_none();
-    let (clients, is_done) = (workload.clone(), Rc::new(Cell::new(false)));
+    let clients = workload.clone();
+    let is_done = Rc::new(Cell::new(false));
     let done = is_done.clone();
     cluster.sim.client("clients", async move {
         clients.run().await;
@@ -142,8 +144,11 @@ fn chosen_seeds() -> Range<u64> {
 #[test]
 #[allow(clippy::disallowed_methods)]
 fn nothing_acknowledged_is_lost_and_the_cluster_heals() {
-    let (seeds, started) = (chosen_seeds(), std::time::Instant::now());
-    let (next, totals, failures) = (AtomicU64::new(seeds.start), Mutex::new(Counts::new()), Mutex::new(Vec::new()));
+    let seeds = chosen_seeds();
+    let started = std::time::Instant::now();
+    let next = AtomicU64::new(seeds.start);
+    let totals = Mutex::new(Counts::new());
+    let failures = Mutex::new(Vec::new());
     let work = || {
         while let Some(seed) =
             Some(next.fetch_add(1, Relaxed)).filter(|seed| *seed < seeds.end && failures.lock().len() < MAX_FAILURES)
@@ -168,7 +173,9 @@ fn nothing_acknowledged_is_lost_and_the_cluster_heals() {
         (0..std::thread::available_parallelism().unwrap().get()).for_each(|_| drop(scope.spawn(work)))
     });
 
-    let (totals, failures, count) = (totals.into_inner(), failures.into_inner(), seeds.end - seeds.start);
+    let totals = totals.into_inner();
+    let failures = failures.into_inner();
+    let count = seeds.end - seeds.start;
     totals.iter().for_each(|(name, count)| println!("{count:>12}  {name}"));
     assert!(failures.is_empty(), "these seeds failed: {failures:?}");
     println!("{count} seeds passed, {:.0} a minute", count as f64 * 60.0 / started.elapsed().as_secs_f64());

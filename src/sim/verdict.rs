@@ -31,7 +31,8 @@ impl Cluster {
     }
 
     pub fn reported_flaw(&mut self) -> Option<String> {
-        let (up, through) = (self.machines.up().len(), self.dice.pick(self.machines.up()).unwrap_or(0));
+        let up = self.machines.up().len();
+        let through = self.dice.pick(self.machines.up()).unwrap_or(0);
         let status = self.call(through, async |broker| broker.cluster.status().await);
         let is_whole = status.as_ref().and_then(|status| status.as_ref().ok()).is_some_and(|status| {
             let all_serve =
@@ -83,7 +84,8 @@ impl Cluster {
     /// Reads a topic from its start through one node, and checks that all that was acknowledged is there.
     #[track_caller]
     pub fn read_back(&mut self, node: usize, topic: &'static str, model: &mut Model) {
-        let (mut progress, mut start) = (Progress::default(), Start::Earliest);
+        let mut progress = Progress::default();
+        let mut start = Start::Earliest;
         loop {
             let options = ReadOptions::from(start.clone());
             let page = self

@@ -43,7 +43,8 @@ impl Workload {
     }
 
     pub async fn run(self: Rc<Self>) {
-        let (this, dice) = (&*self, &self.dice);
+        let this = &*self;
+        let dice = &self.dice;
         this.create(TOPIC, this.settings.clone()).await;
         let mut clients: Vec<LocalBoxFuture<'_, ()>> =
             vec![Box::pin(this.reshape()), Box::pin(this.probe()), Box::pin(this.audit())];
@@ -71,7 +72,8 @@ impl Workload {
 
     /// An acknowledged record that the group has not had, and that is not known to have expired.
     fn undelivered(&self) -> Option<Position> {
-        let (model, delivered) = (self.model.borrow(), self.delivered.borrow());
+        let model = self.model.borrow();
+        let delivered = self.delivered.borrow();
         let is_owed = |position: &Position| {
             !delivered.contains(position) && self.known_start_of(position.0).is_none_or(|start| position.1 >= start)
         };
@@ -139,9 +141,11 @@ impl Workload {
     async fn write(&self, producer: usize, is_named: bool) {
         let mut earlier: Option<(u32, Batch, Option<_>)> = None;
         for sequence in 0.. {
-            let (is_last, name) = (self.is_ending.get(), is_named.then(|| (format!("p{producer}"), sequence)));
+            let is_last = self.is_ending.get();
+            let name = is_named.then(|| (format!("p{producer}"), sequence));
             let (request, batch) = self.model.borrow_mut().request(is_named, &self.records(producer));
-            let (mut is_in_doubt, mut is_acknowledged) = (false, false);
+            let mut is_in_doubt = false;
+            let mut is_acknowledged = false;
             loop {
                 match self.produce(TOPIC, batch.clone(), name.clone()).await {
                     Ok(produced) => {
@@ -184,7 +188,8 @@ impl Workload {
     }
 
     async fn read(&self, topic: &'static str, start: Start) -> Result<FramePage, Error> {
-        let (limit, max_bytes) = (self.dice.among([1, 7, 1000, 1000]), self.dice.among([1, 900, 1 << 20, 1 << 20]));
+        let limit = self.dice.among([1, 7, 1000, 1000]);
+        let max_bytes = self.dice.among([1, 900, 1 << 20, 1 << 20]);
         let wait = self.dice.among([Duration::ZERO, self.dice.millis(0..500)]);
         self.ask(async move |broker| broker.pages.read(topic, &ReadOptions { start, limit, max_bytes, wait }).await)
             .await
@@ -192,9 +197,11 @@ impl Workload {
 
     /// Tails the topic with one cursor.
     async fn follow(&self) {
-        let (mut progress, mut start) = (Progress::default(), Start::Earliest);
+        let mut progress = Progress::default();
+        let mut start = Start::Earliest;
         loop {
-            let (ends, is_last) = (self.model.borrow().ends.clone(), self.writers.get() == 0);
+            let ends = self.model.borrow().ends.clone();
+            let is_last = self.writers.get() == 0;
             match self.read(TOPIC, start.clone()).await {
                 Ok(page) => {
                     progress.follow(&mut self.model.borrow_mut(), &page.frames, |range| self.start_of(range));
@@ -302,7 +309,8 @@ impl Workload {
                     .map(|range| range.id.0)
                     .collect()
             });
-            let (choice, range) = (self.dice.within(0..5) + open.len(), self.dice.pick(open).unwrap_or(0));
+            let choice = self.dice.within(0..5) + open.len();
+            let range = self.dice.pick(open).unwrap_or(0);
             let change = async move |broker: Broker| match choice {
                 ..4 => broker.ranges.split(TOPIC, range).await,
                 4 => broker.ranges.seal(TOPIC, range).await,
@@ -319,7 +327,8 @@ impl Workload {
     async fn recreate(&self) {
         while !self.is_ending.get() {
             self.create(PHOENIX, TopicSettings { replicas: self.settings.replicas, ..TopicSettings::default() }).await;
-            let (value, mut unread) = (self.dice.seed().to_le_bytes(), None);
+            let value = self.dice.seed().to_le_bytes();
+            let mut unread = None;
             let batch = [waxwing_storage::Record { value: Some(&value), ..Default::default() }].into_iter().collect();
             match self.produce(PHOENIX, batch, None).await {
                 Ok(produced) => unread = Some(produced.appended[0].first_offset),

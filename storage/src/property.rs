@@ -23,7 +23,8 @@ pub fn survives_edits(samples: Vec<Vec<u8>>, check: fn(&[u8]) -> bool) {
     let byte = prop_oneof![any::<u8>(), Just(0), Just(0xFF), b'0'..=b'9'];
     let edits = prop::collection::vec((0..6u8, any::<Index>(), byte, 1..=9usize), 1..4);
     let inputs = (select(samples), edits).prop_map(|(sample, edits)| edits.into_iter().fold(sample, edit));
-    let (cases, accepted) = (config.cases, Cell::new(0));
+    let cases = config.cases;
+    let accepted = Cell::new(0);
     let outcome = TestRunner::new(config).run(&inputs, |input| {
         accepted.update(|count| count + u32::from(check(&input)));
         Ok(())

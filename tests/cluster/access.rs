@@ -19,7 +19,8 @@ fn save(dir: &TempDir, name: &str, text: &str) -> String {
 }
 
 fn guarded(size: usize, keys: &TempDir, more: &[&str]) -> Cluster {
-    let (admin, secret) = (save(keys, "admin", ADMIN), save(keys, "secret", SECRET));
+    let admin = save(keys, "admin", ADMIN);
+    let secret = save(keys, "secret", SECRET);
     let flags = ["--admin-token-file", &admin, "--cluster-secret-file", &secret, "--log", "debug,openraft=off"];
     let mut cluster = Cluster::unstarted(size, &[&flags, more].concat());
     cluster.token = Some(ADMIN.into());
@@ -35,19 +36,24 @@ async fn every_route_but_the_probes_refuses_a_missing_revoked_or_too_weak_token(
     let keys = TempDir::new().unwrap();
     let mut cluster = guarded(1, &keys, &[]);
     cluster.found().await;
-    let (admin, http) = (cluster.client(), cluster.http(0));
+    let admin = cluster.client();
+    let http = cluster.http(0);
     let issue = async |name, role, prefix| admin.create_token(name, role, prefix).await.unwrap();
-    let (reader, writer) = (issue("reader", Role::Read, "").await, issue("writer", Role::Write, "").await);
-    let (stranger, revoked) = (issue("stranger", Role::Admin, "other").await, issue("gone", Role::Admin, "").await);
+    let reader = issue("reader", Role::Read, "").await;
+    let writer = issue("writer", Role::Write, "").await;
+    let stranger = issue("stranger", Role::Admin, "other").await;
+    let revoked = issue("gone", Role::Admin, "").await;
     admin.revoke_token("gone").await.unwrap();
     let forged = format!("{}{}", &writer[..writer.len() - 1], if writer.ends_with('A') { 'B' } else { 'A' });
 
-    let (document, mut checked) = (with_token(&http, "GET", "/openapi.json", &stranger).await.ok(), 0);
+    let document = with_token(&http, "GET", "/openapi.json", &stranger).await.ok();
+    let mut checked = 0;
     for (template, operations) in document["paths"].as_object().unwrap() {
         let path = template.split('/').map(|step| if step.starts_with('{') { "7" } else { step });
         let path = path.collect::<Vec<_>>().join("/");
         for (method, operation) in operations.as_object().unwrap() {
-            let (method, id) = (&method.to_uppercase(), operation["operationId"].as_str().unwrap());
+            let method = &method.to_uppercase();
+            let id = operation["operationId"].as_str().unwrap();
             let anonymous = http.send(method, &path, &[], "").await;
             if ["alive", "ready"].contains(&id) {
                 anonymous.ok();
@@ -91,11 +97,13 @@ async fn a_token_works_on_every_node_within_its_prefix_until_it_is_revoked_and_i
         json!([{"name": "till", "role": "write", "prefix": "shop."}])
     );
 
-    let (till, options) = (cluster.client_of(2).with_token(&token).unwrap(), ProduceOptions::default());
+    let till = cluster.client_of(2).with_token(&token).unwrap();
+    let options = ProduceOptions::default();
     till.produce("shop.orders", &[Record::new("a")], &options).await.unwrap();
     assert_eq!(till.produce("payroll", &[Record::new("a")], &options).await.unwrap_err().code, Code::Forbidden);
     assert_eq!(till.topics().await.unwrap().len(), 1);
-    let (http, path) = (cluster.http(1), format!("/v1/topics/shop.orders/records?access_token={token}"));
+    let http = cluster.http(1);
+    let path = format!("/v1/topics/shop.orders/records?access_token={token}");
     assert_eq!(http.get(&format!("{path}&limit=5")).await.values(), ["a"]);
     http.post(&path, "{}").await.problem(401, "unauthorized", "only with reads");
 
@@ -122,7 +130,8 @@ async fn a_token_works_on_every_node_within_its_prefix_until_it_is_revoked_and_i
 async fn a_page_of_another_origin_cannot_write_or_read_even_through_a_rebound_name() {
     let cluster = Cluster::start_with(1, &["--cors-origin", "https://App.example.com/"]).await;
     cluster.create("t", json!({})).await;
-    let (http, path) = (cluster.http(0), "/v1/topics/t/records");
+    let http = cluster.http(0);
+    let path = "/v1/topics/t/records";
     let write = async |headers: &[(&str, &str)]| http.send("POST", path, headers, r#"{"records": [{}]}"#).await;
     let rebound = cluster.address(0).replace("127.0.0.1", "evil.example");
     for headers in [
@@ -200,14 +209,16 @@ async fn a_weak_secret_or_a_wrong_key_is_refused_by_its_flag() {
     let authority = Authority::generate();
     let certificate = authority.issue().certificate;
     let key = authority.issue().key;
-    let (http, peer) = (Port::any(), Port::any());
+    let http = Port::any();
+    let peer = Port::any();
     let serve = async |flags: String| {
         waxwing(&format!("serve --name n --data-dir data --http {http} --peer {peer} {flags}"))
             .within(keys.path())
             .run()
             .await
     };
-    let (cert, key) = (save(&keys, "cert", &certificate), save(&keys, "key", &key));
+    let cert = save(&keys, "cert", &certificate);
+    let key = save(&keys, "key", &key);
     serve(format!("--admin-token-file {}", save(&keys, "short", "hunter2"))).await.fails("at least 16");
     serve("--cluster-secret-file absent".into()).await.fails("cannot read --cluster-secret-file absent");
     serve(format!("--tls-cert {cert}")).await.fails("both --tls-cert and --tls-key");

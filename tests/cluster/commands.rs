@@ -40,7 +40,8 @@ async fn a_file_goes_in_through_one_node_and_comes_back_line_for_line_through_an
 async fn a_named_produce_that_is_killed_halfway_and_run_again_leaves_each_line_once() {
     let cluster = Cluster::start(3).await;
     cluster.create("t", json!({"ranges": 4})).await;
-    let (half, mut text) = (ndjson(0..10_000), ndjson(0..20_000));
+    let half = ndjson(0..10_000);
+    let mut text = ndjson(0..20_000);
     let produce = async |text: &str| {
         fs::write(cluster.dir.path().join("input"), text).unwrap();
         cluster.command("produce t input --producer load --key-field id --json").run().await
@@ -129,8 +130,8 @@ async fn consume_stops_at_a_limit_goes_on_from_a_cursor_and_follows_a_slow_strea
     assert_eq!([&rest["offset"], &rest["value"]], [&json!(2), &json!("c")]);
     assert_eq!(cluster.command("consume t --range 0 --offset 1").run().await.ok(), "b\nc\n");
 
-    let (mut follower, mut producer) =
-        (cluster.command("consume t --follow").spawn(), cluster.command("produce t").spawn());
+    let mut follower = cluster.command("consume t --follow").spawn();
+    let mut producer = cluster.command("produce t").spawn();
     for line in ["slow", "slower"] {
         producer.write(format!("{line}\n").as_bytes()).await;
         follower.line_with(line).await;

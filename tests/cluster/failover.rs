@@ -81,7 +81,8 @@ async fn with_two_nodes_down_nothing_is_acknowledged_and_the_error_says_why() {
     let mut cluster = Cluster::start(3).await;
     cluster.create("t", json!({})).await;
     let primary = cluster.primary("t").await;
-    let (http, followers) = (cluster.http(primary), [1, 2].map(|step| (primary + step) % 3));
+    let http = cluster.http(primary);
+    let followers = [1, 2].map(|step| (primary + step) % 3);
     http.post("/v1/topics/t/records?format=raw", "before").await.ok();
     followers.into_iter().for_each(|node| cluster.kill(node));
 

@@ -16,7 +16,8 @@ fn saved(name: &str) -> String {
 
 /// A node that has not been started, on a copy of the saved directory.
 fn restored(flags: &[&str]) -> Cluster {
-    let (cluster, from) = (Cluster::unstarted(1, flags), Path::new(FORMAT_1).join("n0"));
+    let cluster = Cluster::unstarted(1, flags);
+    let from = Path::new(FORMAT_1).join("n0");
     for (path, (_, bytes)) in contents(&from).into_iter().filter(|(path, _)| path.is_file()) {
         let to = cluster.data_dir(0).join(path.strip_prefix(&from).unwrap());
         fs::create_dir_all(to.parent().unwrap()).and_then(|()| fs::write(to, bytes)).unwrap();
@@ -42,7 +43,8 @@ async fn format_1_opens_with_its_records_cursors_producer_group_and_token() {
     assert_eq!(states, ["settled", "settled", "fenced", "open", "open"]);
     cluster.found().await;
 
-    let (http, bearer) = (cluster.http(0), format!("Bearer {}", saved("token")));
+    let http = cluster.http(0);
+    let bearer = format!("Bearer {}", saved("token"));
     let ask = async |method, path: &str, body: String| {
         http.send(method, &format!("/v1/topics/{path}"), &[("authorization", &bearer)], body).await
     };

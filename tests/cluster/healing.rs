@@ -1,4 +1,4 @@
-//! Files rot, disks are wiped and nodes are lost, and the cluster mends itself.
+//! Files rot, disks are wiped and nodes are lost, and the cluster heals itself.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -103,7 +103,7 @@ async fn a_wiped_node_is_refused_until_it_is_removed_and_is_then_refilled() {
     cluster.wipe(1);
     cluster.boot(1);
     assert!(!cluster.ended(1).await.success());
-    assert!(cluster.log(1).contains("cluster remove"), "the refusal does not give the mend");
+    assert!(cluster.log(1).contains("cluster remove"), "the refusal does not say what to do");
 
     cluster.command("cluster remove n1").run().await.ok();
     cluster.boot(1);

@@ -26,7 +26,8 @@ async fn stopped_node() -> (Cluster, [Segment; 2]) {
 
 /// The JSON report, having checked that the exit status agrees with it and that nothing changed.
 fn report(cluster: &Cluster) -> Value {
-    let (dir, before) = (cluster.data_dir(0), contents(&cluster.data_dir(0)));
+    let dir = cluster.data_dir(0);
+    let before = contents(&cluster.data_dir(0));
     let output = Command::new(PROGRAM).args(["inspect", "--json"]).arg(&dir).output().unwrap();
     assert!(contents(&dir) == before, "the directory has changed");
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();

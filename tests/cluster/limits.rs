@@ -58,7 +58,8 @@ fn upload(bytes: usize) -> String {
 #[tokio::test]
 async fn a_connection_past_the_limit_is_told_so_and_there_is_room_again_once_others_close() {
     let cluster = Cluster::start_with(1, &["--max-connections", "8"]).await;
-    let (http, address) = (cluster.http(0), cluster.address(0));
+    let http = cluster.http(0);
+    let address = cluster.address(0);
     // A connection of the fixture's may still hold a place, so each of these is seen to have got one.
     let enter = async || {
         let mut stream = open(&address, LIST_TOPICS).await;
@@ -78,7 +79,8 @@ async fn idle_clients_leave_descriptors_for_storage_peers_and_probes_under_a_lim
     limit_open_files(&mut cluster, 1024);
     cluster.found().await;
     cluster.create("t", json!({})).await;
-    let (http, address) = (cluster.http(0), cluster.address(0));
+    let http = cluster.http(0);
+    let address = cluster.address(0);
 
     let mut idle = open_idle(&address, 1100).await;
     idle.extend(open_idle(&cluster.peer_address(0), 500).await);
@@ -142,7 +144,8 @@ async fn too_many_records_or_groups_are_refused_by_name() {
 async fn while_stalled_uploads_hold_the_budget_large_requests_are_refused_and_small_ones_are_not() {
     let cluster = Cluster::start_with(1, &["--max-inflight-bytes", "1MiB"]).await;
     cluster.create("bulk", json!({})).await;
-    let (http, path) = (cluster.http(0), "/v1/topics/bulk/records?format=raw&timeout=50ms");
+    let http = cluster.http(0);
+    let path = "/v1/topics/bulk/records?format=raw&timeout=50ms";
     let mut stalled = open(&cluster.address(0), &[upload(1 << 20).as_bytes(), &[0; 100_000]].concat()).await;
     let large = async || http.send("POST", path, &[], vec![0; 200_000]).await;
     let refusal = until("the budget is spent", large, |reply| reply.status != 200).await;
@@ -161,7 +164,8 @@ async fn ordinary_writers_lose_nothing_while_a_node_is_abused_on_both_ports() {
     let mut cluster = Cluster::start(3).await;
     cluster.create("t", json!({})).await;
     cluster.create("bulk", json!({})).await;
-    let (http, address) = (cluster.http(0), cluster.address(0));
+    let http = cluster.http(0);
+    let address = cluster.address(0);
     let (bulk, megabyte) = ("/v1/topics/bulk/records", Bytes::from(vec![b'x'; 1 << 20]));
     for _ in 0..4 {
         http.send("POST", &format!("{bulk}?format=lines"), &[], [&[b'x'; 1023][..], b"\n"].concat().repeat(1024))

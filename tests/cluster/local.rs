@@ -24,7 +24,8 @@ async fn pid(dev: &mut Running, line_with: &str) -> Pid {
 
 #[tokio::test]
 async fn dev_serves_the_first_minute_restarts_a_node_keeps_its_data_and_leaves_no_process() {
-    let (dir, ports) = (TempDir::new().unwrap(), dev_ports().await);
+    let dir = TempDir::new().unwrap();
+    let ports = dev_ports().await;
     let dev = |flags: &str| waxwing(&format!("dev --port {}{flags}", ports[0].number)).within(dir.path());
     let [first, second] = [0, 1].map(|node| Http(ports[node].to_string()));
     let listening = async || ports.iter().filter(|port| TcpStream::connect(port.to_string()).is_ok()).count();

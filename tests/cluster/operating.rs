@@ -16,7 +16,8 @@ async fn restarting_each_node_in_turn_with_sigterm_gives_producers_on_the_others
     let acknowledged = Cell::new(0);
     for node in 0..3 {
         // They have no name and never retry, so nothing hides a failover from them.
-        let (others, is_done) = ([1, 2, 1, 2].map(|step| cluster.http((node + step) % 3)), Cell::new(false));
+        let others = [1, 2, 1, 2].map(|step| cluster.http((node + step) % 3));
+        let is_done = Cell::new(false);
         let producers = join_all(others.iter().map(async |http| {
             while !is_done.get() {
                 http.post("/v1/topics/t/records?format=raw", "x").await.ok();
@@ -83,7 +84,8 @@ async fn metrics_count_produces_seals_failovers_and_lag() {
     let mut cluster = Cluster::start(3).await;
     cluster.create("t", json!({})).await;
     let primary = cluster.primary("t").await;
-    let (survivor, http) = ((primary + 1) % 3, cluster.http((primary + 1) % 3));
+    let survivor = (primary + 1) % 3;
+    let http = cluster.http((primary + 1) % 3);
     http.post("/v1/topics/t/records?format=lines", "a\nb\nc").await.ok();
     http.post("/v1/topics/absent/records?format=lines", "a").await.expect(404);
     http.post("/v1/topics/t/groups/g/poll", json!({"member": "m", "limit": 2})).await.ok();

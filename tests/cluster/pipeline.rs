@@ -21,7 +21,8 @@ async fn work_as_member(client: Client, name: String, seen: Seen) {
         let page = client.poll("t", "g", &poll).await.expect("a poll failed");
         let mut seen = seen.lock();
         for record in &page.records {
-            let (values, value) = (seen.entry(text(&record.key).into()).or_default(), text(&record.value).to_owned());
+            let values = seen.entry(text(&record.key).into()).or_default();
+            let value = text(&record.value).to_owned();
             // At least once allows a record again, but never for the first time after a later one.
             if let Err(place) = values.binary_search(&value) {
                 assert_eq!(place, values.len(), "{value} came after {:?}", values.last());
@@ -44,7 +45,9 @@ async fn reshape(client: &Client, split: bool) {
 async fn every_record_is_stored_once_and_in_order_and_the_group_misses_none() {
     let mut cluster = Cluster::start(3).await;
     cluster.create("t", json!({"ranges": 2, "segment_bytes": "64KiB"})).await;
-    let (client, seen, mut members) = (cluster.client(), Seen::default(), JoinSet::new());
+    let client = cluster.client();
+    let seen = Seen::default();
+    let mut members = JoinSet::new();
     for member in 0..3 {
         members.spawn(work_as_member(cluster.client(), format!("m{member}"), seen.clone()));
     }

@@ -95,7 +95,8 @@ async fn a_refused_request_says_why_and_writes_nothing() {
 async fn a_body_of_several_megabytes_is_stored_or_refused_like_any_other() {
     let cluster = Cluster::start(1).await;
     cluster.create("t", json!({})).await;
-    let (http, body) = (cluster.http(0), format!("{}\n", json!({"id": 1, "text": "x".repeat(1000)})).repeat(3000));
+    let http = cluster.http(0);
+    let body = format!("{}\n", json!({"id": 1, "text": "x".repeat(1000)})).repeat(3000);
     refused(
         post(&http, "format=ndjson&key_field=id", format!("{body}{{}}")).await,
         400,

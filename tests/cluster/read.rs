@@ -23,10 +23,11 @@ async fn pages_of_any_size_follow_each_other_on_any_node() {
     for request in lines.chunks(7) {
         send(&cluster.http(0), &request.join("\n")).await;
     }
-    let (mut read, mut place) = (Vec::new(), "from=earliest".to_owned());
+    let mut read = Vec::new();
+    let mut place = "from=earliest".to_owned();
     let bounds = [("limit=1", 1), ("max_bytes=1", 1), ("limit=9", 9), ("max_bytes=1KiB", 3)];
-    for (turn, (bound, most)) in bounds.into_iter().cycle().enumerate() {
-        let page = get(&cluster.http(turn % 3), &format!("{place}&{bound}")).await;
+    for (step, (bound, most)) in bounds.into_iter().cycle().enumerate() {
+        let page = get(&cluster.http(step % 3), &format!("{place}&{bound}")).await;
         if page.values().is_empty() {
             break;
         }

@@ -50,7 +50,7 @@ async fn until_well(cluster: &Cluster, node: usize) {
     until(&format!("n{node} has no trouble"), async || trouble(cluster, node).await, Vec::is_empty).await;
 }
 
-/// Spoils the disk of a primary, with producers and a group running, and later mends it.
+/// Spoils the disk of a primary, with producers and a group running, and later restores it.
 async fn write_through_a_sick_disk(is_raft_leader: bool, sync_delay: Duration) {
     let mut cluster = start_on_faulty_machines().await;
     cluster.create(TOPIC, json!({"ranges": 3})).await;
@@ -215,7 +215,7 @@ async fn a_node_that_is_cut_off_from_all_others_is_unready_until_it_reaches_them
         for &other in &others {
             until("the others are ready", async || readiness(&cluster, other).await, |status| *status == 200).await;
         }
-        proxy.mend();
+        proxy.restore();
         until_well(&cluster, alone).await;
         cluster.healthy().await;
     }

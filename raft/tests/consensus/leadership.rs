@@ -7,7 +7,8 @@ use crate::cluster::{Cluster, SNAPSHOT_EVERY, address, until};
 
 #[tokio::test(start_paused = true)]
 async fn a_lone_node_leads_at_once_and_keeps_its_state() {
-    let (mut cluster, id) = (Cluster::found(1, 0).await, DiskId(1));
+    let mut cluster = Cluster::found(1, 0).await;
+    let id = DiskId(1);
     let index = cluster.commit(SNAPSHOT_EVERY + 5).await;
     let before = cluster.nodes[&id].metadata().clone();
     cluster.cut_power(id).await;
@@ -30,7 +31,8 @@ async fn only_the_leader_proposes_and_reads() {
     cluster.agree(index).await;
     assert!(committed.elapsed() < Duration::from_millis(10), "followers must not wait for a heartbeat");
 
-    let (leader, follower) = (cluster.leader().await, cluster.follower().await);
+    let leader = cluster.leader().await;
+    let follower = cluster.follower().await;
     assert_eq!(cluster.nodes[&leader].read_index().await, Ok(index));
     assert_eq!(cluster.nodes[&follower].read_index().await, Err(Error::NotLeader));
     assert_eq!(cluster.propose_on(follower, 0).await, Err(Error::NotLeader));
@@ -57,7 +59,8 @@ async fn a_leader_is_replaced_at_once_when_a_majority_gives_up_on_it_and_not_whe
     let mut cluster = Cluster::found(3, 0).await;
     let index = cluster.commit(1).await;
     cluster.agree(index).await;
-    let (old, doubter) = (cluster.leader().await, cluster.follower().await);
+    let old = cluster.leader().await;
+    let doubter = cluster.follower().await;
     let before = cluster.nodes[&old].status().borrow().clone();
     cluster.nodes[&doubter].give_up_on(old).await.unwrap();
     cluster.nodes[&doubter].campaign().await.unwrap();
@@ -95,7 +98,8 @@ async fn a_follower_that_returns_is_reached_at_once_and_deposes_nobody() {
     let mut cluster = Cluster::found(3, 0).await;
     let index = cluster.commit(1).await;
     cluster.agree(index).await;
-    let (leader, follower) = (cluster.leader().await, cluster.follower().await);
+    let leader = cluster.leader().await;
+    let follower = cluster.follower().await;
     let status = cluster.nodes[&leader].status();
     cluster.wires.lock().isolated.insert(follower);
     let index = cluster.commit(1).await;
@@ -112,7 +116,8 @@ async fn a_follower_that_returns_is_reached_at_once_and_deposes_nobody() {
 async fn leadership_is_handed_over_without_a_timeout() {
     let mut cluster = Cluster::found(3, 0).await;
     cluster.commit(1).await;
-    let (old, new) = (cluster.leader().await, cluster.follower().await);
+    let old = cluster.leader().await;
+    let new = cluster.follower().await;
     assert!(matches!(cluster.nodes[&old].transfer_leadership(DiskId(9)).await, Err(Error::Refused(_))));
     let began = Instant::now();
     cluster.nodes[&old].transfer_leadership(new).await.unwrap();
@@ -125,7 +130,8 @@ async fn a_handover_to_a_dead_node_ends_in_an_election() {
     let mut cluster = Cluster::found(3, 0).await;
     let index = cluster.commit(1).await;
     cluster.agree(index).await;
-    let (old, dead) = (cluster.leader().await, cluster.follower().await);
+    let old = cluster.leader().await;
+    let dead = cluster.follower().await;
     let mut status = cluster.nodes[&old].status();
     let term = status.borrow().term;
     cluster.cut_power(dead).await;

@@ -6,7 +6,9 @@ use crate::cluster::{Cluster, SNAPSHOT_EVERY, address, until};
 
 #[tokio::test(start_paused = true)]
 async fn a_new_node_learns_from_a_snapshot_and_then_votes() {
-    let (mut cluster, first, new) = (Cluster::found(1, 0).await, DiskId(1), DiskId(2));
+    let mut cluster = Cluster::found(1, 0).await;
+    let first = DiskId(1);
+    let new = DiskId(2);
     // Large enough for the snapshot to travel in several parts.
     cluster.propose_on(cluster.leader().await, 600 << 10).await.unwrap();
     let index = cluster.commit(2 * SNAPSHOT_EVERY).await;
@@ -49,7 +51,8 @@ async fn a_demoted_leader_hands_over_and_can_be_removed() {
 async fn the_next_leader_finishes_a_change_of_voters() {
     let mut cluster = Cluster::found(3, 0).await;
     cluster.commit(1).await;
-    let (old, late) = (cluster.leader().await, DiskId(4));
+    let old = cluster.leader().await;
+    let late = DiskId(4);
     let mut voters: BTreeSet<_> = cluster.nodes.keys().copied().filter(|&id| id != old).collect();
     // The new voters have no quorum without the late one, so the change sticks half way.
     voters.pop_first();
@@ -70,7 +73,8 @@ async fn the_next_leader_finishes_a_change_of_voters() {
 async fn a_member_is_followed_to_a_new_address() {
     let mut cluster = Cluster::found(3, 0).await;
     cluster.commit(1).await;
-    let (leader, moved) = (cluster.leader().await, cluster.follower().await);
+    let leader = cluster.leader().await;
+    let moved = cluster.follower().await;
     let node = cluster.wires.lock().listening.remove(&address(moved)).unwrap();
     cluster.wires.lock().listening.insert("elsewhere".to_owned(), node);
     cluster.nodes[&leader].add_learner(moved, "elsewhere".to_owned()).await.unwrap();

@@ -34,7 +34,8 @@ impl Log {
     /// Collects what this thread logs.
     fn capture(&self) -> (DefaultGuard, tracing::Dispatch) {
         // With only one subscriber, tracing lets another test's thread switch a message off for all.
-        let (second, log) = (tracing::Dispatch::new(NoSubscriber::new()), self.clone());
+        let second = tracing::Dispatch::new(NoSubscriber::new());
+        let log = self.clone();
         (tracing::subscriber::set_default(tracing_subscriber::fmt().with_writer(move || log.clone()).finish()), second)
     }
 
@@ -80,9 +81,11 @@ async fn a_batch_is_abandoned_on_a_timeout() {
 
 #[tokio::test(start_paused = true)]
 async fn a_kind_of_rejection_is_logged_once_until_a_pass_succeeds() {
-    let (leader, log) = (cluster_with_sealed(3, 3, 1), Log::default());
+    let leader = cluster_with_sealed(3, 3, 1);
+    let log = Log::default();
     let _capture = log.capture();
-    let (missing, unsealed) = (99, 1);
+    let missing = 99;
+    let unsealed = 1;
     for (segment, logged) in [(missing, 1), (missing, 1), (unsealed, 2), (missing, 2), (0, 2), (missing, 3)] {
         submit(&leader, vec![expire(segment)]).await;
         assert_eq!(log.count("was rejected"), logged);
@@ -91,7 +94,8 @@ async fn a_kind_of_rejection_is_logged_once_until_a_pass_succeeds() {
 
 #[tokio::test(start_paused = true)]
 async fn a_blocked_range_is_logged_on_every_pass() {
-    let (leader, log) = (cluster(1, &[5]), Log::default());
+    let leader = cluster(1, &[5]);
+    let log = Log::default();
     let _capture = log.capture();
     leader.world().kill(1);
     for passes in 1..=3 {

@@ -56,7 +56,8 @@ async fn each_fault_ends_the_segment_and_opens_a_successor() {
 
 #[tokio::test(start_paused = true)]
 async fn a_frozen_primary_costs_one_timeout() {
-    let (leader, started) = (cluster(3, &[5, 5, 5]), tokio::time::Instant::now());
+    let leader = cluster(3, &[5, 5, 5]);
+    let started = tokio::time::Instant::now();
     leader.world().node(1).suspected = true;
     for kind in [Kind::Ping, Kind::Report, Kind::Probe, Kind::Fence] {
         leader.world().delay(1, kind, NEVER);

@@ -72,7 +72,8 @@ impl World {
         let node = &self.nodes[&disk.0];
         let mut report = Report { stalled: node.stalled.clone(), ..Report::default() };
         for segment in metadata.segments_from(SegmentId(0)).filter(|segment| segment.replicas.contains(&disk)) {
-            let (id, copy) = (segment.id, node.copies.get(&segment.id).copied().unwrap_or_default());
+            let id = segment.id;
+            let copy = node.copies.get(&segment.id).copied().unwrap_or_default();
             match segment.seal() {
                 _ if copy.settled => {}
                 Some(_) if copy.health == Health::Damaged => _ = report.failed.insert(id),

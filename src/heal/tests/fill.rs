@@ -108,7 +108,8 @@ async fn a_fill_that_cannot_finish_shows_as_a_blocked_range() {
 
 #[tokio::test(start_paused = true)]
 async fn a_slow_fill_does_not_hold_up_the_seal_of_another_range() {
-    let (leader, other) = (lead(Fake::new(World::new(3, 3, 2))), SegmentId(1));
+    let leader = lead(Fake::new(World::new(3, 3, 2)));
+    let other = SegmentId(1);
     leader.world().write(FIRST, &[9, 9, 4]);
     leader.world().write(other, &[5, 5, 5]);
     leader.world().kill(1);

@@ -55,7 +55,8 @@ async fn a_pass_attempts_64_copies_and_those_that_keep_failing_starve_no_others(
 
 #[tokio::test(start_paused = true)]
 async fn cuts_and_confirmations_each_have_a_budget_to_start_in_and_a_started_call_may_finish() {
-    let (leader, started) = (unsettled(10, 12), Instant::now());
+    let leader = unsettled(10, 12);
+    let started = Instant::now();
     (0..10).for_each(|segment| *leader.world().copy(2, SegmentId(segment)) = Copy::open(10));
     leader.world().delay(1, Kind::Cut, Duration::from_millis(1500));
     leader.world().delay(2, Kind::Confirm, Duration::from_millis(900));
@@ -71,7 +72,8 @@ async fn cuts_and_confirmations_each_have_a_budget_to_start_in_and_a_started_cal
 #[tokio::test(start_paused = true)]
 async fn a_call_that_hangs_times_out_and_the_next_pass_starts_after_it() {
     for (records, kind, seconds) in [(12, Kind::Cut, 5), (10, Kind::Confirm, 2)] {
-        let (leader, started) = (unsettled(3, records), Instant::now());
+        let leader = unsettled(3, records);
+        let started = Instant::now();
         leader.world().delay(1, kind, NEVER);
         assert_eq!(attempted(&leader.maintenance_pass().await), [0]);
         assert_eq!(started.elapsed(), Duration::from_secs(seconds));
@@ -91,7 +93,8 @@ async fn an_unreachable_node_ends_that_phase_and_not_the_other() {
 
 #[tokio::test(start_paused = true)]
 async fn a_seal_does_not_wait_behind_settling() {
-    let (leader, started) = (unsettled(1, 12), Instant::now());
+    let leader = unsettled(1, 12);
+    let started = Instant::now();
     leader.world().delay(1, Kind::Cut, NEVER);
     let fail_over = async {
         tokio::time::sleep(Duration::from_secs(1)).await;

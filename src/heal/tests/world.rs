@@ -129,13 +129,15 @@ impl World {
 
     pub fn configure(&mut self, change: impl FnOnce(&mut Settings)) {
         let topic = self.metadata.topic(TOPIC).unwrap();
-        let (revision, mut settings) = (topic.revision, topic.settings);
+        let revision = topic.revision;
+        let mut settings = topic.settings;
         change(&mut settings);
         self.must(Command::ConfigureTopic { topic: TOPIC, revision, settings });
     }
 
     pub fn boot(&mut self, node: u64) {
-        let (disk, boot) = (DiskId(node), BootId(self.applied));
+        let disk = DiskId(node);
+        let boot = BootId(self.applied);
         let previous = self.metadata.members()[&disk].boot;
         self.must(Command::Boot { disk, previous, boot, profile: Profile::default() });
     }

@@ -135,7 +135,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_disk_is_slow_only_if_it_stays_so_and_the_others_are_not() {
-        let (slow, quick) = (probe(200, 0), probe(1, 0));
+        let slow = probe(200, 0);
+        let quick = probe(1, 0);
         assert!(is_sick(&[slow; 4], quick, 1));
         assert!(!is_sick(&[slow, slow, quick, slow], quick, 1));
         assert!(!is_sick(&[slow; 4], quick, 100));

@@ -360,7 +360,8 @@ mod tests {
 
     #[test]
     fn a_slow_follower_holds_no_memory_delays_no_commit_and_is_then_served_from_disk() {
-        let (mut quorum, mut slow) = (of_three(), Vec::new());
+        let mut quorum = of_three();
+        let mut slow = Vec::new();
         for _ in 0..100 {
             quorum.push(run(quorum.end(), 1 << 20));
             quorum.stored(quorum.end());

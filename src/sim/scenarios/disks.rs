@@ -126,7 +126,7 @@ fn with_every_disk_full_nodes_start_and_serve_reads_and_writes_are_refused_until
             assert_eq!((error.code, error.outcome), (Code::DiskFull, Some(Outcome::None)), "{error}");
             assert_eq!(stage.count_records(1), 1);
         }
-        stage.mend();
+        stage.end_faults();
         stage.write(0);
     });
 }
@@ -152,7 +152,8 @@ fn retention_frees_full_disks_even_when_all_they_hold_is_a_ranges_last_segment()
 fn a_range_recovers_unaided_from_a_write_error_on_two_copies_or_on_its_only_one() {
     for (nodes, fault) in [(1, Fault::Write), (3, Fault::Write), (1, Fault::Sync), (3, Fault::Sync)] {
         play(nodes, |stage| {
-            let (head, p) = (stage.head(0), stage.primary_of(0));
+            let head = stage.head(0);
+            let p = stage.primary_of(0);
             stage.write(p);
             stage.run_for(A_MOMENT);
             let failing: Vec<_> = head.holders().take(2).map(|disk| stage.node_of(disk).unwrap()).collect();

@@ -73,7 +73,7 @@ fn records_that_a_returning_primary_holds_past_the_seal_are_cut_and_never_read()
         stage.kill(p);
         assert!(stage.await_seal(segment) < stage.copy_on(p, segment).end);
         stage.write(f1);
-        stage.mend();
+        stage.end_faults();
         stage.start(p);
         stage.until("it serves", |cluster| cluster.reported_flaw().is_none());
         assert_eq!((stage.count_records(p), trace::times("overrun cut")), (2, 1));
@@ -149,7 +149,7 @@ fn once_healing_reports_done_a_follower_that_lagged_has_a_whole_copy() {
         stage.change(p, 0, super::stage::Change::Roll);
         let seal = stage.await_seal(segment);
         assert!(stage.copy_on(f2, segment).end < seal);
-        stage.mend();
+        stage.end_faults();
         stage.until("healing reports done", |cluster| cluster.reported_flaw().is_none());
         [p, f1, f2].into_iter().for_each(|node| stage.power_cut(node));
         let log = stage.disk(f2).contents(&path(segment, "log")).unwrap();
@@ -176,8 +176,10 @@ fn a_primary_that_reaches_the_leader_but_neither_follower_acknowledges_nothing_a
 #[test]
 fn a_primary_that_is_cut_off_from_every_copy_of_its_predecessor_gives_way_to_one_that_is_not() {
     play_with(3, TopicSettings { replicas: Some(1), ..TopicSettings::default() }, |stage| {
-        let (segment, holder) = (stage.head(0).id, stage.primary_of(0));
-        let (heir, leader) = ((holder + 1) % 3, (holder + 2) % 3);
+        let segment = stage.head(0).id;
+        let holder = stage.primary_of(0);
+        let heir = (holder + 1) % 3;
+        let leader = (holder + 2) % 3;
         stage.make_leader(leader);
         stage.write(leader);
         stage.cut(heir, holder);
@@ -195,7 +197,8 @@ fn a_very_slow_follower_delays_no_ack_and_catches_up() {
         stage.make_leader(f1);
         stage.machine(f2).disk_delay.store(2000, Relaxed);
         for _ in 0..40 {
-            let (sent_at, write) = (stage.now(), stage.anonymous(5000));
+            let sent_at = stage.now();
+            let write = stage.anonymous(5000);
             stage.attempt(p, &write).unwrap();
             assert!(stage.now() - sent_at < A_MOMENT, "by the simulated clock");
         }
@@ -213,7 +216,8 @@ fn bytes_that_an_old_leader_filled_in_do_not_count_toward_an_ack_when_a_new_one_
         let pending = stage.begin_write(p);
         stage.run_for(A_MOMENT);
 
-        let (low, high) = (stage.copy_on(f1, segment).end, stage.copy_on(p, segment).end);
+        let low = stage.copy_on(f1, segment).end;
+        let high = stage.copy_on(p, segment).end;
         stage.call(f2, async move |broker| broker.replication.copies.store().fence(segment).await).unwrap().unwrap();
         let run = stage
             .call(p, async move |broker| broker.replication.copies.store().read_run(segment, low, high.bytes, 1).await);
@@ -221,7 +225,7 @@ fn bytes_that_an_old_leader_filled_in_do_not_count_toward_an_ack_when_a_new_one_
             broker.replication.copies.store().fill(segment, run?.ok()?).await.ok()
         };
         assert_eq!(stage.call(f1, fill), Some(Some(high)));
-        stage.mend();
+        stage.end_faults();
         stage.run_for(2 * A_MOMENT);
         assert!(!pending.is_answered(), "two copies hold it, but one of them only behind a fence");
 
@@ -248,7 +252,7 @@ fn a_primary_that_fenced_ahead_of_its_followers_leaves_no_hole_when_its_disk_die
                 .unwrap();
         }
         stage.begin_change(p, 0, super::stage::Change::Roll);
-        stage.mend();
+        stage.end_faults();
         assert_eq!(stage.await_seal(segment).offset.0, 2);
         stage.wipe(p);
         stage.remove(p);

@@ -58,7 +58,8 @@ impl Stage {
 
     /// Writes through each of `nodes` in turn for some time. Returns how long each write took.
     fn write_for(&mut self, time: Duration, nodes: &[usize]) -> Vec<Duration> {
-        let (end, mut waits) = (self.now() + time, Vec::new());
+        let end = self.now() + time;
+        let mut waits = Vec::new();
         for node in nodes.iter().cycle() {
             let began = self.now();
             if began >= end {
@@ -92,7 +93,8 @@ fn writes_go_on(stage: &mut Stage, victim: usize, fault: Lasting) {
     let well: Vec<_> = (0..stage.size()).filter(|node| *node != victim || is_link).collect();
     let group_is_over = stage.keep_a_group_committing(well[0]);
     stage.write_for(A_MOMENT, &well);
-    let (before, ranges) = (stage.segments(), stage.open_ranges().len() as u64);
+    let before = stage.segments();
+    let ranges = stage.open_ranges().len() as u64;
 
     stage.afflict(victim, fault);
     let mut pauses = stage.write_for(LONG, &well);
@@ -126,7 +128,8 @@ fn writes_go_on(stage: &mut Stage, victim: usize, fault: Lasting) {
 pub(in crate::sim) fn random_run(seed: u64) {
     let dice = Dice::new(!seed);
     let nodes = dice.among([3, 3, 5]);
-    let (replicas, ranges) = (dice.among([2, 3, 3]), dice.among([1, 2]));
+    let replicas = dice.among([2, 3, 3]);
+    let ranges = dice.among([1, 2]);
     let settings = TopicSettings { replicas: Some(replicas), ranges: Some(ranges), ..TopicSettings::default() };
     let victim = dice.within(0..nodes);
     let other = (victim + dice.within(1..nodes)) % nodes;
@@ -207,7 +210,8 @@ fn ranges_move_away_from_a_slow_disk() {
 fn nothing_moves_when_every_disk_is_equally_slow() {
     for millis in [200, 2000] {
         play(3, |stage| {
-            let (segment, leader) = (stage.head(0), stage.leader());
+            let segment = stage.head(0);
+            let leader = stage.leader();
             let group_is_over = stage.keep_a_group_committing(0);
             (0..3).for_each(|node| stage.afflict(node, Lasting::SlowDisk(millis)));
             stage.write_for(LONG, &[0, 1, 2]);

@@ -28,7 +28,8 @@ fn cast_of_two(stage: &mut Stage) -> [usize; 3] {
 #[test]
 fn a_record_that_a_frozen_follower_never_took_is_acknowledged_only_in_the_successor() {
     play_with(3, two_replicas(), |stage| {
-        let (segment, [p, f1, _]) = (stage.head(0).id, cast_of_two(stage));
+        let segment = stage.head(0).id;
+        let [p, f1, _] = cast_of_two(stage);
         stage.write(p);
         stage.pause(f1);
         assert_eq!(stage.write(p).appended[0].first_offset, 1);
@@ -70,7 +71,8 @@ fn a_record_and_its_retry_are_not_acknowledged_while_both_followers_are_full() {
 #[test]
 fn a_retry_of_a_record_in_a_thin_seal_waits_for_a_repair_that_gets_no_grace() {
     play_with(3, two_replicas(), |stage| {
-        let (segment, [p, f1, _]) = (stage.head(0).id, cast_of_two(stage));
+        let segment = stage.head(0).id;
+        let [p, f1, _] = cast_of_two(stage);
         stage.write(p);
         stage.pause(f1);
         let write = stage.named();
@@ -78,7 +80,7 @@ fn a_retry_of_a_record_in_a_thin_seal_waits_for_a_repair_that_gets_no_grace() {
         stage.run_for(A_MOMENT);
         stage.kill(p);
         stage.kill(f1);
-        stage.mend();
+        stage.end_faults();
         stage.start(p);
         assert_eq!(stage.await_seal(segment).offset.0, 13);
         assert!(stage.attempt(p, &write).unwrap().duplicate);
@@ -109,7 +111,8 @@ fn a_spare_node_gets_a_copy_that_a_full_follower_has_no_room_for() {
         stage.run_for(A_WHILE / 4);
         stage.write(p);
         stage.change(p, 0, Change::Roll);
-        let (spare, full) = (stage.leader_now(), stage.insides(f2).unwrap().control.me);
+        let spare = stage.leader_now();
+        let full = stage.insides(f2).unwrap().control.me;
         stage.until("the spare node has taken its place", |cluster| {
             let is_replaced = cluster.metadata(|metadata| !metadata.segment(segment).unwrap().involves(full));
             is_replaced && cluster.disk(spare).contents(&path(segment, "settled")).is_some()
@@ -147,7 +150,8 @@ fn removing_the_node_that_a_blocked_range_waits_for_is_refused_and_forcing_that_
 #[test]
 fn a_node_with_the_only_sound_copy_is_not_removed_however_many_are_listed() {
     play_with(3, two_replicas(), |stage| {
-        let (segment, [p, f1, _]) = (stage.head(0).id, cast_of_two(stage));
+        let segment = stage.head(0).id;
+        let [p, f1, _] = cast_of_two(stage);
         stage.write(p);
         stage.change(p, 0, Change::Roll);
         stage.heal();
@@ -178,7 +182,8 @@ impl Reader {
         node: usize,
         wait: Duration,
     ) -> tokio::sync::oneshot::Receiver<Result<FramePage, Error>> {
-        let (cursor, is_in_group) = (self.cursor.clone(), self.is_in_group);
+        let cursor = self.cursor.clone();
+        let is_in_group = self.is_in_group;
         stage.machines.call(node, async move |broker| match is_in_group {
             true => broker.groups.poll(TOPIC, "g", &Poll { cursor, wait, commit: true, ..Poll::new("m") }).await,
             false => {
@@ -238,7 +243,7 @@ fn readers_miss_no_new_record(stage: &mut Stage, loss: &Loss) {
 
     stage.wipe(p);
     stage.wipe(f1);
-    stage.mend();
+    stage.end_faults();
     stage.run_for(A_WHILE);
     if loss.removes {
         stage.remove_with(p, true).unwrap();

@@ -17,7 +17,8 @@ fn a_node_whose_raft_files_are_corrupt_or_missing_does_not_vote_and_no_segment_i
             stage.change(0, 0, Change::Roll);
             stage.heal();
             stage.kill(2);
-            let (before, disk) = (segment_files(stage), stage.disk(2));
+            let before = segment_files(stage);
+            let disk = stage.disk(2);
             for path in disk.paths().into_iter().filter(|path| path.starts_with("raft/")) {
                 match disk.contents(&path).unwrap().len() {
                     _ if is_missing => disk.lose_file(&path),

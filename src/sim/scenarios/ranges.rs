@@ -29,7 +29,7 @@ fn assert_well_formed(metadata: &Metadata) {
     }
 }
 
-/// Cuts the leader's power after each number of ticks in turn, until `begin`'s work is over before that.
+/// Cuts the leader's power after each number of ticks in step, until `begin`'s work is over before that.
 /// `begin` returns the segment that it ends.
 fn crash_the_leader_at_every_step(stage: &mut Stage, begin: impl Fn(&mut Stage) -> SegmentId) {
     for ticks in (0..).step_by(2) {
@@ -78,13 +78,14 @@ fn a_range_takes_writes_again_whenever_the_leader_dies_in_a_roll_a_split_or_a_me
 
 #[test]
 fn constant_rolls_and_splits_under_many_producers_leave_no_gap_and_give_no_error() {
-    let (segment_bytes, segment_age) = (Some(4 << 10), Some(Duration::from_millis(100)));
+    let segment_bytes = Some(4 << 10);
+    let segment_age = Some(Duration::from_millis(100));
     play_with(3, TopicSettings { segment_bytes, segment_age, ..TopicSettings::default() }, |stage| {
         for round in 0..30 {
             let range = stage.dice.pick(stage.open_ranges()).unwrap();
             let split = (round % 6 == 5).then(|| stage.begin_change(round % 3, range, Change::Split));
             let writes: Vec<_> = (0..8).map(|_| stage.anonymous(1500)).collect();
-            let sent: Vec<_> = (0..).zip(&writes).map(|(turn, write)| stage.send(turn % 3, write)).collect();
+            let sent: Vec<_> = (0..).zip(&writes).map(|(step, write)| stage.send(step % 3, write)).collect();
             for sent in sent {
                 stage.outcome(sent).unwrap().unwrap();
                 stage.metadata(assert_well_formed);
@@ -98,7 +99,8 @@ fn constant_rolls_and_splits_under_many_producers_leave_no_gap_and_give_no_error
 #[test]
 fn a_merge_starts_again_when_one_parent_is_sealed_as_an_orphan_while_it_waits_for_the_other() {
     play_with(3, two_ranges(), |stage| {
-        let (prompt, slow) = (stage.head(0).id, stage.primary_of(1));
+        let prompt = stage.head(0).id;
+        let slow = stage.primary_of(1);
         let leader = stage.primary_of(0);
         stage.make_leader(leader);
         stage.write_named(leader);

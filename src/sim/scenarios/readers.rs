@@ -16,7 +16,7 @@ fn a_cut_off_old_primary_that_is_asked_for_the_tail_gives_an_error_and_no_empty_
         stage.isolate(p);
         stage.write_named(f1);
         assert!(stage.read(p, tail.clone()).is_err_and(|error| error.code.is_transient()));
-        stage.mend();
+        stage.end_faults();
         stage.run_for(A_WHILE);
         assert_eq!(stage.read(p, tail).unwrap().frames[0].batch.count(), 12);
     });
@@ -68,14 +68,16 @@ fn paging_with_any_limits_has_no_gap_and_no_stall_across_restarts() {
             stage.change(0, range, change);
         }
         stage.write_named(0);
-        let (mut progress, mut start) = (Progress::default(), Start::Earliest);
-        for turn in 0.. {
-            if turn % 8 == 7 {
-                stage.power_cut(turn % 3);
+        let mut progress = Progress::default();
+        let mut start = Start::Earliest;
+        for step in 0.. {
+            if step % 8 == 7 {
+                stage.power_cut(step % 3);
                 stage.heal();
             }
-            let (limit, max_bytes) = (stage.dice.among([1, 2, 5]), stage.dice.among([1, 70, 4000]));
-            let page = stage.read(turn % 3, ReadOptions { limit, max_bytes, ..start.into() }).unwrap();
+            let limit = stage.dice.among([1, 2, 5]);
+            let max_bytes = stage.dice.among([1, 70, 4000]);
+            let page = stage.read(step % 3, ReadOptions { limit, max_bytes, ..start.into() }).unwrap();
             progress.follow(&mut stage.model, &page.frames, |_| 0);
             if page.frames.is_empty() {
                 return assert_eq!(stage.model.stored.len(), 60);
@@ -116,7 +118,8 @@ fn pages_of_tiny_records_that_nobody_takes_use_up_the_budget_for_pages() {
         let sizes = stage.call(0, async |broker| {
             broker.topics.create("tiny", TopicSettings::default()).await.unwrap();
             broker.writes.produce("tiny", batch, &Default::default()).await.unwrap();
-            let (options, mut held) = (ReadOptions { limit: 20_000, ..ReadOptions::default() }, Vec::new());
+            let options = ReadOptions { limit: 20_000, ..ReadOptions::default() };
+            let mut held = Vec::new();
             for _ in 0..20 {
                 held.push(broker.pages.read("tiny", &options).await.unwrap());
             }

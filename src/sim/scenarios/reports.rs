@@ -12,7 +12,8 @@ fn a_reset_that_races_the_first_poll_of_a_group_holds_if_it_succeeds() {
         stage.write_named(0);
         for ticks in 0..12 {
             let group = format!("g{ticks}");
-            let (polled, shown) = (group.clone(), group.clone());
+            let polled = group.clone();
+            let shown = group.clone();
             let reset =
                 stage.machines.call(0, async move |broker| broker.groups.reset(TOPIC, &group, &Start::Latest).await);
             (0..ticks).for_each(|_| stage.step());

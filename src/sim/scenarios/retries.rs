@@ -122,8 +122,10 @@ fn a_seal_that_is_delivered_long_after_its_retry_changes_nothing() {
         stage.write(0);
         stage.change(0, 0, Change::Roll);
         stage.write(0);
-        let (end, second) = (stage.await_seal(first.id), stage.head(0));
-        let (closing, successor) = (Closing { segment: first.id, end }, Some(Placement(first.replicas)));
+        let end = stage.await_seal(first.id);
+        let second = stage.head(0);
+        let closing = Closing { segment: first.id, end };
+        let successor = Some(Placement(first.replicas));
         assert_eq!(stage.propose(Command::Seal { closing, successor }), Err(Rejection::AlreadySealed(end)));
         assert_eq!(stage.head(0), second);
     });

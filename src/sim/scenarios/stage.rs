@@ -108,7 +108,7 @@ impl Stage {
     /// Ends every fault, and waits until the cluster is whole.
     #[track_caller]
     pub fn heal(&mut self) {
-        self.mend();
+        self.end_faults();
         (0..self.size()).for_each(|node| self.start(node));
         self.await_healed(|cluster| {
             cluster.step();
@@ -281,7 +281,8 @@ impl Stage {
     /// Kills a range's primary, and starts it again once its segment has been failed over.
     #[track_caller]
     pub fn fail_over(&mut self, range: u32) {
-        let (segment, primary) = (self.head(range as usize).id, self.primary_of(range as usize));
+        let segment = self.head(range as usize).id;
+        let primary = self.primary_of(range as usize);
         self.kill(primary);
         self.await_seal(segment);
         self.heal();

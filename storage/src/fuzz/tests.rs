@@ -31,7 +31,9 @@ fn index() -> Index {
 #[test]
 fn a_malformed_producer_table_with_sound_checksums_is_corrupt_and_not_torn() {
     let body = b"not a table";
-    let (body_bytes, body_crc, mut frame) = (body.len() as u32, crc32fast::hash(body), Vec::new());
+    let body_bytes = body.len() as u32;
+    let body_crc = crc32fast::hash(body);
+    let mut frame = Vec::new();
     Header { kind: Kind::Producers, label: Label::default(), count: 0, body_bytes, body_crc }.encode(&mut frame);
     frame.extend(body);
     assert_eq!(Run::verify(End::EMPTY, frame.into()), Err(Corrupt("a frame's producer table is malformed")));
@@ -63,7 +65,8 @@ fn an_index_that_points_past_its_end_is_refused() {
 
 #[test]
 fn the_largest_budget_reads_to_the_limit() {
-    let (index, budget) = (index(), Budget { records: u32::MAX, bytes: usize::MAX });
+    let index = index();
+    let budget = Budget { records: u32::MAX, bytes: usize::MAX };
     let span = index.span_of_records(Seek::Offset(Offset(0)), budget, index.end).unwrap();
     assert_eq!(span.bytes().end, index.end.bytes);
 }

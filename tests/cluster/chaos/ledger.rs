@@ -121,7 +121,9 @@ impl Ledger {
 
     /// No position shows two values, no record has two positions, nothing refused appears, and append times are true.
     pub fn observe(&mut self, node: usize, stored: &StoredRecord) -> Id {
-        let (id, range, offset) = (Id::of(stored), stored.range, stored.offset as usize);
+        let id = Id::of(stored);
+        let range = stored.range;
+        let offset = stored.offset as usize;
         self.count("read", 1);
         let log = self.log.entry(range).or_default();
         if let Some(earlier) = log.get(offset) {

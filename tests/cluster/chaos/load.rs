@@ -38,7 +38,9 @@ impl Load {
         let clients: Arc<[_]> = (0..nodes).map(|node| cluster.client_of(node).with_patience(Duration::ZERO)).collect();
         let writers = NAMED_WRITERS + ANONYMOUS_WRITERS;
         let (report, progress) = watch::channel(vec![0; usize::from(writers) + nodes]);
-        let (ledger, stop, mut tasks) = (Arc::<Mutex<Ledger>>::default(), CancellationToken::new(), JoinSet::new());
+        let ledger = Arc::<Mutex<Ledger>>::default();
+        let stop = CancellationToken::new();
+        let mut tasks = JoinSet::new();
         let mut users = (0..).map(|number| User {
             number,
             nodes: clients.clone(),
@@ -156,7 +158,8 @@ impl User {
 
     /// Follows the tail through one node, and now and then looks back.
     async fn read(mut self, node: usize) {
-        let (mut reading, mut options) = (Reading::default(), ReadOptions::default());
+        let mut reading = Reading::default();
+        let mut options = ReadOptions::default();
         while self.pause(200).await {
             options.limit = *[1, 20, 1000, 1000].choose(&mut self.rng).unwrap();
             options.wait = Duration::from_millis(*[0, 300].choose(&mut self.rng).unwrap());
@@ -213,7 +216,8 @@ async fn tolerate<T>(request: impl Future<Output = Result<T, Error>>, expected: 
 
 /// Reads the topic from its start. The node must show all that was acknowledged, and all that any reader has seen.
 pub async fn read_everything(client: &Client, node: usize, ledger: &Mutex<Ledger>) {
-    let (mut reading, mut options) = (Reading::default(), ReadOptions::default());
+    let mut reading = Reading::default();
+    let mut options = ReadOptions::default();
     loop {
         let page = client.read(TOPIC, &options).await.unwrap();
         let mut ledger = ledger.lock();

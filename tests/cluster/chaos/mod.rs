@@ -57,7 +57,8 @@ async fn nothing_acknowledged_is_lost_to_faults_of_processes_networks_disks_or_c
     }
     cluster.allow_machine_faults();
     cluster.dir.disable_cleanup(true);
-    let (program, dir) = (cluster.program.display(), cluster.dir.path().display());
+    let program = cluster.program.display();
+    let dir = cluster.dir.path().display();
     println!("WAXWING_CHAOS_SEED={seed}: {nodes} nodes of {program} for {length:?}, in {dir}");
     let proxy = Proxy::before(&mut cluster, nodes).await;
     cluster.found().await;
@@ -68,7 +69,9 @@ async fn nothing_acknowledged_is_lost_to_faults_of_processes_networks_disks_or_c
     let mut load = Load::start(&cluster, nodes, &mut rng);
     let consumer = Consumer::start(&cluster.client(), TOPIC);
     load.advance().await;
-    let (mut nemesis, began, mut reports) = (Nemesis::new(nodes, rng), Instant::now(), 1);
+    let mut nemesis = Nemesis::new(nodes, rng);
+    let began = Instant::now();
+    let mut reports = 1;
     while began.elapsed() < length {
         load.during(nemesis.round(&mut cluster, &proxy, began)).await;
         if began.elapsed() >= REPORT_EVERY * reports {
@@ -107,7 +110,8 @@ async fn seal_and_compare_copies(cluster: &mut Cluster) -> usize {
         assert!(matches!(sealed, Ok(_) | Err(Error { code: waxwing::Code::RangeClosed, .. })), "{sealed:?}");
     }
     cluster.healthy().await;
-    let (mut after, mut count) = (None, 0);
+    let mut after = None;
+    let mut count = 0;
     loop {
         let page = eventually("every sealed segment has identical, settled copies", async || {
             let page = client.segments(TOPIC, after).await.unwrap();

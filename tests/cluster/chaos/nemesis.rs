@@ -83,11 +83,13 @@ impl Nemesis {
 
     /// Injects a fault, sometimes a second in the middle of healing the first, and then lifts them.
     pub async fn round(&mut self, cluster: &mut Cluster, proxy: &Proxy, began: Instant) {
-        let (mut dead, mut frozen) = (BTreeSet::new(), BTreeSet::new());
+        let mut dead = BTreeSet::new();
+        let mut frozen = BTreeSet::new();
         let overlapping = self.rng.random_ratio(1, 3);
         // From too short to be noticed, to past the time at which silent connections close and repair starts.
         for longest in overlapping.then_some(1500).into_iter().chain([4000]) {
-            let (fault, node) = (self.deal(), self.rng.random_range(0..self.nodes));
+            let fault = self.deal();
+            let node = self.rng.random_range(0..self.nodes);
             let node = match &self.wrong_clock {
                 Some(wrong) if fault == Fault::SkewClock => wrong.node,
                 _ => node,
@@ -139,7 +141,7 @@ impl Nemesis {
             println!("{:7.1}s {fault:?}{detail}, then {lasts:?}", began.elapsed().as_secs_f64());
             sleep(lasts).await;
         }
-        proxy.mend();
+        proxy.restore();
         (0..self.nodes).for_each(|node| cluster.machine(node).mend_disk());
         if let Some(wrong) = &mut self.wrong_clock {
             wrong.rounds_left -= 1;

@@ -211,7 +211,8 @@ async fn another_segments_settled_marker_does_not_settle_an_open_copy() {
 
 #[tokio::test]
 async fn a_rebuild_that_took_wrong_frames_and_cannot_go_on_starts_again() {
-    let (node, source) = (Node::new(1), Node::new(2));
+    let node = Node::new(1);
+    let source = Node::new(2);
     let seal = source.write(&[100, 100]).await;
     let wrong = run(End::EMPTY, &[Header::MAX_BYTES]);
     node.store.rebuild(ONE).await.unwrap().extend(wrong).await.unwrap();

@@ -91,7 +91,8 @@ impl Node {
 
     /// Flips a bit in the journal's copy of a record.
     fn rot_journaled(&self, offset: u64, size: usize) {
-        let (log, value) = (self.disk.contents(journal::LOG).unwrap(), value(offset, size));
+        let log = self.disk.contents(journal::LOG).unwrap();
+        let value = value(offset, size);
         self.disk.flip_bit(journal::LOG, log.windows(size).position(|window| window == value).unwrap());
     }
 }

@@ -18,7 +18,8 @@ async fn deleting_a_copy_also_removes_a_marker_that_was_never_finished() {
 #[tokio::test]
 async fn a_fence_outlives_its_copy_wherever_the_replacement_is_interrupted() {
     for steps in 0.. {
-        let (node, source) = (Node::new(steps), Node::new(0));
+        let node = Node::new(steps);
+        let source = Node::new(0);
         let end = node.write(&[LARGE, 10]).await;
         source.write(&[LARGE, 10]).await;
         node.store.fence(ONE).await.unwrap();

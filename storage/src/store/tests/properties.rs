@@ -21,7 +21,8 @@ enum Step {
 }
 
 fn step() -> impl Strategy<Value = Step> {
-    let (segment, size) = (0..4u64, prop_oneof![4 => 0..300usize, 1 => 0..20_000usize]);
+    let segment = 0..4u64;
+    let size = prop_oneof![4 => 0..300usize, 1 => 0..20_000usize];
     let fault = prop_oneof![Just(Fault::Write), Just(Fault::Sync), Just(Fault::Halt), Just(Fault::Halt)];
     prop_oneof![
         30 => (segment.clone(), prop::collection::vec(size.clone(), 1..4)).prop_map(|(id, sizes)| Step::Append(id, sizes)),
@@ -140,7 +141,8 @@ proptest! {
             if settle {
                 node.store.settle(ONE, end).await.unwrap();
             }
-            let (mut next, budget) = (0, Budget { records, bytes });
+            let mut next = 0;
+            let budget = Budget { records, bytes };
             while next < end.offset.0 {
                 let page = node.read(ONE, end, Seek::Offset(Offset(next)), budget).await.unwrap();
                 assert!((1..=records as usize).contains(&page.len()));

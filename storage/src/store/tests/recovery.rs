@@ -149,7 +149,8 @@ async fn recovery_settled_needs_no_journal_and_no_index() {
 
 #[tokio::test]
 async fn recovery_known_damaged_outlasts_a_settled_marker_until_the_copy_is_rebuilt() {
-    let (node, source) = (Node::new(1), Node::new(2));
+    let node = Node::new(1);
+    let source = Node::new(2);
     let end = node.write(&[LARGE, 10]).await;
     source.write(&[LARGE, 10]).await;
     node.store.settle(ONE, end).await.unwrap();
