@@ -23,7 +23,7 @@ use crate::peer::ClusterId;
 
 const PLAIN: u8 = 1;
 /// The same, and then the count of forced seals. It is used only if there has been one.
-const WITH_REWINDS: u8 = 2;
+const WITH_FORCED_SEALS: u8 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Scope {
@@ -41,7 +41,7 @@ pub(super) struct Cursor {
     pub positions: BTreeMap<RangeId, Offset>,
     /// How many of the topic's forced seals its positions allow for.
     #[serde(skip)]
-    pub rewinds: usize,
+    pub forced_seals: usize,
 }
 
 /// Topic ids repeat from one cluster to the next, so the checksum covers the cluster's too.
@@ -55,9 +55,9 @@ impl Cursor {
     }
 
     pub fn encode(&self, cluster: ClusterId) -> String {
-        let mut bytes = match self.rewinds {
+        let mut bytes = match self.forced_seals {
             0 => codec::encode(&(PLAIN, self)),
-            rewinds => codec::encode(&(WITH_REWINDS, self, rewinds)),
+            forced_seals => codec::encode(&(WITH_FORCED_SEALS, self, forced_seals)),
         };
         bytes.extend(checksum(cluster, &bytes));
         BASE64.encode(bytes)
@@ -77,9 +77,9 @@ impl Cursor {
         }
         match checked {
             [PLAIN, body @ ..] => codec::decode(body).map_err(|_| damaged()),
-            [WITH_REWINDS, body @ ..] => {
-                let (cursor, rewinds) = codec::decode(body).map_err(|_| damaged())?;
-                Ok(Self { rewinds, ..cursor })
+            [WITH_FORCED_SEALS, body @ ..] => {
+                let (cursor, forced_seals) = codec::decode(body).map_err(|_| damaged())?;
+                Ok(Self { forced_seals, ..cursor })
             }
             _ => Err(Error::new(Code::InvalidCursor, "the cursor is from a later release")),
         }
@@ -88,13 +88,13 @@ impl Cursor {
     /// Takes the topic's forced seals into account. Returns one that this cursor had read past, if there is any.
     pub fn rewind(&mut self, all: &[Rewind]) -> Option<Rewind> {
         let mut passed = None;
-        for rewind in all.iter().skip(self.rewinds) {
+        for rewind in all.iter().skip(self.forced_seals) {
             if let Some(position) = self.positions.get_mut(&rewind.range).filter(|position| **position > rewind.to) {
                 *position = rewind.to;
                 passed = Some(*rewind);
             }
         }
-        self.rewinds = self.rewinds.max(all.len());
+        self.forced_seals = self.forced_seals.max(all.len());
         passed
     }
 
@@ -154,7 +154,7 @@ mod tests {
             topic: TopicId(3),
             scope: Scope::Topic,
             positions: [(RangeId(1), Offset(300))].into(),
-            rewinds: 0,
+            forced_seals: 0,
         };
         assert_eq!(cursor.encode(ClusterId(7)), "AQMAAQH7LAFCEQi3");
         assert_eq!(Cursor::decode(ClusterId(7), "AQMAAQH7LAFCEQi3\r\n"), Ok(cursor));
@@ -168,11 +168,11 @@ mod tests {
         fn a_cursor_survives_its_encoding_and_no_edit_of_it_passes(
             positions: BTreeMap<u32, u64>,
             epoch: Option<u64>,
-            rewinds in 0..3usize,
+            forced_seals in 0..3usize,
             edit: (prop::sample::Index, char),
         ) {
             let positions = positions.into_iter().map(|(range, offset)| (RangeId(range), Offset(offset))).collect();
-            let cursor = Cursor { topic: TopicId(1), scope: epoch.map_or(Scope::Topic, Scope::Group), positions, rewinds };
+            let cursor = Cursor { topic: TopicId(1), scope: epoch.map_or(Scope::Topic, Scope::Group), positions, forced_seals };
             let mut text = cursor.encode(ClusterId(7));
             prop_assert_eq!(&Cursor::decode(ClusterId(7), &text).unwrap(), &cursor);
             let at = edit.0.index(text.len());

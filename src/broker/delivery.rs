@@ -44,8 +44,8 @@ pub(super) struct Stored {
 /// How one part ended. An error has an outcome only if that is unknown.
 pub(super) type Delivered = Result<Stored, Error>;
 
-/// The request's records whose keys lie in an interval.
-struct Share {
+/// The request's records whose keys lie in an interval. Once it fits in one range, it becomes a part.
+struct Portion {
     keys: Interval,
     batch: Batch,
 }
@@ -56,7 +56,7 @@ enum Route {
         precondition: Precondition,
     },
     /// Its keys lie in several ranges.
-    Divide(Vec<Share>),
+    Divide(Vec<Portion>),
 }
 
 pub(super) fn key_point(key: &[u8]) -> u64 {
@@ -65,24 +65,26 @@ pub(super) fn key_point(key: &[u8]) -> u64 {
 
 impl Delivery<'_> {
     pub async fn deliver_request(&self, batch: Batch) -> Vec<Delivered> {
-        self.deliver(Share { keys: self.keys, batch }).await
+        self.deliver(Portion { keys: self.keys, batch }).await
     }
 
-    async fn deliver(&self, share: Share) -> Vec<Delivered> {
-        let (range, precondition) = match self.route(&share) {
+    async fn deliver(&self, portion: Portion) -> Vec<Delivered> {
+        let (range, precondition) = match self.route(&portion) {
             Ok(Route::To { range, precondition }) => (range, precondition),
-            Ok(Route::Divide(shares)) => return self.deliver_all(shares).await,
+            Ok(Route::Divide(portions)) => return self.deliver_all(portions).await,
             Err(error) => return vec![Err(error)],
         };
-        let stamp = self.stamp.map(|stamp| Stamp { keys: share.keys, ..stamp });
-        let part = Part { batch: share.batch.clone(), stamp, precondition };
+        let stamp = self.stamp.map(|stamp| Stamp { keys: portion.keys, ..stamp });
+        let part = Part { batch: portion.batch.clone(), stamp, precondition };
         // Each request stands alone: the failure of another is no reason for it to fail.
-        let appender = self.log.appender(self.topic, range);
+        let mut appender = self.log.appender(self.topic, range);
         match appender.append(part, self.deadline).await {
             AppendResult::Acked { ack, primary } => vec![Ok(Stored { ack, primary })],
-            AppendResult::Rejected(rejected) => self.after_rejection(share, range, rejected).await,
-            AppendResult::NotWritten(cause) => self.after_failure(share, range, cause).await,
-            AppendResult::Unknown(cause) if stamp.is_some() => in_doubt(self.after_failure(share, range, cause).await),
+            AppendResult::Rejected(rejected) => self.after_rejection(portion, range, rejected).await,
+            AppendResult::NotWritten(cause) => self.after_failure(portion, range, cause).await,
+            AppendResult::Unknown(cause) if stamp.is_some() => {
+                in_doubt(self.after_failure(portion, range, cause).await)
+            }
             AppendResult::Unknown(cause) => {
                 let mut error = self.explain(range, cause);
                 error.detail += ". The records may be stored; with producer and seq, sending them again is safe";
@@ -91,29 +93,30 @@ impl Delivery<'_> {
         }
     }
 
-    fn deliver_all(&self, shares: Vec<Share>) -> BoxFuture<'_, Vec<Delivered>> {
-        Box::pin(async { join_all(shares.into_iter().map(|share| self.deliver(share))).await.concat() })
+    fn deliver_all(&self, portions: Vec<Portion>) -> BoxFuture<'_, Vec<Delivered>> {
+        Box::pin(async { join_all(portions.into_iter().map(|portion| self.deliver(portion))).await.concat() })
     }
 
-    async fn after_failure(&self, share: Share, range: RangeId, cause: Cause) -> Vec<Delivered> {
+    async fn after_failure(&self, portion: Portion, range: RangeId, cause: Cause) -> Vec<Delivered> {
         match cause {
-            Cause::RangeClosed => self.deliver_all(vec![share]).await,
-            Cause::RepeatRejected(rejected) => self.after_rejection(share, range, rejected).await,
+            Cause::RangeClosed => self.deliver_all(vec![portion]).await,
+            Cause::RepeatRejected(rejected) => self.after_rejection(portion, range, rejected).await,
             cause => vec![Err(self.explain(range, cause))],
         }
     }
 
-    /// A repeat can be mixed after a merge, if the first attempt was stored in one of the two parents only.
-    async fn after_rejection(&self, share: Share, range: RangeId, rejected: Rejected) -> Vec<Delivered> {
+    /// Suppose that a request was stored in range 1 and failed in range 2, and the two then merged. Its repeat is
+    /// **mixed**: half of it is a duplicate, and half is new. So each half is sent alone.
+    async fn after_rejection(&self, portion: Portion, range: RangeId, rejected: Rejected) -> Vec<Delivered> {
         if rejected != Rejected::Mixed {
             return vec![Err(self.explain_rejection(range, rejected))];
         }
-        let [low, high] = share.keys.halves().expect("a single point has no smaller part");
-        let halves = self.divide(&share.batch, |point| if low.contains(point) { low } else { high });
+        let [low, high] = portion.keys.halves().expect("a single point has no smaller part");
+        let halves = self.divide(&portion.batch, |point| if low.contains(point) { low } else { high });
         self.deliver_all(halves).await
     }
 
-    fn route(&self, share: &Share) -> Result<Route, Error> {
+    fn route(&self, portion: &Portion) -> Result<Route, Error> {
         let metadata = self.control.metadata();
         let topic = topic_in(&metadata, self.topic)?;
         let named_range = self.options.range.map(|named| &topic[RangeId(named)]);
@@ -123,25 +126,25 @@ impl Delivery<'_> {
             Some(closed) => return Err(range_closed(closed)),
             None => self.options.expect.map_or(Precondition::None, |end| Precondition::EndsAt(Offset(end))),
         };
-        let range = topic.range_at(share.keys.start);
-        if range.keys.covers(share.keys) {
+        let range = topic.range_at(portion.keys.start);
+        if range.keys.covers(portion.keys) {
             return Ok(Route::To { range: range.id, precondition });
         }
-        Ok(Route::Divide(self.divide(&share.batch, |point| topic.range_at(point).keys)))
+        Ok(Route::Divide(self.divide(&portion.batch, |point| topic.range_at(point).keys)))
     }
 
     /// Sorts records, in order, into the intervals that `interval_of` gives their points.
-    fn divide(&self, batch: &Batch, interval_of: impl Fn(u64) -> Interval) -> Vec<Share> {
+    fn divide(&self, batch: &Batch, interval_of: impl Fn(u64) -> Interval) -> Vec<Portion> {
         let points = batch.records().map(|record| record.key.map_or(self.keyless_point, key_point));
         let intervals: Vec<_> = points.map(interval_of).collect();
         if intervals.iter().all(|interval| *interval == intervals[0]) {
-            return vec![Share { keys: intervals[0], batch: batch.clone() }];
+            return vec![Portion { keys: intervals[0], batch: batch.clone() }];
         }
         let mut builders = BTreeMap::<Interval, BatchBuilder>::new();
         for (interval, record) in intervals.into_iter().zip(batch.records()) {
             builders.entry(interval).or_default().push(&record);
         }
-        builders.into_iter().map(|(keys, builder)| Share { keys, batch: builder.finish() }).collect()
+        builders.into_iter().map(|(keys, builder)| Portion { keys, batch: builder.finish() }).collect()
     }
 
     fn explain(&self, range: RangeId, cause: Cause) -> Error {

@@ -38,8 +38,8 @@ static TOPIC: LazyLock<Topic> = LazyLock::new(|| {
 pub fn samples() -> Vec<Vec<u8>> {
     let sample = |scope, positions: &[(u32, u64)]| {
         let positions = positions.iter().map(|&(range, offset)| (RangeId(range), Offset(offset))).collect();
-        let text =
-            Cursor { topic: TOPIC.id, scope, positions, rewinds: usize::from(scope == Scope::Range) }.encode(CLUSTER);
+        let text = Cursor { topic: TOPIC.id, scope, positions, forced_seals: usize::from(scope == Scope::Range) }
+            .encode(CLUSTER);
         let bytes = BASE64.decode(text).expect("a cursor is base64");
         bytes[..bytes.len() - 4].to_vec()
     };

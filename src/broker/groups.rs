@@ -226,8 +226,8 @@ impl NamedGroup<'_> {
                 let read = progress.and_then(|progress| progress.positions.get(range));
                 positions.insert(*range, read.map_or(committed, |read| committed.max(*read)));
             }
-            let rewinds = metadata.rewinds(self.topic).len();
-            Cursor { topic: self.topic, scope: Scope::Group(group.epoch), positions, rewinds }
+            let forced_seals = metadata.rewinds(self.topic).len();
+            Cursor { topic: self.topic, scope: Scope::Group(group.epoch), positions, forced_seals }
         })
     }
 

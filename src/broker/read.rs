@@ -90,30 +90,27 @@ impl Pager {
     }
 
     pub(super) async fn page_at(&self, cursor: Cursor, limits: Limits) -> Result<FramePage, Error> {
-        let wait = Wait::in_full(&cursor, limits.deadline);
+        let full_wait = Wait::in_full(&cursor, limits.deadline);
         let mut draft = Draft::new(self, cursor, limits.size);
-        let mut permit = self.budget.try_take(weight(limits.size));
-
         let is_long_poll = limits.deadline > Instant::now() + IDLE_AFTER;
-        if permit.is_some() && is_long_poll {
-            // An error here is met again below, or by the reader's next request.
-            _ = draft.fill(Wait::briefly(IDLE_AFTER)).await;
-            if draft.frames.is_empty() {
-                permit = None;
+        match self.budget.try_take(weight(limits.size)) {
+            Some(permit) if !is_long_poll => {
+                draft.fill_or_fail(full_wait).await?;
+                return self.finish(draft, Some(permit));
             }
+            Some(permit) => {
+                // A failure here is not final. If it lasts, the full wait below meets it too.
+                let glance = draft.fill_or_fail(Wait::at_most(IDLE_AFTER)).await;
+                if glance.is_ok() && !draft.frames.is_empty() {
+                    return self.finish(draft, Some(permit));
+                }
+            }
+            None => {}
         }
-        if draft.frames.is_empty() {
-            if permit.is_none() {
-                draft.room = smaller(draft.room, SMALL_PAGE);
-            }
-            // What has been read before an error is returned. The next request meets the error by itself.
-            if let Err(error) = draft.fill(wait).await
-                && draft.frames.is_empty()
-            {
-                return Err(error);
-            }
-        }
-        self.finish(draft, permit)
+        // With no share of the budget, the page is small.
+        draft.room = smaller(draft.room, SMALL_PAGE);
+        draft.fill_or_fail(full_wait).await?;
+        self.finish(draft, None)
     }
 
     /// Gives back the part of `permit` that the page does not need.
@@ -142,6 +139,7 @@ impl Pager {
 struct Wait {
     until: Instant,
     retry_until: Instant,
+    cut_off: Option<Instant>,
     check: QuorumCheck,
 }
 
@@ -149,13 +147,19 @@ impl Wait {
     /// An empty page after this means that the reader is caught up. A group's member is promised no such thing.
     fn in_full(cursor: &Cursor, deadline: Instant) -> Self {
         let check = if cursor.is_for_group() { QuorumCheck::Skipped } else { QuorumCheck::Required };
-        Self { until: deadline, retry_until: deadline.max(Instant::now() + PATIENCE), check }
+        Self { until: deadline, retry_until: deadline.max(Instant::now() + PATIENCE), cut_off: None, check }
     }
 
-    /// Finding nothing after this proves nothing.
-    fn briefly(length: Duration) -> Self {
+    /// It is over in `length`, whatever the other nodes do. Finding nothing then proves nothing.
+    fn at_most(length: Duration) -> Self {
         let until = Instant::now() + length;
-        Self { until, retry_until: until, check: QuorumCheck::Skipped }
+        Self { until, retry_until: until, cut_off: Some(until), check: QuorumCheck::Skipped }
+    }
+
+    /// Each range is asked once for what it has now.
+    fn none() -> Self {
+        let now = Instant::now();
+        Self { until: now, retry_until: now, cut_off: None, check: QuorumCheck::Skipped }
     }
 }
 
@@ -174,17 +178,26 @@ impl<'a> Draft<'a> {
         Self { pager, cursor, frames: Vec::new(), room, waypoints }
     }
 
+    /// What has been read before an error is kept. The reader's next request meets the error by itself.
+    async fn fill_or_fail(&mut self, wait: Wait) -> Result<(), Error> {
+        match self.fill(wait).await {
+            Err(error) if self.frames.is_empty() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
     async fn fill(&mut self, first_wait: Wait) -> Result<(), Error> {
         loop {
             let offsets = self.update_cursor()?;
-            let wait = if self.frames.is_empty() { first_wait } else { Wait::briefly(Duration::ZERO) };
+            let wait = if self.frames.is_empty() { first_wait } else { Wait::none() };
             let fetch = Fetch {
                 topic: self.cursor.topic,
                 offsets,
-                rewinds: self.cursor.rewinds,
+                forced_seals: self.cursor.forced_seals,
                 budget: self.room,
                 wait_until: wait.until,
                 retry_until: wait.retry_until,
+                cut_off: wait.cut_off,
                 check: wait.check,
             };
             let Fetched { frames, ranges, stop } = self.pager.log.fetch(fetch).await;

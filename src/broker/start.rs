@@ -37,7 +37,7 @@ impl Starts {
             &Start::Offset { range, offset } => {
                 self.catalog.find_range(topic, RangeId(range)).await?;
                 let positions = [(RangeId(range), Offset(offset))].into();
-                Ok(Cursor { topic, scope: Scope::Range, positions, rewinds: self.rewinds(topic) })
+                Ok(Cursor { topic, scope: Scope::Range, positions, forced_seals: self.forced_seals(topic) })
             }
             Start::Earliest => self.earliest(topic),
             Start::Latest => self.retry(topic, || self.latest(topic)).await,
@@ -63,14 +63,14 @@ impl Starts {
         if let Some((newest, _)) = cursor.positions.last_key_value() {
             self.catalog.find_range(topic, *newest).await?;
         }
-        if cursor.rewinds > self.rewinds(topic) {
+        if cursor.forced_seals > self.forced_seals(topic) {
             self.catalog.control.catch_up().await?;
         }
         Ok(cursor)
     }
 
     /// How many seals have been forced in a topic. A new cursor takes this before its positions, so it misses none.
-    fn rewinds(&self, topic: TopicId) -> usize {
+    fn forced_seals(&self, topic: TopicId) -> usize {
         self.catalog.control.metadata().rewinds(topic).len()
     }
 
@@ -78,15 +78,15 @@ impl Starts {
         let metadata = self.catalog.control.metadata();
         let topic = topic_in(&metadata, id)?;
         let positions = (0..topic.settings.ranges).map(|root| (RangeId(root), Offset(0))).collect();
-        let mut cursor = Cursor { topic: id, scope: Scope::Topic, positions, rewinds: metadata.rewinds(id).len() };
+        let mut cursor = Cursor { topic: id, scope: Scope::Topic, positions, forced_seals: metadata.rewinds(id).len() };
         cursor.skip_expired(topic);
         Ok(cursor)
     }
 
     async fn latest(&self, topic: TopicId) -> Result<Cursor, ReadError> {
-        let rewinds = self.rewinds(topic);
+        let forced_seals = self.forced_seals(topic);
         let positions = self.log.ends().latest(topic).await?;
-        Ok(Cursor { topic, scope: Scope::Topic, positions, rewinds })
+        Ok(Cursor { topic, scope: Scope::Topic, positions, forced_seals })
     }
 
     async fn since(&self, topic: TopicId, time: Millis) -> Result<Cursor, Error> {

@@ -108,7 +108,7 @@ pub(super) struct Findings {
 pub(super) fn cause(metadata: &Metadata, segment: &Segment, findings: &Findings) -> Option<Cause> {
     let Findings { reachable, sick, reports, unled } = findings;
 
-    // The end has been decided already.
+    // A seal was begun earlier, and a fence cannot be undone.
     if segment.state == State::Sealing {
         return Some(Cause::Sealing);
     }

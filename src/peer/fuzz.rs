@@ -37,7 +37,7 @@ macro_rules! heads {
 
 heads! {
     Introduce Join Ping Raft RaftSnapshot Propose ReadIndex Nudge Survey HealNow ForceSeal Scrape
-    Append Produce Halt Ends Tail Read ReadRun Producers Leave Flush
+    Append Produce Halt Ends ReadActive Read ReadRun Producers Leave Flush
     Inquire Probe Fence Fill Cut Confirm Rebuild
     Relinquish Ended Forward
 }

@@ -51,7 +51,7 @@ pub(crate) enum Method {
     Produce = 33,
     Halt = 34,
     Ends = 35,
-    Tail = 36,
+    ReadActive = 36,
     Read = 37,
     ReadRun = 38,
     Producers = 39,

@@ -1,9 +1,9 @@
 //! The task that sends one range's [queue](super::queue) to the range's primary.
 //!
-//! While all goes well, it sends each batch as soon as it arrives. A refusal, a lost reply or a new segment
+//! While all goes well, it sends each part as soon as it arrives. A refusal, a lost reply or a new segment
 //! **interrupts** that flow, and the task then takes two steps before it sends anything more:
 //!
-//! 1. It waits for the replies to all that is in flight. Some of those batches will come back, and they must
+//! 1. It waits for the replies to all that is in flight. Some of those parts will come back, and they must
 //!    go ahead of the ones that wait.
 //! 2. After a refusal or a lost reply, it waits for the metadata to change, or for a short pause.
 //!
@@ -12,7 +12,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::future::{Aborted, BoxFuture, abortable};
@@ -24,15 +23,15 @@ use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 use waxwing_raft::{State, TopicId};
 use waxwing_storage::RangeId;
 
-use super::queue::{AppenderId, Entry, Fate, Head, MIN_REPLY_TIME, Place, Queue};
+use super::queue::{Entry, Fate, Head, MIN_REPLY_TIME, Place, Queue};
 use super::result::Cause;
 use super::retry::RETRY_PAUSE;
 use crate::control::Control;
 use crate::replication::{Forwarder, Link, ProduceReply, Refusal};
 
-/// How long batches that could be sent wait for the replies to those in flight.
+/// How long parts that could be sent wait for the replies to those in flight.
 const DRAIN_PATIENCE: Duration = Duration::from_millis(250);
-/// This often, a task that has nothing to do ends. The next batch starts another.
+/// This often, a task that has nothing to do ends. The next part starts another.
 const IDLE_CHECK_EVERY: Duration = Duration::from_secs(10);
 const MAX_ARRIVALS_AT_ONCE: usize = 1024;
 
@@ -41,16 +40,11 @@ pub(super) struct Dispatchers {
     control: Arc<Control>,
     forwarder: Forwarder,
     inboxes: Mutex<BTreeMap<(TopicId, RangeId), mpsc::UnboundedSender<Entry>>>,
-    appenders: AtomicU64,
 }
 
 impl Dispatchers {
     pub fn new(control: Arc<Control>, forwarder: Forwarder) -> Arc<Self> {
-        Arc::new(Self { control, forwarder, inboxes: Mutex::default(), appenders: AtomicU64::new(0) })
-    }
-
-    pub fn new_appender_id(&self) -> AppenderId {
-        AppenderId(self.appenders.fetch_add(1, Relaxed))
+        Arc::new(Self { control, forwarder, inboxes: Mutex::default() })
     }
 
     pub fn enqueue(self: &Arc<Self>, topic: TopicId, range: RangeId, entry: Entry) {
@@ -73,32 +67,32 @@ impl Dispatchers {
             queue: Queue::new(first_place),
             replies: FuturesUnordered::new(),
             last_sent: None,
-            is_set_back: false,
-            pause: Pause::Over,
-            draining_since: None,
+            interruption: None,
         };
         self.control.tasks.spawn(dispatcher.run());
         sender
     }
 }
 
-/// The batch that was sent last.
+/// The part that was sent last.
 #[derive(Clone, Copy)]
 struct Sent {
     place: Place,
     head: Head,
-    /// The layout of the metadata that it was routed by.
+    /// The version of the metadata that it was routed by.
     layout: u64,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Pause {
-    Over,
-    /// Until the next tick, or a layout later than this.
-    After(u64),
+/// Why nothing is being sent. It is over when no part is in flight and there is no pause.
+#[derive(Default)]
+struct Interruption {
+    /// When the parts in flight are no longer waited for. It is set once there is somewhere to send to.
+    drain_by: Option<Instant>,
+    /// A part that was routed by this layout has come back. A later layout ends the pause, and so does a tick.
+    paused_at: Option<u64>,
 }
 
-/// Where the metadata says that the range's batches go.
+/// Where the metadata says that the range's parts go.
 enum Route {
     To { head: Head, layout: u64 },
     NotNow(Refusal),
@@ -120,11 +114,7 @@ struct Dispatcher {
     queue: Queue,
     replies: FuturesUnordered<BoxFuture<'static, Reply>>,
     last_sent: Option<Sent>,
-    /// A batch has come back since the last one was sent.
-    is_set_back: bool,
-    pause: Pause,
-    /// Since when only the batches in flight have held up those that wait.
-    draining_since: Option<Instant>,
+    interruption: Option<Interruption>,
 }
 
 impl Dispatcher {
@@ -162,16 +152,17 @@ impl Dispatcher {
             Route::NotNow(refusal) => return self.queue.note_refusal(refusal),
             Route::Never(cause) => return self.queue.fail_all_waiting(&cause),
         };
-        let is_interrupted = self.is_set_back || self.last_sent.is_some_and(|sent| sent.head != head);
-        if is_interrupted && !self.has_drained() {
-            return;
+        if self.last_sent.is_some_and(|sent| sent.head != head) {
+            self.interruption.get_or_insert_default();
         }
-        if matches!(self.pause, Pause::After(seen) if layout <= seen) {
-            return;
+        if let Some(mut interruption) = self.interruption.take() {
+            self.limit_drain(&mut interruption);
+            let is_paused = interruption.paused_at.is_some_and(|refused_at| layout <= refused_at);
+            if self.queue.has_flights() || is_paused {
+                self.interruption = Some(interruption);
+                return;
+            }
         }
-        self.is_set_back = false;
-        self.pause = Pause::Over;
-        self.draining_since = None;
         self.send(head, layout);
     }
 
@@ -193,27 +184,23 @@ impl Dispatcher {
         Route::To { head: Head { segment: active.id, primary: active.primary }, layout: metadata.layout() }
     }
 
-    /// Whether the batches in flight have come back, or have been waited for long enough.
-    fn has_drained(&mut self) -> bool {
-        if !self.queue.has_flights() {
-            return true;
-        }
-        match self.draining_since {
-            // If the old primary is gone, there is no need to wait for the next tick to find that out.
+    /// Starts the time limit on the wait for the parts in flight, and enforces it.
+    fn limit_drain(&mut self, interruption: &mut Interruption) {
+        match interruption.drain_by {
             None => {
-                self.draining_since = Some(Instant::now());
+                interruption.drain_by = Some(Instant::now() + DRAIN_PATIENCE);
+                // If the old primary is gone, there is no need to wait for the next tick to find that out.
                 self.give_up_on_lost_replies();
             }
-            Some(since) if since.elapsed() >= DRAIN_PATIENCE => self.queue.stop_waiting_for_flights(),
+            Some(limit) if Instant::now() >= limit && self.queue.has_flights() => self.queue.stop_waiting_for_flights(),
             Some(_) => {}
         }
-        !self.queue.has_flights()
     }
 
     fn send(&mut self, head: Head, layout: u64) {
         let mut after = self.last_sent.filter(|_| self.queue.has_flights()).map(|sent| sent.place);
         self.queue.send_waiting(head, |place, part| {
-            let link = Link { sender: self.control.me, number: place, after };
+            let link = Link { sender: self.control.me, place, after };
             let (reply, wait) = abortable(self.dispatchers.forwarder.send(head.primary, head.segment, part, link));
             self.replies.push(reply.map(move |reply| Reply { place, reply }).boxed());
             after = Some(place);
@@ -225,23 +212,26 @@ impl Dispatcher {
     fn take_reply(&mut self, Reply { place, reply }: Reply) {
         let Ok(reply) = reply else { return };
         if self.queue.replied(place, reply) == Fate::SetBack {
-            self.is_set_back = true;
-            self.pause = self.last_sent.map_or(Pause::Over, |sent| Pause::After(sent.layout));
+            self.interruption.get_or_insert_default().paused_at = self.last_sent.map(|sent| sent.layout);
         }
     }
 
     fn tick(&mut self) {
         self.give_up_on_lost_replies();
-        self.pause = Pause::Over;
-        self.queue.expire_waiting();
+        if let Some(interruption) = &mut self.interruption {
+            interruption.paused_at = None;
+        }
+        // However short its timeout, a part is tried once if there is a primary to try.
+        let has_primary = matches!(self.route(), Route::To { .. });
+        self.queue.expire_waiting(if has_primary { MIN_REPLY_TIME } else { Duration::ZERO });
         // Such a node's metadata grows stale, so it would never find the way.
         if self.control.liveness.standstill().is_some() {
-            self.queue.fail_all_waiting(&Cause::Unavailable(self.queue.last_refusal()));
+            self.queue.fail_all_waiting(&self.queue.unavailable());
         }
     }
 
     /// A frozen primary never replies, and a sick one may not. Once its segment has been sealed without it,
-    /// there is no point in waiting for a batch's whole deadline.
+    /// there is no point in waiting for a part's whole deadline.
     fn give_up_on_lost_replies(&mut self) {
         let now = Instant::now();
         let metadata = self.control.metadata();

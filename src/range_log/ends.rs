@@ -11,7 +11,7 @@ use waxwing_storage::{Budget, End, Millis, Offset, RangeId, Seek, SegmentId};
 
 use super::read_error::ReadError;
 use crate::control::Control;
-use crate::replication::{QuorumCheck, Reads, Refusal, Tail};
+use crate::replication::{QuorumCheck, ReadActive, Reads, Refusal};
 
 /// What the primaries of some active segments answered.
 pub(crate) type CommitPoints = BTreeMap<SegmentId, Result<End, Refusal>>;
@@ -119,8 +119,8 @@ impl<'a> Ends<'a> {
                     self.reads.commit_points(segment.primary, vec![segment.id], QuorumCheck::Required).await;
                 let end = commits.remove(0)?.offset.max(segment.base);
                 let positions = vec![(segment.id, seek)];
-                let tail = Tail { positions, budget, wait: Duration::ZERO, check: QuorumCheck::Skipped };
-                (self.reads.tail(segment.primary, &tail).await?, end)
+                let read = ReadActive { positions, budget, wait: Duration::ZERO, check: QuorumCheck::Skipped };
+                (self.reads.active(segment.primary, &read).await?, end)
             }
         };
         Ok(found.first().map_or(end, |frame| frame.label.first))

@@ -4,11 +4,11 @@
 //! metadata. It **sweeps** those segments for what they hold now. If that finds nothing, it **parks** on the
 //! primaries until a record is committed, the metadata changes, or its wait is over.
 //!
-//! Suppose that a range has segment 4, sealed at offset 900, and then active segment 7, committed up to 950.
+//! Suppose that a range has segment 4, sealed at offset 60, and then active segment 7, committed up to 100.
 //!
-//! - A fetch at 880 reads 20 records from a replica of segment 4. It has room for more, so it locates offset
-//!   900, reads 50 records from the primary of segment 7, and returns.
-//! - A fetch at 950 finds nothing, and parks. If segment 7 rolls meanwhile, the fetch locates offset 950 again,
+//! - A fetch at 50 reads 10 records from a replica of segment 4. It has room for more, so it locates offset
+//!   60, reads 40 records from the primary of segment 7, and returns.
+//! - A fetch at 100 finds nothing, and parks. If segment 7 rolls meanwhile, the fetch locates offset 100 again,
 //!   and parks on the new primary. The caller sees nothing of the roll.
 //!
 //! A fetch may name many ranges, since one request can then read or park for all that share a primary.
@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout_at};
 use waxwing_raft::{DiskId, Metadata, Segment, TopicId};
 use waxwing_storage::{Budget, Frame, Offset, RangeId, Seek};
 
@@ -27,20 +27,23 @@ use super::read_error::ReadError;
 use super::retry::pause;
 use super::sources::{ActivePosition, Source, locate};
 use crate::control::Control;
-use crate::replication::{QuorumCheck, Reads, Tail};
+use crate::replication::{QuorumCheck, ReadActive, Reads};
 
 pub(crate) struct Fetch {
     pub topic: TopicId,
     /// Where to start in each range.
     pub offsets: BTreeMap<RangeId, Offset>,
     /// How many of the topic's forced seals the offsets allow for. A later one may change what they mean.
-    pub rewinds: usize,
+    pub forced_seals: usize,
     pub budget: Budget,
     /// Until when to wait for a record, if there is none.
     pub wait_until: Instant,
     /// Until when to retry a range that does not answer, if there is no record from any other.
     pub retry_until: Instant,
-    /// If it is required, an empty result promises that nothing acknowledged before the fetch lies past the offsets.
+    /// When to return with what has been found, even if a node has yet to reply.
+    pub cut_off: Option<Instant>,
+    /// If it is required, and there is no cut-off, an empty result promises that nothing acknowledged before the
+    /// fetch lies past the offsets.
     pub check: QuorumCheck,
 }
 
@@ -107,7 +110,10 @@ struct Fetching<'a> {
 
 pub(super) async fn run(control: &Control, reads: &Reads, fetch: Fetch) -> Fetched {
     let mut fetching = Fetching { control, reads, fetch, frames: Vec::new(), is_caught_up: false };
-    let stop = fetching.run().await;
+    let stop = match fetching.fetch.cut_off {
+        Some(cut_off) => timeout_at(cut_off, fetching.run()).await.unwrap_or(Stop::Done),
+        None => fetching.run().await,
+    };
     Fetched { ranges: fetching.bounds(), frames: fetching.frames, stop }
 }
 
@@ -142,10 +148,10 @@ impl Fetching<'_> {
 
     /// Fails if the metadata shows something that the caller must deal with.
     fn locate(&self, metadata: &Metadata) -> Result<Vec<Source>, Stop> {
-        let Fetch { topic, offsets, rewinds, .. } = &self.fetch;
+        let Fetch { topic, offsets, forced_seals, .. } = &self.fetch;
         let topic = metadata.topic(*topic).filter(|topic| !topic.deleting);
         let topic = topic.ok_or(Stop::Failed(ReadError::TopicDeleted))?;
-        if metadata.rewinds(topic.id).len() > *rewinds {
+        if metadata.rewinds(topic.id).len() > *forced_seals {
             return Err(Stop::Rewound);
         }
         for (&id, &offset) in offsets {
@@ -272,8 +278,8 @@ impl Fetching<'_> {
         let mut positions: Vec<_> = positions.iter().map(|at| (at.segment, Seek::Offset(at.offset))).collect();
         let first = self.control.env.random() as usize % positions.len();
         positions.rotate_left(first);
-        let tail = Tail { positions, budget: self.fetch.budget, wait, check };
-        self.reads.tail(primary, &tail).await.map_err(|refusal| ReadError::Unavailable { range, refusal })
+        let read = ReadActive { positions, budget: self.fetch.budget, wait, check };
+        self.reads.active(primary, &read).await.map_err(|refusal| ReadError::Unavailable { range, refusal })
     }
 
     /// Keeps the frames that fit the budget. Returns whether there is room for more.

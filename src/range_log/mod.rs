@@ -4,7 +4,7 @@
 //! offsets. It waits through rolls and failovers, and it knows nothing of HTTP or of any other protocol:
 //! keys, cursors, groups and the wording of errors are built on top of it.
 //!
-//! - An [`Appender`] takes batches for one range, many at a time, and keeps their order.
+//! - An [`Appender`] takes parts for one range, many at a time, and keeps their order.
 //! - A [`Fetch`] reads stored frames from some offsets on, and waits for more if there are none.
 //! - [`ends`] finds where ranges end now, and which offset goes with a time.
 
@@ -17,6 +17,7 @@ mod read_error;
 mod result;
 mod retry;
 mod sources;
+mod stream;
 
 use std::sync::Arc;
 
@@ -47,7 +48,7 @@ impl RangeLog {
         Self { control, reads: replication.reads.clone(), dispatchers }
     }
 
-    /// An appender is cheap. Make one for each stream of batches that must not have gaps.
+    /// An appender is cheap. Make one for each stream of parts that must not have gaps, and another after a failure.
     pub fn appender(&self, topic: TopicId, range: RangeId) -> Appender {
         Appender::new(self.dispatchers.clone(), topic, range)
     }

@@ -8,26 +8,26 @@ use crate::replication::{Ack, Refusal, Rejected};
 pub(crate) enum AppendResult {
     /// An ack quorum of disks holds the records.
     Acked { ack: Ack, primary: DiskId },
-    /// The primary found fault with the batch. It is not stored.
+    /// The primary found fault with the part. It is not stored.
     Rejected(Rejected),
-    /// The batch is not stored, and never will be.
+    /// The part is not stored, and never will be.
     NotWritten(Cause),
-    /// The batch was sent, and its reply was lost. It may be stored.
+    /// The part was sent, and its reply was lost. It may be stored.
     Unknown(Cause),
 }
 
-/// Why the range log gave up on a batch.
+/// Why the range log gave up on a part.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Cause {
     /// Its deadline passed, or this node came to a standstill. This was the range's last refusal.
     Unavailable(Refusal),
-    /// The primary went silent, and a batch without a stamp cannot safely be sent twice.
+    /// The primary went silent, and a part without a stamp cannot safely be sent twice.
     PrimaryLost,
     /// It has a stamp, so it was sent again after a lost reply, and that repeat was rejected.
     RepeatRejected(Rejected),
     /// The range has been split or merged.
     RangeClosed,
     TopicDeleted,
-    /// Storing it now would break its appender's order: an earlier batch has failed, or a later one may be stored.
+    /// Storing it now would break its appender's order: an earlier part has failed, or a later one is stored.
     OutOfOrder,
 }

@@ -47,7 +47,7 @@ pub(crate) use self::forward::Forwarder;
 use self::health::{Announcer, Checkup};
 pub(crate) use self::part::{Ack, Link, Part, Precondition, ProduceReply, Rejected};
 use self::primaries::Primaries;
-pub(crate) use self::reads::{QuorumCheck, Reads, Tail};
+pub(crate) use self::reads::{QuorumCheck, ReadActive, Reads};
 pub(crate) use self::refusal::Refusal;
 use self::settling::Settler;
 use crate::control::Control;

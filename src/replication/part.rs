@@ -33,8 +33,9 @@ pub(crate) enum Precondition {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Link {
     pub sender: DiskId,
-    pub number: u64,
-    /// The number of the part before, if that is still unanswered.
+    /// The part's place in its sender's queue for the range.
+    pub place: u64,
+    /// The place of the part before, if that is still unanswered.
     pub after: Option<u64>,
 }
 

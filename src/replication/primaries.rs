@@ -13,7 +13,7 @@ use waxwing_storage::SegmentId;
 
 use super::copies::Copies;
 use super::part::{Link, Part, ProduceReply};
-use super::primary::{self, Ending, Handle, Submission};
+use super::primary::{self, Handle, Over, Submission};
 use super::refusal::Refusal;
 use super::relinquish::{Ended, Relinquish};
 use super::roll::Halt;
@@ -147,7 +147,7 @@ impl Primaries {
         peers.handle(self, |primaries, Ended(closings)| async move {
             for Closing { segment, end } in closings {
                 if let Some(primary) = primaries.running(segment) {
-                    primary.end(Ending::Sealed(end));
+                    primary.end(Over::Sealed(end));
                 }
             }
         });
@@ -174,14 +174,14 @@ impl Primaries {
 
     fn end_sealed(&self, metadata: &Metadata) {
         self.table.lock().leading.retain(|id, primary| {
-            let ending = match metadata.segment(*id) {
-                Some(segment) => segment.seal().map(Ending::Sealed),
-                None => Some(Ending::Deleted),
+            let over = match metadata.segment(*id) {
+                Some(segment) => segment.seal().map(Over::Sealed),
+                None => Some(Over::Deleted),
             };
-            if let Some(ending) = ending {
-                primary.end(ending);
+            if let Some(over) = over {
+                primary.end(over);
             }
-            ending.is_none()
+            over.is_none()
         });
     }
 }

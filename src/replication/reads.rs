@@ -49,7 +49,7 @@ request!(Read on Read => Result<(), Refusal>);
 
 /// Reads committed records from active segments that share a primary, in the order given.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Tail {
+pub(crate) struct ReadActive {
     pub positions: Vec<(SegmentId, Seek)>,
     pub budget: Budget,
     /// How long to wait for a record if there is none.
@@ -57,7 +57,7 @@ pub(crate) struct Tail {
     /// It is made only before an empty reply.
     pub check: QuorumCheck,
 }
-request!(Tail on Read => Result<(), Refusal>);
+request!(ReadActive on Read => Result<(), Refusal>);
 
 /// Asks a primary for the commit points of its segments.
 #[derive(Serialize, Deserialize)]
@@ -101,14 +101,14 @@ impl Reads {
         Err(last_refusal)
     }
 
-    pub async fn tail(&self, primary: DiskId, tail: &Tail) -> Result<Vec<Frame>, Refusal> {
+    pub async fn active(&self, primary: DiskId, read: &ReadActive) -> Result<Vec<Frame>, Refusal> {
         if primary == self.control.me {
-            return self.tail_here(tail).await;
+            return self.active_here(read).await;
         }
         if !self.control.liveness.is_live(primary) {
             return Err(Refusal::Unreachable);
         }
-        self.ask_for_frames(primary, tail, tail.wait + REPLY_TIMEOUT).await
+        self.ask_for_frames(primary, read, read.wait + REPLY_TIMEOUT).await
     }
 
     /// The commit points of active segments that share a primary, in the order given.
@@ -145,8 +145,8 @@ impl Reads {
     }
 }
 
-/// One of the segments in a [`Tail`], on its primary's node.
-struct Tailed {
+/// One of the segments in a [`ReadActive`], on its primary's node.
+struct Watched {
     segment: SegmentId,
     seek: Seek,
     primary: Result<Handle, Refusal>,
@@ -157,7 +157,10 @@ impl Reads {
     pub(super) fn serve(&self) {
         let peers = &self.control.peers;
         peers.handle_with_payload(self, |reads, read: Read, _| async move { encode(reads.sealed_here(&read).await) });
-        peers.handle_with_payload(self, |reads, tail: Tail, _| async move { encode(reads.tail_here(&tail).await) });
+        peers.handle_with_payload(
+            self,
+            |reads, read: ReadActive, _| async move { encode(reads.active_here(&read).await) },
+        );
         peers.handle(self, |reads, Ends { segments, check }| async move {
             join_all(segments.into_iter().map(|segment| reads.commit_point_here(segment, check))).await
         });
@@ -175,20 +178,20 @@ impl Reads {
         Ok(primary.progress().commit)
     }
 
-    async fn tail_here(&self, tail: &Tail) -> Result<Vec<Frame>, Refusal> {
-        let find = async |&(segment, seek): &(SegmentId, Seek)| Tailed {
+    async fn active_here(&self, read: &ReadActive) -> Result<Vec<Frame>, Refusal> {
+        let find = async |&(segment, seek): &(SegmentId, Seek)| Watched {
             segment,
             seek,
             primary: self.primaries.find(segment).await,
         };
-        let mut segments = join_all(tail.positions.iter().map(find)).await;
-        let deadline = Instant::now() + tail.wait;
+        let mut segments = join_all(read.positions.iter().map(find)).await;
+        let deadline = Instant::now() + read.wait;
         loop {
-            let frames = self.read_committed(&mut segments, tail.budget).await?;
+            let frames = self.read_committed(&mut segments, read.budget).await?;
             if !frames.is_empty() {
                 return Ok(frames);
             }
-            if tail.wait.is_zero() || segments.is_empty() {
+            if read.wait.is_zero() || segments.is_empty() {
                 break;
             }
             match timeout_at(deadline, any_change(&mut segments)).await {
@@ -196,19 +199,19 @@ impl Reads {
                 Err(_) => break,
             }
         }
-        if tail.check == QuorumCheck::Required {
-            check_quorums(segments.iter().flat_map(|tailed| &tailed.primary).collect()).await?;
+        if read.check == QuorumCheck::Required {
+            check_quorums(segments.iter().flat_map(|watched| &watched.primary).collect()).await?;
         }
         // A record may have been acknowledged while the check was under way.
-        self.read_committed(&mut segments, tail.budget).await
+        self.read_committed(&mut segments, read.budget).await
     }
 
     /// A segment that cannot be read does not hide the others' records. With no records, it fails the whole read.
-    async fn read_committed(&self, segments: &mut [Tailed], mut budget: Budget) -> Result<Vec<Frame>, Refusal> {
+    async fn read_committed(&self, segments: &mut [Watched], mut budget: Budget) -> Result<Vec<Frame>, Refusal> {
         let mut frames = Vec::new();
         let mut last_refusal = None;
-        for tailed in segments {
-            match self.read_one_committed(tailed, budget).await {
+        for watched in segments {
+            match self.read_one_committed(watched, budget).await {
                 Ok(more) => {
                     let has_room = budget.take(&mut frames, more);
                     if !has_room {
@@ -224,16 +227,16 @@ impl Reads {
         }
     }
 
-    async fn read_one_committed(&self, tailed: &mut Tailed, budget: Budget) -> Result<Vec<Frame>, Refusal> {
-        let primary = tailed.primary.as_mut().map_err(|refusal| refusal.clone())?;
+    async fn read_one_committed(&self, watched: &mut Watched, budget: Budget) -> Result<Vec<Frame>, Refusal> {
+        let primary = watched.primary.as_mut().map_err(|refusal| refusal.clone())?;
         let commit = primary.observe_commit();
-        Ok(self.copies.read(tailed.segment, commit, tailed.seek, budget).await?)
+        Ok(self.copies.read(watched.segment, commit, watched.seek, budget).await?)
     }
 }
 
 /// Waits for any of the primaries to make progress. At least one must have been found.
-async fn any_change(segments: &mut [Tailed]) -> Result<(), Refusal> {
-    let primaries = segments.iter_mut().flat_map(|tailed| &mut tailed.primary);
+async fn any_change(segments: &mut [Watched]) -> Result<(), Refusal> {
+    let primaries = segments.iter_mut().flat_map(|watched| &mut watched.primary);
     let (changed, ..) = select_all(primaries.map(|primary| Box::pin(primary.changed()))).await;
     changed
 }

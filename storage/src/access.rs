@@ -6,7 +6,7 @@
 use std::io;
 
 use crate::disk::{DRAFT, Disk, Open, is_about_bytes, is_out_of_space, naming};
-use crate::files::{self, Part};
+use crate::files::{self, FileKind};
 use crate::journal;
 
 /// Fails with the first file or directory that cannot be used, and the cause. It changes no stored data.
@@ -27,7 +27,7 @@ pub(crate) fn check(disk: &dyn Disk) -> io::Result<()> {
 fn is_part_of_store(path: &str) -> bool {
     let path = path.strip_suffix(DRAFT).unwrap_or(path);
     match path.split_once('/') {
-        Some((files::DIR, name)) => Part::parse(name).is_some(),
+        Some((files::DIR, name)) => FileKind::parse(name).is_some(),
         _ => [journal::CHECKPOINT, journal::LOG].contains(&path),
     }
 }

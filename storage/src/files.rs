@@ -10,7 +10,7 @@ use crate::{Corrupt, End, SegmentId};
 pub(crate) const DIR: &str = "segments";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Part {
+pub(crate) enum FileKind {
     /// Says that the copy matched its seal.
     Settled,
     /// The fence.
@@ -21,7 +21,7 @@ pub(crate) enum Part {
     Log,
 }
 
-impl Part {
+impl FileKind {
     pub const ALL: [Self; 5] = [Self::Settled, Self::Sealed, Self::Index, Self::Rebuild, Self::Log];
 
     fn extension(self) -> &'static str {
@@ -38,7 +38,7 @@ impl Part {
         format!("{DIR}/{:020}.{}", segment.0, self.extension())
     }
 
-    /// The copy and the part that a file's name stands for, if it is one that [`path`](Self::path) gives.
+    /// The copy and the kind of file that a name stands for, if it is one that [`path`](Self::path) gives.
     pub fn parse(name: &str) -> Option<(SegmentId, Self)> {
         let (id, extension) = name.split_once('.')?;
         // A number may be parsed with a sign, which `path` never writes.
@@ -46,8 +46,8 @@ impl Part {
             return None;
         }
         let segment = SegmentId(id.parse().ok()?);
-        let part = Self::ALL.into_iter().find(|part| part.extension() == extension)?;
-        Some((segment, part))
+        let kind = Self::ALL.into_iter().find(|kind| kind.extension() == extension)?;
+        Some((segment, kind))
     }
 }
 
@@ -89,13 +89,13 @@ impl Marker {
         })
     }
 
-    pub fn write(&self, disk: &dyn Disk, part: Part) -> io::Result<()> {
-        disk.replace(&part.path(self.segment), &[&self.encode()])
+    pub fn write(&self, disk: &dyn Disk, kind: FileKind) -> io::Result<()> {
+        disk.replace(&kind.path(self.segment), &[&self.encode()])
     }
 
     /// `None` if the marker is missing, has rotted, or is another segment's.
-    pub fn read(disk: &dyn Disk, part: Part, segment: SegmentId) -> io::Result<Option<Self>> {
-        let Some(bytes) = disk.read_durable(&part.path(segment))? else { return Ok(None) };
+    pub fn read(disk: &dyn Disk, kind: FileKind, segment: SegmentId) -> io::Result<Option<Self>> {
+        let Some(bytes) = disk.read_durable(&kind.path(segment))? else { return Ok(None) };
         let marker = Self::decode(&bytes).ok();
         Ok(marker.filter(|marker| marker.segment == segment))
     }

@@ -11,7 +11,7 @@ use std::io;
 use bytes::{Buf, BufMut};
 
 use crate::disk::{Disk, Open};
-use crate::files::{Part, disclose, enclose};
+use crate::files::{FileKind, disclose, enclose};
 use crate::span::{Point, Span};
 use crate::{Budget, Corrupt, End, Header, Kind, Label, Millis, Offset, ProducerTable, Run, Seek, SegmentId, Written};
 
@@ -109,7 +109,7 @@ impl Index {
 
     /// Stores the index beside a copy's log.
     pub fn write(&self, disk: &dyn Disk, segment: SegmentId) -> io::Result<()> {
-        let file = disk.open(&Part::Index.path(segment), Open::Create)?;
+        let file = disk.open(&FileKind::Index.path(segment), Open::Create)?;
         file.write_at(0, &[&self.encode()])
     }
 

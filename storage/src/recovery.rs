@@ -24,7 +24,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use crate::disk::{DRAFT, Disk, naming};
-use crate::files::{self, Marker, Part};
+use crate::files::{self, FileKind, Marker};
 use crate::index::Index;
 use crate::journal::entry::{Witness, Witnessed};
 use crate::journal::{self, Condition, Replay};
@@ -132,13 +132,13 @@ fn gather(
     journal: Condition,
     witness: Option<Witness>,
 ) -> io::Result<Evidence> {
-    let mut settled = listing.has(segment, Part::Settled);
+    let mut settled = listing.has(segment, FileKind::Settled);
     // The journal forgets a copy once it is settled. While it has not, the marker must be this copy's own.
     if settled && witness.is_some() {
-        settled = Marker::read(disk, Part::Settled, segment)?.is_some();
+        settled = Marker::read(disk, FileKind::Settled, segment)?.is_some();
     }
-    let fence = if settled { None } else { Marker::read(disk, Part::Sealed, segment)? };
-    Ok(Evidence { journal, witness, has_log: listing.has(segment, Part::Log), fence, settled })
+    let fence = if settled { None } else { Marker::read(disk, FileKind::Sealed, segment)? };
+    Ok(Evidence { journal, witness, has_log: listing.has(segment, FileKind::Log), fence, settled })
 }
 
 /// Carries a case out. `copy` is what the journal says, and is empty if the journal says nothing.
@@ -181,7 +181,7 @@ impl Found {
 
 /// The files in the directory of segments.
 struct Listing {
-    parts: BTreeSet<(SegmentId, Part)>,
+    files: BTreeSet<(SegmentId, FileKind)>,
     drafts: Vec<String>,
 }
 
@@ -189,18 +189,19 @@ impl Listing {
     fn of(names: &[String]) -> Self {
         let drafts = names.iter().filter(|name| name.ends_with(DRAFT));
         Self {
-            parts: names.iter().filter_map(|name| Part::parse(name)).collect(),
+            files: names.iter().filter_map(|name| FileKind::parse(name)).collect(),
             drafts: drafts.map(|name| format!("{}/{name}", files::DIR)).collect(),
         }
     }
 
-    fn has(&self, segment: SegmentId, part: Part) -> bool {
-        self.parts.contains(&(segment, part))
+    fn has(&self, segment: SegmentId, kind: FileKind) -> bool {
+        self.files.contains(&(segment, kind))
     }
 
     /// The segments of which there was a copy. An index or an unfinished rebuild alone does not show that.
     fn segments(&self) -> BTreeSet<SegmentId> {
-        let telling = self.parts.iter().filter(|(_, part)| matches!(part, Part::Log | Part::Sealed | Part::Settled));
+        let telling =
+            self.files.iter().filter(|(_, kind)| matches!(kind, FileKind::Log | FileKind::Sealed | FileKind::Settled));
         telling.map(|(segment, _)| *segment).collect()
     }
 }

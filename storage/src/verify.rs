@@ -3,7 +3,7 @@
 //! Those that read a log read it from the device, check every frame, and return its index.
 
 use crate::disk::{Disk, Open};
-use crate::files::{Marker, Part};
+use crate::files::{FileKind, Marker};
 use crate::index::Index;
 use crate::journal::entry::Witness;
 use crate::scan::{Scan, Unsound};
@@ -11,7 +11,7 @@ use crate::{End, SegmentId};
 
 /// Checks only that a copy's log exists, and has at least `filed` bytes.
 pub(crate) fn size(disk: &dyn Disk, segment: SegmentId, filed: u64) -> Result<(), Unsound> {
-    let path = Part::Log.path(segment);
+    let path = FileKind::Log.path(segment);
     let size = disk.open(&path, Open::Read).and_then(|log| log.size()).map_err(|error| Unsound::of(&path, error))?;
     if size < filed {
         return Err(Unsound::Damaged("its file is too short".into()));
@@ -21,23 +21,23 @@ pub(crate) fn size(disk: &dyn Disk, segment: SegmentId, filed: u64) -> Result<()
 
 /// Checks that a copy's filed bytes, followed by its `tail`, end where the journal says.
 pub(crate) fn witnessed(disk: &dyn Disk, segment: SegmentId, witness: Witness, tail: &[u8]) -> Result<Index, Unsound> {
-    Scan::prefix(disk, &Part::Log.path(segment), witness.filed)?.finish(tail, witness.end)
+    Scan::prefix(disk, &FileKind::Log.path(segment), witness.filed)?.finish(tail, witness.end)
 }
 
 /// Checks that a copy's log starts with the frames that lead to `end`. It may hold more.
 pub(crate) fn prefix(disk: &dyn Disk, segment: SegmentId, end: End) -> Result<Index, Unsound> {
-    Scan::prefix(disk, &Part::Log.path(segment), end.bytes)?.finish(&[], end)
+    Scan::prefix(disk, &FileKind::Log.path(segment), end.bytes)?.finish(&[], end)
 }
 
 /// Checks the whole of a settled copy's log against its marker.
 pub(crate) fn settled(disk: &dyn Disk, segment: SegmentId) -> Result<Index, Unsound> {
-    let scan = Scan::whole_file(disk, &Part::Log.path(segment))?;
+    let scan = Scan::whole_file(disk, &FileKind::Log.path(segment))?;
     scan.finish(&[], settled_end(disk, segment)?)
 }
 
 /// The end that a settled copy's marker gives.
 pub(crate) fn settled_end(disk: &dyn Disk, segment: SegmentId) -> Result<End, Unsound> {
-    match Marker::read(disk, Part::Settled, segment).map_err(Unsound::Unchecked)? {
+    match Marker::read(disk, FileKind::Settled, segment).map_err(Unsound::Unchecked)? {
         Some(marker) => Ok(marker.end),
         None => Err(Unsound::Damaged("its settled marker is missing or bad".into())),
     }
@@ -47,7 +47,7 @@ pub(crate) fn settled_end(disk: &dyn Disk, segment: SegmentId) -> Result<End, Un
 ///
 /// A bad index file is no damage. It is removed, and the next read derives it again.
 pub(crate) fn side_files(disk: &dyn Disk, segment: SegmentId, index: &Index) -> Result<(), Unsound> {
-    let path = Part::Index.path(segment);
+    let path = FileKind::Index.path(segment);
     let stored = disk.read_durable(&path).map_err(Unsound::Unchecked)?;
     if stored.is_some_and(|stored| stored != index.encode()) {
         disk.remove(&path).map_err(Unsound::Unchecked)?;

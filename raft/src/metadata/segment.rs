@@ -41,7 +41,7 @@ pub struct Segment {
     pub opened: Millis,
     pub state: State,
     pub primary: DiskId,
-    /// The only run of the primary that may append.
+    /// The only boot of the primary that may append.
     pub boot: BootId,
     /// Fixed until the seal; repair changes it afterwards.
     pub replicas: Vec<DiskId>,

@@ -100,14 +100,12 @@ impl Load {
 
     /// Awaits `work`, unless a producer fails first.
     pub async fn during<T>(&mut self, work: impl Future<Output = T>) -> Result<T> {
-        tokio::select! {
-                   done = work => Ok(done),
-                   Some(ended) = self.producers.join_next() => {
-                       let result = ended?;
-        result?;
-                       bail!("a producer ended before it was told to")
-                   }
-               }
+        let ended = tokio::select! {
+            done = work => return Ok(done),
+            Some(ended) = self.producers.join_next() => ended?,
+        };
+        ended?;
+        bail!("a producer ended before it was told to")
     }
 
     /// Starts the measurements over, as after a warm-up. The ledger keeps everything.

@@ -1,10 +1,10 @@
-//! One range's batches on one node: which wait, which are in flight, and what each reply means. No I/O happens here.
+//! One range's parts on one node: which wait, which are in flight, and what each reply means. No I/O happens here.
 //!
-//! A batch takes a **place** when it joins, and keeps it until it has its result. One that must be sent
+//! A part takes a **place** when it joins, and keeps it until it has its result. One that must be sent
 //! again goes back to its place, which is ahead of everything that joined after it.
 
 use std::collections::BTreeMap;
-use std::ops::RangeBounds;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::AbortHandle;
@@ -14,15 +14,13 @@ use waxwing_raft::DiskId;
 use waxwing_storage::SegmentId;
 
 use crate::range_log::result::{AppendResult, Cause};
+use crate::range_log::stream::Stream;
 use crate::replication::{Part, ProduceReply, Refusal};
 
-/// However near its deadline, a batch that has been sent gets this long for its reply.
+/// However near its deadline, a part that has been sent gets this long for its reply.
 pub(super) const MIN_REPLY_TIME: Duration = Duration::from_secs(1);
 
 pub(super) type Place = u64;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct AppenderId(pub u64);
 
 /// A range's active segment, and the node that leads it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,30 +29,52 @@ pub(super) struct Head {
     pub primary: DiskId,
 }
 
-/// A batch that has no result yet.
+/// A part that has no result yet.
 pub(super) struct Entry {
-    appender: AppenderId,
+    stream: Arc<Stream>,
+    /// Its number in that stream.
+    number: u64,
     part: Part,
     deadline: Instant,
     done: oneshot::Sender<AppendResult>,
+    history: History,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum History {
+    NeverSent,
+    Refused,
     /// It has been sent and not answered, so it may be stored whatever happens to it next.
-    is_in_doubt: bool,
-    /// Sending it again would break its appender's order.
-    is_out_of_order: bool,
+    InDoubt,
 }
 
 impl Entry {
-    pub fn new(appender: AppenderId, part: Part, deadline: Instant, done: oneshot::Sender<AppendResult>) -> Self {
-        Self { appender, part, deadline, done, is_in_doubt: false, is_out_of_order: false }
+    pub fn new(
+        stream: Arc<Stream>,
+        number: u64,
+        part: Part,
+        deadline: Instant,
+        done: oneshot::Sender<AppendResult>,
+    ) -> Self {
+        Self { stream, number, part, deadline, done, history: History::NeverSent }
+    }
+
+    /// Whether it must not be sent, because of its stream or because nobody waits for it any more.
+    fn is_void(&self) -> bool {
+        self.stream.forbids(self.number) || self.done.is_closed()
     }
 
     fn fail(self, cause: Cause) {
-        let result = if self.is_in_doubt { AppendResult::Unknown(cause) } else { AppendResult::NotWritten(cause) };
+        self.stream.note_failed(self.number);
+        let result = match self.history {
+            History::NeverSent | History::Refused => AppendResult::NotWritten(cause),
+            History::InDoubt => AppendResult::Unknown(cause),
+        };
         _ = self.done.send(result);
     }
 }
 
-/// A batch that has been sent.
+/// A part that has been sent.
 pub(super) struct Flight {
     entry: Entry,
     pub head: Head,
@@ -66,7 +86,7 @@ pub(super) struct Flight {
     is_straggler: bool,
 }
 
-/// What a reply did to its batch.
+/// What a reply did to its part.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Fate {
     /// The primary acknowledged it or rejected it.
@@ -80,7 +100,7 @@ pub(super) struct Queue {
     waiting: BTreeMap<Place, Entry>,
     flights: BTreeMap<Place, Flight>,
     stragglers: usize,
-    /// Why the range last did not take a batch. It explains a missed deadline.
+    /// Why the range last did not take a part. It explains a missed deadline.
     last_refusal: Refusal,
 }
 
@@ -108,7 +128,7 @@ impl Queue {
         !self.waiting.is_empty()
     }
 
-    /// Whether any batch is in flight, stragglers aside.
+    /// Whether any part is in flight, stragglers aside.
     pub fn has_flights(&self) -> bool {
         self.flights.len() > self.stragglers
     }
@@ -118,18 +138,18 @@ impl Queue {
     }
 
     pub fn note_refusal(&mut self, refusal: Refusal) {
-        // That one only echoes the refusal of the batch before.
+        // That one only echoes the refusal of the part before.
         if refusal != Refusal::OutOfOrder {
             self.last_refusal = refusal;
         }
     }
 
-    /// Sends every waiting batch to `head`, in order. `send` returns a handle on its wait for the reply.
+    /// Sends the waiting parts to `head`, in order. `send` returns a handle on its wait for the reply.
     pub fn send_waiting(&mut self, head: Head, mut send: impl FnMut(Place, &Part) -> AbortHandle) {
         let earliest_reply_by = Instant::now() + MIN_REPLY_TIME;
-        while let Some((place, entry)) = self.waiting.pop_first() {
-            if entry.done.is_closed() {
-                self.fail(place, entry, Cause::Unavailable(self.last_refusal.clone()));
+        for (place, entry) in self.waiting.extract_if(.., |_, entry| !entry.stream.has_straggler()) {
+            if entry.is_void() {
+                entry.fail(Cause::OutOfOrder);
                 continue;
             }
             let wait = send(place, &entry.part);
@@ -138,42 +158,47 @@ impl Queue {
         }
     }
 
-    /// Finishes the batch in flight at `place`, or returns it to the queue.
+    /// Finishes the part in flight at `place`, or returns it to the queue.
     pub fn replied(&mut self, place: Place, reply: ProduceReply) -> Fate {
         let Flight { mut entry, head, is_straggler, .. } = self.flights.remove(&place).expect("a reply has a flight");
-        self.stragglers -= usize::from(is_straggler);
-        let result = match reply {
+        if is_straggler {
+            self.stragglers -= 1;
+            entry.stream.remove_straggler();
+        }
+        match reply {
             ProduceReply::Acked(ack) => {
-                self.hold_back_earlier(place, entry.appender);
-                AppendResult::Acked { ack, primary: head.primary }
+                entry.stream.note_stored(entry.number);
+                _ = entry.done.send(AppendResult::Acked { ack, primary: head.primary });
+                Fate::Judged
             }
-            ProduceReply::Rejected(rejected) if entry.is_in_doubt => {
-                AppendResult::Unknown(Cause::RepeatRejected(rejected))
+            ProduceReply::Rejected(rejected) => {
+                let result = match entry.history {
+                    History::NeverSent | History::Refused => AppendResult::Rejected(rejected),
+                    History::InDoubt => AppendResult::Unknown(Cause::RepeatRejected(rejected)),
+                };
+                _ = entry.done.send(result);
+                Fate::Judged
             }
-            ProduceReply::Rejected(rejected) => AppendResult::Rejected(rejected),
             ProduceReply::Refused(refusal) => {
                 self.note_refusal(refusal);
+                entry.history = entry.history.max(History::Refused);
                 self.retry_or_fail(place, entry);
-                return Fate::SetBack;
+                Fate::SetBack
             }
             ProduceReply::Unanswered => {
                 self.note_refusal(Refusal::Unreachable);
-                entry.is_in_doubt = true;
+                entry.history = History::InDoubt;
                 self.retry_or_fail(place, entry);
-                return Fate::SetBack;
+                Fate::SetBack
             }
-        };
-        _ = entry.done.send(result);
-        Fate::Judged
+        }
     }
 
     fn retry_or_fail(&mut self, place: Place, entry: Entry) {
         if Instant::now() >= entry.deadline {
-            self.fail(place, entry, Cause::Unavailable(self.last_refusal.clone()));
-        } else if entry.is_in_doubt && entry.part.stamp.is_none() {
-            self.fail(place, entry, Cause::PrimaryLost);
-        } else if entry.is_out_of_order {
-            self.fail(place, entry, Cause::OutOfOrder);
+            entry.fail(self.unavailable());
+        } else if entry.history == History::InDoubt && entry.part.stamp.is_none() {
+            entry.fail(Cause::PrimaryLost);
         } else {
             self.waiting.insert(place, entry);
         }
@@ -190,25 +215,28 @@ impl Queue {
         }
     }
 
-    /// Lets the waiting batches go without the replies to those in flight, which still count if they come.
+    /// Lets other streams' parts go without the replies to those in flight, which still count if they come.
     pub fn stop_waiting_for_flights(&mut self) {
-        let mut new_stragglers = Vec::new();
-        for (place, flight) in self.flights.iter_mut().filter(|(_, flight)| !flight.is_straggler) {
+        for flight in self.flights.values_mut().filter(|flight| !flight.is_straggler) {
             flight.is_straggler = true;
-            new_stragglers.push((*place, flight.entry.appender));
+            flight.entry.stream.add_straggler();
         }
         self.stragglers = self.flights.len();
-        // A straggler may be stored, so nothing that its appender sent before it can be sent again.
-        for (place, appender) in new_stragglers {
-            self.hold_back_earlier(place, appender);
-        }
     }
 
-    /// Fails the waiting batches whose deadline has passed, or that nobody waits for any more.
-    pub fn expire_waiting(&mut self) {
+    /// Fails the waiting parts that are void or past their deadline. One that has never been sent gets `grace` more.
+    pub fn expire_waiting(&mut self, grace: Duration) {
         let now = Instant::now();
-        let cause = Cause::Unavailable(self.last_refusal.clone());
-        self.fail_waiting_if(&cause, |entry| now >= entry.deadline || entry.done.is_closed());
+        let unavailable = self.unavailable();
+        let is_late = |entry: &Entry| match entry.history {
+            History::NeverSent => now >= entry.deadline + grace,
+            History::Refused | History::InDoubt => now >= entry.deadline,
+        };
+        // Each is judged after the one before it has failed, so a failure takes the rest of its stream along.
+        for (_, entry) in self.waiting.extract_if(.., |_, entry| is_late(entry) || entry.is_void()) {
+            let cause = if is_late(&entry) { unavailable.clone() } else { Cause::OutOfOrder };
+            entry.fail(cause);
+        }
     }
 
     pub fn fail_all_waiting(&mut self, cause: &Cause) {
@@ -217,40 +245,8 @@ impl Queue {
         }
     }
 
-    pub fn last_refusal(&self) -> Refusal {
-        self.last_refusal.clone()
-    }
-
-    fn fail_waiting_if(&mut self, cause: &Cause, is_due: impl Fn(&Entry) -> bool) {
-        let due: Vec<_> = self.waiting.extract_if(.., |_, entry| is_due(entry)).collect();
-        for (place, entry) in due {
-            self.fail(place, entry, cause.clone());
-        }
-    }
-
-    /// Fails a batch, and with it the later ones of its appender.
-    fn fail(&mut self, place: Place, entry: Entry, cause: Cause) {
-        let appender = entry.appender;
-        if entry.is_in_doubt {
-            self.hold_back_earlier(place, appender);
-        }
-        entry.fail(cause);
-        self.hold_back(place.., appender);
-    }
-
-    /// For when the batch at `place` is stored, or may be.
-    fn hold_back_earlier(&mut self, place: Place, appender: AppenderId) {
-        self.hold_back(..place, appender);
-    }
-
-    /// Makes sure that an appender's batches at these places are not sent again. One in flight may yet be acknowledged.
-    fn hold_back(&mut self, places: impl RangeBounds<Place> + Clone, appender: AppenderId) {
-        for (_, entry) in self.waiting.extract_if(places.clone(), |_, entry| entry.appender == appender) {
-            entry.fail(Cause::OutOfOrder);
-        }
-        for (_, flight) in self.flights.range_mut(places) {
-            flight.entry.is_out_of_order |= flight.entry.appender == appender;
-        }
+    pub fn unavailable(&self) -> Cause {
+        Cause::Unavailable(self.last_refusal.clone())
     }
 }
 

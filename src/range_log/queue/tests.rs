@@ -13,18 +13,20 @@ const SECOND: Duration = Duration::from_secs(1);
 /// A queue whose places count from 0.
 struct Bench {
     queue: Queue,
+    streams: [Arc<Stream>; 4],
     results: Vec<oneshot::Receiver<AppendResult>>,
 }
 
 impl Bench {
     fn new() -> Self {
-        Self { queue: Queue::new(0), results: Vec::new() }
+        Self { queue: Queue::new(0), streams: Default::default(), results: Vec::new() }
     }
 
-    fn push(&mut self, appender: u64, stamp: Option<Stamp>, timeout: Duration) {
+    fn push(&mut self, appender: usize, stamp: Option<Stamp>, timeout: Duration) {
         let part = Part { batch: [Record::default()].into_iter().collect(), stamp, precondition: Precondition::None };
         let (done, result) = oneshot::channel();
-        self.queue.push(Entry::new(AppenderId(appender), part, Instant::now() + timeout, done));
+        let number = self.results.len() as u64;
+        self.queue.push(Entry::new(self.streams[appender].clone(), number, part, Instant::now() + timeout, done));
         self.results.push(result);
     }
 
@@ -44,7 +46,7 @@ impl Bench {
 }
 
 #[tokio::test(start_paused = true)]
-async fn refused_batches_go_back_ahead_of_newer_ones_in_whatever_order_the_refusals_come() {
+async fn refused_parts_go_back_ahead_of_newer_ones_in_whatever_order_the_refusals_come() {
     let mut bench = Bench::new();
     for appender in 0..3 {
         bench.push(appender, None, SECOND);
@@ -59,7 +61,7 @@ async fn refused_batches_go_back_ahead_of_newer_ones_in_whatever_order_the_refus
 }
 
 #[tokio::test(start_paused = true)]
-async fn after_a_lost_reply_only_a_stamped_batch_is_sent_again_and_it_stays_in_doubt() {
+async fn after_a_lost_reply_only_a_stamped_part_is_sent_again_and_it_stays_in_doubt() {
     let mut bench = Bench::new();
     bench.push(0, None, SECOND);
     bench.push(1, Some(STAMP), SECOND);
@@ -79,7 +81,7 @@ async fn after_a_lost_reply_only_a_stamped_batch_is_sent_again_and_it_stays_in_d
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_failure_fails_its_appenders_later_batches_and_no_others() {
+async fn a_failure_fails_its_appenders_later_parts_and_no_others() {
     let mut bench = Bench::new();
     bench.push(0, None, SECOND);
     bench.push(0, None, 9 * SECOND);
@@ -90,11 +92,15 @@ async fn a_failure_fails_its_appenders_later_batches_and_no_others() {
 
     bench.queue.replied(0, ProduceReply::Refused(Refusal::Busy));
     assert_eq!(bench.result(0), Some(AppendResult::NotWritten(Cause::Unavailable(Refusal::Busy))));
+    bench.queue.expire_waiting(Duration::ZERO);
     assert_eq!(bench.result(2), Some(AppendResult::NotWritten(Cause::OutOfOrder)));
-    assert_eq!(bench.result(1), None, "only its primary can say what became of a batch in flight");
+    assert_eq!(bench.result(1), None, "only its primary can say what became of a part in flight");
     bench.queue.replied(1, ProduceReply::Refused(Refusal::OutOfOrder));
-    assert_eq!(bench.result(1), Some(AppendResult::NotWritten(Cause::OutOfOrder)));
+    // This one was on its way to the queue when the first failed.
+    bench.push(0, None, 9 * SECOND);
     assert_eq!(bench.send(), [3]);
+    assert_eq!(bench.result(1), Some(AppendResult::NotWritten(Cause::OutOfOrder)));
+    assert_eq!(bench.result(4), Some(AppendResult::NotWritten(Cause::OutOfOrder)));
 }
 
 #[tokio::test(start_paused = true)]
@@ -109,7 +115,7 @@ async fn a_rejection_fails_nothing_behind_it() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_batch_is_not_sent_again_once_a_later_one_of_its_appender_is_stored() {
+async fn a_part_is_not_sent_again_once_a_later_one_of_its_appender_is_stored() {
     let mut bench = Bench::new();
     for appender in [0, 1, 0] {
         bench.push(appender, None, SECOND);
@@ -118,34 +124,37 @@ async fn a_batch_is_not_sent_again_once_a_later_one_of_its_appender_is_stored() 
     bench.queue.replied(2, ProduceReply::Acked(ACK));
     bench.queue.replied(0, MOVED);
     bench.queue.replied(1, MOVED);
-    assert_eq!(bench.result(0), Some(AppendResult::NotWritten(Cause::OutOfOrder)));
     assert_eq!(bench.send(), [1]);
+    assert_eq!(bench.result(0), Some(AppendResult::NotWritten(Cause::OutOfOrder)));
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_straggler_holds_nothing_up_and_its_late_ack_still_counts() {
+async fn a_straggler_holds_up_only_its_own_appender_and_its_late_ack_still_counts() {
     let mut bench = Bench::new();
     bench.push(0, None, SECOND);
     bench.send();
     bench.queue.stop_waiting_for_flights();
     assert!(!bench.queue.has_flights());
     bench.push(0, None, SECOND);
-    assert_eq!(bench.send(), [1]);
-    bench.queue.replied(1, ProduceReply::Acked(ACK));
+    bench.push(1, None, SECOND);
+    assert_eq!(bench.send(), [2]);
+    bench.queue.replied(2, ProduceReply::Acked(ACK));
     bench.queue.replied(0, ProduceReply::Acked(ACK));
-    assert_eq!([bench.result(0), bench.result(1)], [Some(ACKED), Some(ACKED)]);
-    assert!(bench.queue.is_empty());
+    assert_eq!([bench.result(0), bench.result(2)], [Some(ACKED), Some(ACKED)]);
+    assert_eq!(bench.send(), [1]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_missed_deadline_is_unknown_for_a_batch_in_flight_and_certain_for_one_that_waits() {
+async fn a_missed_deadline_is_unknown_for_a_part_in_flight_and_certain_for_one_that_waits() {
     let mut bench = Bench::new();
     bench.push(0, None, Duration::ZERO);
     bench.send();
     bench.push(1, None, Duration::ZERO);
     bench.queue.note_refusal(Refusal::NoQuorum);
     bench.queue.give_up_overdue_flights();
-    bench.queue.expire_waiting();
+    bench.queue.expire_waiting(SECOND);
+    assert_eq!(bench.result(1), None);
+    bench.queue.expire_waiting(Duration::ZERO);
     assert_eq!(bench.result(0), None);
     assert_eq!(bench.result(1), Some(AppendResult::NotWritten(Cause::Unavailable(Refusal::NoQuorum))));
     tokio::time::advance(MIN_REPLY_TIME).await;
@@ -154,7 +163,7 @@ async fn a_missed_deadline_is_unknown_for_a_batch_in_flight_and_certain_for_one_
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_batch_that_nobody_waits_for_is_not_sent() {
+async fn a_part_that_nobody_waits_for_is_not_sent() {
     let mut bench = Bench::new();
     bench.push(0, None, SECOND);
     bench.push(1, None, SECOND);

@@ -24,7 +24,7 @@ impl Submission {
 
 /// How a segment came to be over.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Ending {
+pub(crate) enum Over {
     Sealed(End),
     /// It was deleted before this node saw its seal.
     Deleted,
@@ -37,7 +37,7 @@ pub(super) enum Event {
     CheckQuorum(oneshot::Sender<()>),
     Halt(oneshot::Sender<End>),
     Relinquish(oneshot::Sender<End>),
-    Ended(Ending),
+    Ended(Over),
 
     // The results of work that the task itself started.
     Opened(Box<Sequencer>),
@@ -91,8 +91,8 @@ impl Handle {
     }
 
     /// Has the task give its last replies, and stop.
-    pub fn end(&self, ending: Ending) {
-        _ = self.inbox.send(Event::Ended(ending));
+    pub fn end(&self, over: Over) {
+        _ = self.inbox.send(Event::Ended(over));
     }
 
     pub fn progress(&self) -> Progress {

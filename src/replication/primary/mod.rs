@@ -27,6 +27,6 @@ mod task;
 mod thin;
 mod waiters;
 
-pub(super) use self::handle::{Ending, Handle, Submission};
+pub(super) use self::handle::{Handle, Over, Submission};
 pub(super) use self::inherit::serve_producer_tables;
 pub(super) use self::task::spawn;

@@ -51,8 +51,8 @@ enum Stream {
     /// Its next frames are being read from the primary's disk.
     Loading,
     /// An empty run is finding out where the copy ends.
-    Probing,
-    /// To be probed at the next [`Quorum::retry`].
+    Locating,
+    /// To be located at the next [`Quorum::retry`].
     Broken,
     /// Its copy will never take another append.
     Closed,
@@ -190,7 +190,7 @@ impl Quorum {
             Ok(end) => {
                 follower.durable = follower.durable.max(end);
                 follower.unfenced_in = follower.unfenced_in.max(tag.round);
-                if tag.epoch == follower.epoch && follower.stream == Stream::Probing {
+                if tag.epoch == follower.epoch && follower.stream == Stream::Locating {
                     follower.stream = Stream::Flowing;
                     if tag.round < self.round {
                         self.send(tag.follower, Run::empty(end));
@@ -200,7 +200,7 @@ impl Quorum {
                 self.advance();
             }
             Err(_) if tag.epoch != follower.epoch => {}
-            Err(Refusal::Storage(Error::EndsAt(end))) => self.probe(tag.follower, end),
+            Err(Refusal::Storage(Error::EndsAt(end))) => self.locate(tag.follower, end),
             Err(Refusal::Moved | Refusal::Storage(Error::Fenced | Error::Damaged | Error::Failed(_))) => {
                 self.restart(tag.follower, Stream::Closed);
             }
@@ -225,13 +225,13 @@ impl Quorum {
         for index in 0..self.followers.len() {
             let Follower { disk, stream, durable, .. } = self.followers[index];
             if stream == Stream::Broken && usable(disk) {
-                self.probe(index, durable);
+                self.locate(index, durable);
             }
         }
     }
 
-    fn probe(&mut self, index: usize, at: End) {
-        self.restart(index, Stream::Probing);
+    fn locate(&mut self, index: usize, at: End) {
+        self.restart(index, Stream::Locating);
         self.send(index, Run::empty(at));
     }
 
@@ -353,7 +353,7 @@ mod tests {
         quorum.replied(sends[1].2, Err(Error::EndsAt(quorum.end()).into()));
         assert_eq!(quorum.commit(), End::EMPTY);
         quorum.retry(|_| true);
-        let [(3, end, tag)] = sent(&mut quorum)[..] else { panic!("only the open follower is probed") };
+        let [(3, end, tag)] = sent(&mut quorum)[..] else { panic!("only the open follower is tried again") };
         quorum.replied(tag, Ok(end));
         assert_eq!(quorum.commit(), end);
     }

@@ -43,6 +43,7 @@ impl Sequencer {
         match part.stamp.map_or(Verdict::New, |stamp| self.producers.judge(&stamp)) {
             Verdict::New => {}
             Verdict::Duplicate(Written { stamp, range, first, count, .. }) => {
+                // A node that sends a part again by itself keeps its attempt, so the producer hears of no duplicate.
                 let duplicate = part.stamp.is_some_and(|new| new.attempt != stamp.attempt);
                 return Ok(Ack { range, first, count, duplicate });
             }

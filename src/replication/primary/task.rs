@@ -13,7 +13,7 @@ use tokio::time::{Instant, MissedTickBehavior};
 use waxwing_raft::{DiskId, Segment, Settings, TopicId};
 use waxwing_storage::{End, Error, MAX_PRODUCER_ENTRIES, Millis, SegmentId};
 
-use super::handle::{Ending, Event, Handle, Inbox, Progress, Submission};
+use super::handle::{Event, Handle, Inbox, Over, Progress, Submission};
 use super::quorum::{Action, Quorum};
 use super::sequencer::Sequencer;
 use super::stall::{MAX_STUCK, StallWatch};
@@ -57,14 +57,14 @@ struct Primary {
 
     phase: Phase,
     /// Set when the segment is over, which stops the task.
-    ending: Option<Ending>,
+    over: Option<Over>,
     /// `None` while the segment is opening: it has yet to inherit its producer table.
     sequencer: Option<Box<Sequencer>>,
     quorum: Quorum,
     waiters: Waiters,
     /// Parts that wait for the segment to open, with when each arrived.
     unopened: VecDeque<(Instant, Submission)>,
-    /// The number of the last linked part that was taken from each node.
+    /// The place of the last linked part that was taken from each node.
     last_taken: BTreeMap<DiskId, u64>,
     stall: StallWatch,
     first_record: Option<Instant>,
@@ -86,7 +86,7 @@ pub(crate) fn spawn(control: Arc<Control>, copies: Arc<Copies>, segment: &Segmen
         inbox,
         progress,
         phase: Phase::Leading,
-        ending: None,
+        over: None,
         sequencer: None,
         quorum: Quorum::new(followers, segment.ack_quorum),
         waiters: Waiters::default(),
@@ -106,7 +106,7 @@ impl Primary {
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut received = Vec::new();
-        let ending = loop {
+        let over = loop {
             tokio::select! {
                 biased;
                 _ = ticks.tick() => self.tick(),
@@ -116,8 +116,8 @@ impl Primary {
                 self.handle(event);
             }
             self.act();
-            if let Some(ending) = self.ending {
-                break ending;
+            if let Some(over) = self.over {
+                break over;
             }
         };
         // Parts that are still in the inbox are refused, since dropping them would leave their outcome unknown.
@@ -126,7 +126,7 @@ impl Primary {
             self.handle(event);
         }
         self.report_forgotten_producers();
-        for pending in self.waiters.finish(ending) {
+        for pending in self.waiters.finish(over) {
             thin::ack_once_copied(&self.control, self.topic, pending);
         }
     }
@@ -148,9 +148,9 @@ impl Primary {
                 self.fence();
                 _ = reply.send(self.quorum.freeze());
             }
-            Event::Ended(ending) => {
+            Event::Ended(over) => {
                 self.stop_taking_parts();
-                self.ending.get_or_insert(ending);
+                self.over.get_or_insert(over);
             }
             Event::Opened(sequencer) => self.open(sequencer),
             Event::Stored(Ok(end)) => self.quorum.stored(end),
@@ -171,7 +171,7 @@ impl Primary {
         let Some(sequencer) = &mut self.sequencer else { return submission.refuse(Refusal::Opening) };
         let Submission { part, link, reply } = submission;
         if let Some(link) = link {
-            self.last_taken.insert(link.sender, link.number);
+            self.last_taken.insert(link.sender, link.place);
         }
 
         let verdict = sequencer.admit(&part, now);
@@ -194,7 +194,7 @@ impl Primary {
         }
     }
 
-    /// Returns the time to stamp a part with, if the part can be taken.
+    /// Returns the append time for a part, if the part can be taken.
     fn check_admission(&self, link: Option<Link>) -> Result<Millis, Refusal> {
         self.check_able()?;
         if self.quorum.end().bytes - self.quorum.commit().bytes >= MAX_UNCOMMITTED_BYTES {
@@ -239,7 +239,8 @@ impl Primary {
         if self.waiters.awaited_round().is_some() && self.is_unfenced() {
             self.waiters.pass_round(self.quorum.passed_round(), commit);
         }
-        if self.phase == Phase::Fenced(commit) {
+        let has_committed_up_to_fence = self.phase == Phase::Fenced(commit);
+        if has_committed_up_to_fence {
             self.waiters.finish_halts(commit);
         }
     }

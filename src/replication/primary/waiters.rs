@@ -14,7 +14,7 @@ use std::collections::VecDeque;
 use tokio::sync::oneshot;
 use waxwing_storage::End;
 
-use super::handle::Ending;
+use super::handle::Over;
 use crate::replication::part::{Ack, ProduceReply, Rejected};
 use crate::replication::refusal::Refusal;
 
@@ -83,11 +83,11 @@ impl Waiters {
     /// The seal decides: what lies inside it is stored, and what lies past it never will be.
     ///
     /// Returns the acks for what is stored. If the seal is not known, the parts go unanswered.
-    pub fn finish(self, ending: Ending) -> Vec<PendingAck> {
+    pub fn finish(self, over: Over) -> Vec<PendingAck> {
         for pending in self.rejections {
             _ = pending.reply.send(ProduceReply::Refused(Refusal::Moved));
         }
-        let Ending::Sealed(seal) = ending else { return Vec::new() };
+        let Over::Sealed(seal) = over else { return Vec::new() };
         let (inside, past): (Vec<_>, Vec<_>) = self.acks.into_iter().partition(|pending| pending.end <= seal);
         for pending in past {
             _ = pending.reply.send(ProduceReply::Refused(Refusal::Moved));

@@ -1,6 +1,8 @@
 //! Requests that one node takes for one range are stored in the order in which it took them.
 
-use super::stage::{Change, Sent, Stage, play};
+use std::time::Duration;
+
+use super::stage::{A_MOMENT, Change, Sent, Stage, play};
 use crate::peer::Method;
 
 const WRITES_IN_A_BURST: usize = 60;
@@ -65,5 +67,20 @@ fn requests_in_flight_keep_their_order_when_the_primary_misses_some() {
             stage.step();
         }
         assert_stored_in_order(stage, sent);
+    });
+}
+
+#[test]
+fn a_request_with_no_time_to_wait_is_not_failed_by_the_refusal_of_an_earlier_one() {
+    play(3, |stage| {
+        let (_, [p, f1, _]) = stage.cast();
+        let peers = stage.insides(p).unwrap().control.peers.clone();
+        for is_dropped in [true, false] {
+            peers.ignore(if is_dropped { &[Method::Forward] } else { &[] });
+            let mut write = stage.anonymous(20);
+            write.options.timeout = Duration::ZERO;
+            assert_eq!(stage.attempt(f1, &write).is_err(), is_dropped);
+            stage.run_for(A_MOMENT);
+        }
     });
 }

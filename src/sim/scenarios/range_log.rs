@@ -19,10 +19,11 @@ fn fetch(stage: &mut Stage, node: usize, offset: u64, records: u32) -> Fetched {
         let fetch = Fetch {
             topic,
             offsets: [(RANGE, Offset(offset))].into(),
-            rewinds: 0,
+            forced_seals: 0,
             budget: Budget { records, bytes: 1 << 20 },
             wait_until: Instant::now(),
             retry_until: Instant::now() + A_WHILE,
+            cut_off: None,
             check: QuorumCheck::Required,
         };
         broker.log.fetch(fetch).await
@@ -67,7 +68,7 @@ fn a_batch_that_misses_its_deadline_takes_those_behind_it_along() {
         let timeouts = [1, 3600, 3600].map(Duration::from_secs);
         let batches = timeouts.map(|timeout| (stage.anonymous(20).into_part(), timeout));
         let append_all = async move |broker: Broker| {
-            let appender = broker.log.appender(topic, RANGE);
+            let mut appender = broker.log.appender(topic, RANGE);
             join_all(batches.map(|(part, timeout)| appender.append(part, Instant::now() + timeout))).await
         };
         let results = stage.call(p, append_all).unwrap();

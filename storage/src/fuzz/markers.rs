@@ -1,6 +1,6 @@
 //! The small files beside a log: markers and indexes, and the names of them all. An input lacks the final checksum.
 
-use crate::files::{Marker, Part, disclose, enclose};
+use crate::files::{FileKind, Marker, disclose, enclose};
 use crate::index::Index;
 use crate::{Budget, End, Millis, Offset, Seek, SegmentId};
 
@@ -14,7 +14,7 @@ pub fn samples() -> Vec<Vec<u8>> {
 }
 
 pub fn check(input: &[u8]) -> bool {
-    let named = str::from_utf8(input).ok().and_then(Part::parse);
+    let named = str::from_utf8(input).ok().and_then(FileKind::parse);
     if let Some((segment, part)) = named {
         assert_eq!(part.path(segment).strip_prefix("segments/").map(str::as_bytes), Some(input));
     }

@@ -2,7 +2,7 @@ use serde::Deserialize;
 use serde::de::value::{self, SeqDeserializer};
 
 use super::*;
-use crate::files::{Part, disclose, enclose};
+use crate::files::{FileKind, disclose, enclose};
 use crate::index::Index;
 use crate::property::survives_edits;
 use crate::{Budget, Corrupt, End, Header, Interval, Kind, Label, Offset, Run, Seek, Stamp};
@@ -73,5 +73,5 @@ fn the_largest_budget_reads_to_the_limit() {
 
 #[test]
 fn a_name_with_a_sign_is_not_a_part_of_a_copy() {
-    assert_eq!(Part::parse("+0000000000000000007.log"), None);
+    assert_eq!(FileKind::parse("+0000000000000000007.log"), None);
 }

@@ -5,12 +5,12 @@
 //! copy's lock and reads all of the copy back. Only a check made under that lock condemns a copy.
 
 use super::Store;
-use super::copies::Held;
 use super::copy::{Copy, Log, Snapshot};
 use super::error::Error;
 use super::lock::Locked;
+use super::table::Held;
 use crate::disk::Disk;
-use crate::files::Part;
+use crate::files::FileKind;
 use crate::index::Index;
 use crate::scan::{Progress, Scan, Unsound};
 use crate::{End, SegmentId, verify};
@@ -24,11 +24,11 @@ impl Store {
     /// After the loss of a journal, condemns each of `expected` that left no trace, since it must
     /// not pass for a copy that was never begun. Call it before answering for any copy.
     pub async fn account_for(&self, expected: Vec<SegmentId>) -> Result<(), Error> {
-        if !self.parts.copies.lock().has_amnesia() {
+        if !self.parts.table.lock().has_amnesia() {
             return Ok(());
         }
         for segment in expected {
-            let has_vanished = matches!(self.parts.copies.lock().get(segment), Held::Nothing);
+            let has_vanished = matches!(self.parts.table.lock().get(segment), Held::Nothing);
             if has_vanished {
                 self.condemn(segment, "it may have been lost with the journal").await?;
             }
@@ -58,7 +58,7 @@ impl Store {
         pace: impl Fn(u64) -> P,
     ) -> Result<(), Unsound> {
         let jobs = &self.parts.jobs;
-        let mut scan = jobs.short(move |disk| Scan::whole_file(disk, &Part::Log.path(segment))).await?;
+        let mut scan = jobs.short(move |disk| Scan::whole_file(disk, &FileKind::Log.path(segment))).await?;
         loop {
             // The scan goes to the job's thread for one step, and comes back.
             let progress;
@@ -110,7 +110,7 @@ impl Locked {
     async fn investigate(self, seal: Option<End>) -> Result<(), Error> {
         let segment = self.segment();
         let jobs = &self.parts().jobs;
-        let suspect = Suspect::of(self.parts().copies.lock().get(segment));
+        let suspect = Suspect::of(self.parts().table.lock().get(segment));
         let checked = match suspect {
             Suspect::Nothing => return Ok(()),
             Suspect::KnownDamaged => return Err(Error::Damaged),
@@ -143,7 +143,7 @@ impl Locked {
         tracing::error!(%segment, "a copy is damaged: {why}");
         self.parts().writer.close(segment).await;
         // This is published before it is durable, so that the copy is not trusted even if the journal fails.
-        let change = self.parts().copies.lock().condemn(segment);
+        let change = self.parts().table.lock().condemn(segment);
         self.parts().indexes.forget(segment);
         self.parts().writer.record(segment, change).await
     }

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-use super::copies::{Copies, Held};
 use super::copy::{Contents, Copy};
 use super::error::Error;
 use super::options::Options;
+use super::table::{Held, Table};
 use crate::disk::{BLOCK, Disk, Open};
-use crate::files::{self, Part};
+use crate::files::{self, FileKind};
 use crate::journal::entry::{self, Witness};
 use crate::{End, Run, SegmentId};
 
@@ -66,9 +66,9 @@ enum Filing {
 
 impl Group {
     /// Puts an append behind those already staged for its copy, or refuses it.
-    pub fn stage(&mut self, copies: &Copies, append: Append) {
+    pub fn stage(&mut self, table: &Table, append: Append) {
         let Append { segment, run, done } = append;
-        match admit(copies, segment, &run) {
+        match admit(table, segment, &run) {
             Ok(contents) => self.staged.entry(segment).or_insert_with(|| Staged::new(contents)).push(run, done),
             Err(error) => self.refused.push(Reply { done, result: Err(error) }),
         }
@@ -84,28 +84,28 @@ impl Group {
     }
 
     /// Chooses to file each tail that this group adds much to, or makes long.
-    pub fn choose_long_tails(&mut self, copies: &Copies, options: Options) {
+    pub fn choose_long_tails(&mut self, table: &Table, options: Options) {
         for (segment, staged) in &mut self.staged {
             let added = staged.added_bytes();
             let is_large = added >= options.large_group();
             let has_grown_long = added > 0 && staged.tail_size() >= options.long_tail();
             if (is_large || has_grown_long) && staged.whole_blocks() > 0 {
-                staged.choose_to_file(open_contents(copies, *segment));
+                staged.choose_to_file(open_contents(table, *segment));
             }
         }
     }
 
     /// Chooses more tails to file, the longest first, until the rest hold at most `target` bytes or are
     /// each less than a block. Returns what the rest hold.
-    pub fn choose_longest_tails(&mut self, copies: &Copies, target: usize) -> usize {
-        let mut tails = self.unchosen_tails(copies);
+    pub fn choose_longest_tails(&mut self, table: &Table, target: usize) -> usize {
+        let mut tails = self.unchosen_tails(table);
         tails.sort_unstable();
         let mut total: usize = tails.iter().map(|(size, _)| size).sum();
         for (size, segment) in tails.into_iter().rev() {
             if total <= target || size < BLOCK as usize {
                 break;
             }
-            let contents = open_contents(copies, segment);
+            let contents = open_contents(table, segment);
             let staged = self.staged.entry(segment).or_insert_with(|| Staged::new(contents));
             staged.choose_to_file(contents);
             total -= staged.whole_blocks();
@@ -114,9 +114,9 @@ impl Group {
     }
 
     /// The size that each open copy's tail will have after this group, for those not chosen to be filed.
-    fn unchosen_tails(&self, copies: &Copies) -> Vec<(usize, SegmentId)> {
+    fn unchosen_tails(&self, table: &Table) -> Vec<(usize, SegmentId)> {
         let mut tails = Vec::new();
-        for (segment, copy) in copies.unsettled() {
+        for (segment, copy) in table.unsettled() {
             if let Copy::Open(contents) = copy
                 && !self.staged.contains_key(&segment)
             {
@@ -171,13 +171,13 @@ impl Group {
     }
 
     /// Shows the new ends to readers, and latches the copies whose writes failed.
-    pub fn publish(&self, copies: &mut Copies) {
+    pub fn publish(&self, table: &mut Table) {
         for (segment, staged) in &self.staged {
             if staged.changes_copy() {
-                copies.append(*segment, &staged.runs, staged.witness.filed);
+                table.append(*segment, &staged.runs, staged.witness.filed);
             } else if let Some(Error::Failed(cause)) = &staged.failure {
                 tracing::error!(%segment, "a copy has failed, and takes no more appends: {cause}");
-                copies.fail_append(*segment);
+                table.fail_append(*segment);
             }
         }
     }
@@ -201,8 +201,8 @@ impl Group {
 }
 
 /// Decides whether a copy takes a run. Returns what the copy holds, or `None` if the run would begin it.
-fn admit<'a>(copies: &'a Copies, segment: SegmentId, run: &Run) -> Result<Option<&'a Contents>, Error> {
-    let contents = match copies.get(segment) {
+fn admit<'a>(table: &'a Table, segment: SegmentId, run: &Run) -> Result<Option<&'a Contents>, Error> {
+    let contents = match table.get(segment) {
         Held::Nothing => None,
         Held::Unsettled(Copy::Open(contents)) => Some(contents),
         Held::Unsettled(Copy::Failed(_) | Copy::Uncertain(_)) => {
@@ -212,14 +212,14 @@ fn admit<'a>(copies: &'a Copies, segment: SegmentId, run: &Run) -> Result<Option
         Held::Unsettled(Copy::Damaged { .. }) => return Err(Error::Damaged),
     };
     // A producer table alone comes out of the reserve, since it is what lets retention free space.
-    if copies.is_full() && run.has_records() {
+    if table.is_full() && run.has_records() {
         return Err(Error::Full);
     }
     Ok(contents)
 }
 
-fn open_contents(copies: &Copies, segment: SegmentId) -> Option<&Contents> {
-    match copies.get(segment) {
+fn open_contents(table: &Table, segment: SegmentId) -> Option<&Contents> {
+    match table.get(segment) {
         Held::Unsettled(Copy::Open(contents)) => Some(contents),
         _ => None,
     }
@@ -280,10 +280,10 @@ impl Staged {
 
     fn write_file(&mut self, disk: &dyn Disk, segment: SegmentId) -> io::Result<()> {
         if self.is_new {
-            disk.open(&Part::Log.path(segment), Open::Create)?;
+            disk.open(&FileKind::Log.path(segment), Open::Create)?;
         }
         let Filing::Due(old_tail) = &self.filing else { return Ok(()) };
-        let file = disk.open(&Part::Log.path(segment), Open::Direct)?;
+        let file = disk.open(&FileKind::Log.path(segment), Open::Direct)?;
         if file.size()? < self.witness.filed {
             return Err(io::Error::other("the file is shorter than it was"));
         }

@@ -9,11 +9,11 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::Store;
-use super::copies::Held;
 use super::error::Error;
 use super::lock::Locked;
+use super::table::Held;
 use crate::disk::{Disk, Open, read_window};
-use crate::files::{Marker, Part};
+use crate::files::{FileKind, Marker};
 use crate::index::Index;
 use crate::{End, Run, SegmentId, verify};
 
@@ -73,7 +73,7 @@ impl Locked {
         let segment = self.segment();
         let jobs = &self.parts().jobs;
         // While this waited for the lock, the copy may have been deleted or condemned, or its index stored.
-        match self.parts().copies.lock().get(segment) {
+        match self.parts().table.lock().get(segment) {
             Held::Nothing => return Err(Error::EndsAt(End::EMPTY)),
             Held::Unsettled(copy) => return Err(Error::EndsAt(copy.status().end)),
             Held::Settled => {}
@@ -98,20 +98,20 @@ impl Locked {
 ///
 /// Of a copy's files only the markers name the segment, so the index must agree with the marker.
 fn stored_index(disk: &dyn Disk, segment: SegmentId) -> Option<Index> {
-    let marker = Marker::decode(&read_whole(disk, Part::Settled, segment)?).ok()?;
+    let marker = Marker::decode(&read_whole(disk, FileKind::Settled, segment)?).ok()?;
     if marker.segment != segment {
         return None;
     }
     let index = if marker.end.bytes <= SMALL_COPY_BYTES {
         index_of_frames(disk, segment, marker.end.bytes)?
     } else {
-        Index::decode(&read_whole(disk, Part::Index, segment)?).ok()?
+        Index::decode(&read_whole(disk, FileKind::Index, segment)?).ok()?
     };
     (index.end == marker.end).then_some(index)
 }
 
 fn index_of_frames(disk: &dyn Disk, segment: SegmentId, size: u64) -> Option<Index> {
-    let log = disk.open(&Part::Log.path(segment), Open::Read).ok()?;
+    let log = disk.open(&FileKind::Log.path(segment), Open::Read).ok()?;
     let frames = read_window(&*log, 0..size).ok()?;
     let run = Run::verify(End::EMPTY, frames.into()).ok()?;
     let mut index = Index::default();
@@ -119,7 +119,7 @@ fn index_of_frames(disk: &dyn Disk, segment: SegmentId, size: u64) -> Option<Ind
     Some(index)
 }
 
-fn read_whole(disk: &dyn Disk, part: Part, segment: SegmentId) -> Option<Vec<u8>> {
+fn read_whole(disk: &dyn Disk, part: FileKind, segment: SegmentId) -> Option<Vec<u8>> {
     let file = disk.open(&part.path(segment), Open::Read).ok()?;
     let size = file.size().ok()?;
     read_window(&*file, 0..size).ok()

@@ -22,12 +22,12 @@
 use std::io;
 
 use super::Store;
-use super::copies::{Change, Held};
 use super::copy::{Fencing, Health, LastWrite, Log, Snapshot, Status};
 use super::error::Error;
 use super::lock::Locked;
+use super::table::{Change, Held};
 use crate::disk::{DRAFT, Disk, File, Open};
-use crate::files::{self, Marker, Part};
+use crate::files::{self, FileKind, Marker};
 use crate::index::Index;
 use crate::journal::entry::Witness;
 use crate::{End, Run, SegmentId, verify};
@@ -84,7 +84,7 @@ impl Locked {
         if run.from() != copy.witness.end {
             return Err(Error::EndsAt(copy.witness.end));
         }
-        if self.parts().copies.lock().is_full() {
+        if self.parts().table.lock().is_full() {
             return Err(Error::Full);
         }
         let end = run.to();
@@ -120,7 +120,7 @@ impl Locked {
         let segment = self.segment();
         let write = move |disk: &dyn Disk| {
             index.write(disk, segment)?;
-            Marker { segment, end: index.end, uncertain: false }.write(disk, Part::Settled)
+            Marker { segment, end: index.end, uncertain: false }.write(disk, FileKind::Settled)
         };
         self.parts().jobs.short(write).await?;
         self.retire(Change::Settled).await
@@ -150,7 +150,7 @@ impl Locked {
     }
 
     fn closed_copy(&self) -> Final {
-        match self.parts().copies.lock().get(self.segment()) {
+        match self.parts().table.lock().get(self.segment()) {
             Held::Unsettled(copy) => Final::Unsettled(copy.snapshot()),
             Held::Settled => Final::Settled,
             Held::Nothing => panic!("a closed copy stays until its lock's holder removes it"),
@@ -184,7 +184,7 @@ impl Locked {
             Error::Failed(_) => LastWrite::Failed,
             _ => LastWrite::Refused,
         };
-        self.parts().copies.lock().interrupt(segment, how);
+        self.parts().table.lock().interrupt(segment, how);
         Err(error)
     }
 
@@ -213,14 +213,14 @@ fn fence_files(disk: &dyn Disk, segment: SegmentId, copy: &Snapshot, run: &Run) 
     let log = open_log(disk, segment, copy.log)?;
     log.write_at(copy.witness.filed, &[&copy.tail, run.bytes()])?;
     log.sync()?;
-    Marker { segment, end: run.to(), uncertain: copy.witness.uncertain }.write(disk, Part::Sealed)?;
+    Marker { segment, end: run.to(), uncertain: copy.witness.uncertain }.write(disk, FileKind::Sealed)?;
     // After the marker, or a crash would leave a file that is shorter than its fence.
     drop_excess(&*log, run.to())
 }
 
 /// Opens a copy's file for writing. A copy that was never stored gets an empty one.
 fn open_log(disk: &dyn Disk, segment: SegmentId, log: Log) -> io::Result<Box<dyn File>> {
-    let path = Part::Log.path(segment);
+    let path = FileKind::Log.path(segment);
     if log != Log::NeverStored {
         return disk.open(&path, Open::Write);
     }
@@ -239,11 +239,11 @@ fn drop_excess(log: &dyn File, end: End) -> io::Result<()> {
 }
 
 fn remove_files(disk: &dyn Disk, segment: SegmentId) -> io::Result<()> {
-    for marker in [Part::Settled, Part::Sealed] {
+    for marker in [FileKind::Settled, FileKind::Sealed] {
         disk.remove(&(marker.path(segment) + DRAFT))?;
     }
-    for part in Part::ALL {
-        disk.remove(&part.path(segment))?;
+    for kind in FileKind::ALL {
+        disk.remove(&kind.path(segment))?;
     }
     disk.sync_dir(files::DIR)
 }

@@ -26,14 +26,13 @@
 //!
 //! # Invariants
 //!
-//! - What [`Copies`] shows is durable, because a change is published only after its sync has returned.
+//! - What [`Table`] shows is durable, because a change is published only after its sync has returned.
 //!   Bad news is the exception: a failure or damage shows at once.
 //! - Only the writer changes an open copy's files. Once it has closed a copy, only the holder of that
 //!   copy's [`lock`] does.
 //! - Filed bytes are never changed, and a file is cut only to a seal.
 
 mod attempts;
-mod copies;
 mod copy;
 mod damage;
 mod error;
@@ -47,6 +46,7 @@ mod read;
 mod rebuild;
 mod salvage;
 mod space;
+mod table;
 #[cfg(test)]
 mod tests;
 mod window;
@@ -59,7 +59,6 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use self::attempts::RebuildAttempts;
-use self::copies::{Copies, Held};
 pub use self::copy::{Health, Status};
 pub use self::error::Error;
 use self::indexes::IndexCache;
@@ -68,6 +67,7 @@ use self::lock::CopyLocks;
 pub use self::options::Options;
 pub use self::rebuild::Rebuild;
 use self::space::Reserve;
+use self::table::{Held, Table};
 use self::writer::Writer;
 use crate::disk::{Disk, naming};
 use crate::journal::{self, Checkpoint, Condition, Journal};
@@ -82,7 +82,7 @@ pub struct Store {
 /// The parts of a store. Each guards its own state.
 struct Parts {
     /// Shared with the writer, which publishes each change here once it is durable.
-    copies: Arc<Mutex<Copies>>,
+    table: Arc<Mutex<Table>>,
     writer: Writer,
     jobs: Jobs,
     locks: CopyLocks,
@@ -117,17 +117,17 @@ impl Store {
         report_condition(survey.journal);
         let generation = survey.generation + 1;
         let faults = Arc::new(Notify::new());
-        let mut copies = Copies::recovered(survey, faults.clone());
+        let mut table = Table::recovered(survey, faults.clone());
 
         // The new checkpoint makes recovery's verdicts durable before anyone can learn of them.
-        let checkpoint = copies.checkpoint();
+        let checkpoint = table.checkpoint();
         let journal = Journal::start(disk.clone(), options.journal_bytes, options.salt, generation, &checkpoint)?;
-        copies.set_space(reserve.adjust(&*disk)?);
+        table.set_space(reserve.adjust(&*disk)?);
 
-        let copies = Arc::new(Mutex::new(copies));
-        let writer = Writer::start(disk.clone(), &executor, copies.clone(), journal, reserve, options)?;
+        let table = Arc::new(Mutex::new(table));
+        let writer = Writer::start(disk.clone(), &executor, table.clone(), journal, reserve, options)?;
         let parts = Parts {
-            copies,
+            table,
             writer,
             jobs: Jobs::new(disk, executor),
             locks: CopyLocks::default(),
@@ -148,7 +148,7 @@ impl Store {
 
     /// `None` for a settled copy.
     pub fn status(&self, segment: SegmentId) -> Option<Status> {
-        match self.parts.copies.lock().get(segment) {
+        match self.parts.table.lock().get(segment) {
             Held::Nothing => Some(Status::default()),
             Held::Unsettled(copy) => Some(copy.status()),
             Held::Settled => None,
@@ -156,21 +156,21 @@ impl Store {
     }
 
     pub fn unsettled(&self) -> Vec<SegmentId> {
-        self.parts.copies.lock().unsettled().map(|(segment, _)| segment).collect()
+        self.parts.table.lock().unsettled().map(|(segment, _)| segment).collect()
     }
 
     /// The first settled copy from `segment` on.
     pub fn next_settled(&self, segment: SegmentId) -> Option<SegmentId> {
-        self.parts.copies.lock().next_settled(segment)
+        self.parts.table.lock().next_settled(segment)
     }
 
     pub fn is_full(&self) -> bool {
-        self.parts.copies.lock().is_full()
+        self.parts.table.lock().is_full()
     }
 
     /// How many times a copy has failed since the store was opened.
     pub fn failures(&self) -> u64 {
-        self.parts.copies.lock().failures()
+        self.parts.table.lock().failures()
     }
 
     /// Looks at the free space again. Call it every so often: others fill and free the disk too.

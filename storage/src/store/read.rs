@@ -17,9 +17,9 @@
 use bytes::{Buf, Bytes};
 
 use super::Store;
-use super::copies::Held;
 use super::copy::{Copy, View};
 use super::error::Error;
+use super::table::Held;
 use super::window::Window;
 use crate::index::{Index, SPACING};
 use crate::run::RunBounds;
@@ -131,7 +131,7 @@ impl Store {
     }
 
     async fn plan_run(&self, segment: SegmentId, bounds: RunBounds) -> Result<RunPlan, Error> {
-        match self.parts.copies.lock().get(segment) {
+        match self.parts.table.lock().get(segment) {
             Held::Nothing => return Err(Error::EndsAt(End::EMPTY)),
             Held::Unsettled(copy @ Copy::Damaged { .. }) => {
                 let copy = copy.view();
@@ -164,7 +164,7 @@ impl Store {
         end: End,
         look: impl FnOnce(Source<'_>) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        match self.parts.copies.lock().get(segment) {
+        match self.parts.table.lock().get(segment) {
             Held::Nothing => return Err(Error::EndsAt(End::EMPTY)),
             Held::Unsettled(Copy::Damaged { .. }) => return Err(Error::Damaged),
             Held::Unsettled(copy) => {

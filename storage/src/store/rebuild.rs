@@ -8,7 +8,7 @@ use super::Store;
 use super::attempts::Attempt;
 use super::error::Error;
 use crate::disk::{Disk, Open};
-use crate::files::{self, Marker, Part};
+use crate::files::{self, FileKind, Marker};
 use crate::index::Index;
 use crate::scan::{Scan, Unsound};
 use crate::{End, Run, SegmentId};
@@ -43,7 +43,7 @@ impl Rebuild {
         if self.store.is_full() {
             return Err(Error::Full);
         }
-        let path = Part::Rebuild.path(self.segment);
+        let path = FileKind::Rebuild.path(self.segment);
         let end = run.to();
         let write = move |disk: &dyn Disk| {
             let file = disk.open(&path, Open::Write)?;
@@ -69,7 +69,7 @@ impl Rebuild {
 
 /// Leaves the `.rebuild` file holding only the frames that this attempt keeps. Returns their end.
 fn prepare_file(disk: &dyn Disk, segment: SegmentId, attempt: Attempt) -> Result<End, Error> {
-    let path = Part::Rebuild.path(segment);
+    let path = FileKind::Rebuild.path(segment);
     let end = match attempt {
         Attempt::Resume => sound_end(disk, &path)?,
         Attempt::Restart => End::EMPTY,
@@ -94,7 +94,7 @@ fn sound_end(disk: &dyn Disk, path: &str) -> Result<End, Error> {
 
 /// Makes the `.rebuild` file the copy's log if it matches `seal`, and removes it if it does not.
 fn replace_log(disk: &dyn Disk, segment: SegmentId, seal: End) -> Result<Index, Error> {
-    let path = Part::Rebuild.path(segment);
+    let path = FileKind::Rebuild.path(segment);
     let checked = Scan::whole_file(disk, &path).and_then(|scan| scan.finish(&[], seal));
     let index = match checked {
         Ok(index) => index,
@@ -104,8 +104,8 @@ fn replace_log(disk: &dyn Disk, segment: SegmentId, seal: End) -> Result<Index, 
             return Err(Error::Refused(format!("the rebuilt copy does not match its seal: {why}")));
         }
     };
-    disk.rename(&path, &Part::Log.path(segment))?;
+    disk.rename(&path, &FileKind::Log.path(segment))?;
     disk.sync_dir(files::DIR)?;
-    Marker { segment, end: seal, uncertain: false }.write(disk, Part::Sealed)?;
+    Marker { segment, end: seal, uncertain: false }.write(disk, FileKind::Sealed)?;
     Ok(index)
 }

@@ -7,13 +7,13 @@
 use bytes::Bytes;
 
 use super::Store;
-use super::copies::Held;
 use super::copy::{Copy, Provenance, Snapshot};
 use super::error::Error;
 use super::lock::Locked;
+use super::table::Held;
 use super::window::Window;
 use crate::disk::Disk;
-use crate::files::{Marker, Part};
+use crate::files::{FileKind, Marker};
 use crate::index::Index;
 use crate::run::RunBounds;
 use crate::scan::{Scan, Unsound};
@@ -43,7 +43,7 @@ impl Store {
     async fn load_remains(&self, segment: SegmentId, bounds: RunBounds, size: u64) -> Result<Bytes, Error> {
         let start = bounds.from.bytes;
         let bytes = start..bounds.limit.min(start.saturating_add(size));
-        let window = match self.parts.copies.lock().get(segment) {
+        let window = match self.parts.table.lock().get(segment) {
             Held::Unsettled(copy) => Window::unsettled(copy.view(), bytes),
             // The copy has just been rebuilt or deleted.
             Held::Settled | Held::Nothing => Window::Settled(bytes),
@@ -56,7 +56,7 @@ impl Locked {
     /// Whose frames a damaged copy's file holds. Finding out takes a pass over the file, so it is remembered.
     async fn provenance(self) -> Result<Provenance, Error> {
         let segment = self.segment();
-        let copy = match self.parts().copies.lock().get(segment) {
+        let copy = match self.parts().table.lock().get(segment) {
             Held::Unsettled(copy @ Copy::Damaged { provenance: Provenance::Unchecked, .. }) => copy.snapshot(),
             Held::Unsettled(Copy::Damaged { provenance, .. }) => return Ok(*provenance),
             _ => return Err(Error::Refused("the copy has just been replaced or deleted".into())),
@@ -68,17 +68,17 @@ impl Locked {
             Err(Unsound::Damaged(_)) => Provenance::Own,
             Err(Unsound::Unchecked(error)) => return Err(Error::Refused(error.to_string())),
         };
-        self.parts().copies.lock().set_provenance(segment, provenance);
+        self.parts().table.lock().set_provenance(segment, provenance);
         Ok(provenance)
     }
 }
 
 /// Whether a log whose frames are all sound agrees with what else is known of its copy.
 fn is_own_file(disk: &dyn Disk, segment: SegmentId, copy: &Snapshot) -> Result<bool, Unsound> {
-    let found = Scan::whole_file(disk, &Part::Log.path(segment))?.whole_frames()?;
-    let read = |part: Part| disk.read_durable(&part.path(segment)).map_err(Unsound::Unchecked);
+    let found = Scan::whole_file(disk, &FileKind::Log.path(segment))?.whole_frames()?;
+    let read = |part: FileKind| disk.read_durable(&part.path(segment)).map_err(Unsound::Unchecked);
 
-    let Some(marker) = read(Part::Settled)?.and_then(|bytes| Marker::decode(&bytes).ok()) else {
+    let Some(marker) = read(FileKind::Settled)?.and_then(|bytes| Marker::decode(&bytes).ok()) else {
         // Without a marker, only the journal can vouch for the log.
         return match verify::witnessed(disk, segment, copy.witness, &copy.tail) {
             Ok(_) => Ok(true),
@@ -95,7 +95,7 @@ fn is_own_file(disk: &dyn Disk, segment: SegmentId, copy: &Snapshot) -> Result<b
         return Ok(true);
     }
     // The log may be this copy's own, shortened. Then it matches the start of the stored index.
-    let stored = read(Part::Index)?.and_then(|bytes| Index::decode(&bytes).ok());
+    let stored = read(FileKind::Index)?.and_then(|bytes| Index::decode(&bytes).ok());
     Ok(stored.is_some_and(|stored| stored.end == marker.end && stored.is_longer_than(&found)))
 }
 

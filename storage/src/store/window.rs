@@ -13,7 +13,7 @@ use super::Store;
 use super::copy::View;
 use super::error::Error;
 use crate::disk::{Disk, Open};
-use crate::files::Part;
+use crate::files::FileKind;
 use crate::{Corrupt, SegmentId};
 
 /// Below this, a plain read is cheaper than a mapping.
@@ -44,7 +44,7 @@ impl Window {
     /// Returns less than was asked for if the file is short, which the caller's checks then find.
     fn read(self, disk: &dyn Disk, segment: SegmentId) -> io::Result<Bytes> {
         let (Self::Settled(wanted) | Self::Unsettled { file: wanted, .. }) = &self;
-        let file = disk.open(&Part::Log.path(segment), Open::Read)?;
+        let file = disk.open(&FileKind::Log.path(segment), Open::Read)?;
         let present = wanted.start..file.size()?.clamp(wanted.start, wanted.end);
         let size = present.end - present.start;
         if matches!(self, Self::Settled(_)) && size >= MAP_FROM_BYTES {

@@ -33,11 +33,11 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::copies::{Change, Copies};
 use super::error::Error;
 use super::group::{Append, Done, Group};
 use super::options::Options;
 use super::space::Reserve;
+use super::table::{Change, Table};
 use crate::disk::Disk;
 use crate::executor::promise;
 use crate::journal::{Journal, entry};
@@ -72,13 +72,13 @@ impl Writer {
     pub fn start(
         disk: Arc<dyn Disk>,
         executor: &Executor,
-        copies: Arc<Mutex<Copies>>,
+        table: Arc<Mutex<Table>>,
         journal: Journal,
         reserve: Reserve,
         options: Options,
     ) -> io::Result<Self> {
         // Starting at the bound makes the first append count the tails that recovery found.
-        let committer = Committer { disk, copies, journal, reserve, options, tails_at_most: options.all_tails() };
+        let committer = Committer { disk, table, journal, reserve, options, tails_at_most: options.all_tails() };
         let queue = Queue { waiting: Vec::new(), idle: Some(committer) };
         Ok(Self { queue: Arc::new(Mutex::new(queue)), executor: executor.dedicated("journal")? })
     }
@@ -127,7 +127,7 @@ impl Writer {
 /// The writer's own state. Whoever has this value is the writer.
 struct Committer {
     disk: Arc<dyn Disk>,
-    copies: Arc<Mutex<Copies>>,
+    table: Arc<Mutex<Table>>,
     journal: Journal,
     reserve: Reserve,
     options: Options,
@@ -169,7 +169,7 @@ impl Committer {
             group.fail(error);
         }
 
-        group.publish(&mut self.copies.lock());
+        group.publish(&mut self.table.lock());
         group.reply();
         for control in controls {
             self.finish(control, &committed);
@@ -180,20 +180,20 @@ impl Committer {
     fn stage(&mut self, requests: Vec<Request>) -> (Group, Vec<Control>) {
         let mut group = Group::default();
         let mut controls = Vec::new();
-        let copies = self.copies.lock();
+        let table = self.table.lock();
         for request in requests {
             match request {
-                Request::Append(append) => group.stage(&copies, append),
+                Request::Append(append) => group.stage(&table, append),
                 Request::Control(control) => controls.push(control),
             }
         }
 
-        group.choose_long_tails(&copies, self.options);
+        group.choose_long_tails(&table, self.options);
         self.tails_at_most += group.added_bytes();
-        if self.tails_at_most > self.options.all_tails() && !copies.is_full() {
+        if self.tails_at_most > self.options.all_tails() && !table.is_full() {
             // Going a little below the bound spreads this work over many groups.
             let target = self.options.all_tails() - self.options.large_group();
-            self.tails_at_most = group.choose_longest_tails(&copies, target);
+            self.tails_at_most = group.choose_longest_tails(&table, target);
         }
         (group, controls)
     }
@@ -220,7 +220,7 @@ impl Committer {
         }
 
         self.check_space();
-        let mut checkpoint = self.copies.lock().checkpoint();
+        let mut checkpoint = self.table.lock().checkpoint();
         if clears_amnesia {
             checkpoint.amnesia = false;
         }
@@ -232,18 +232,18 @@ impl Committer {
     fn finish(&self, control: Control, committed: &Result<(), Error>) {
         match control {
             Control::Close { segment, done } => {
-                self.copies.lock().close(segment);
+                self.table.lock().close(segment);
                 done(());
             }
             Control::Record { segment, change, done } => {
                 if committed.is_ok() {
-                    self.copies.lock().apply(segment, change);
+                    self.table.lock().apply(segment, change);
                 }
                 done(committed.clone());
             }
             Control::ClearAmnesia { done } => {
                 if committed.is_ok() {
-                    self.copies.lock().clear_amnesia();
+                    self.table.lock().clear_amnesia();
                 }
                 done(committed.clone());
             }
@@ -253,7 +253,7 @@ impl Committer {
 
     fn check_space(&mut self) {
         match self.reserve.adjust(&*self.disk) {
-            Ok(space) => self.copies.lock().set_space(space),
+            Ok(space) => self.table.lock().set_space(space),
             Err(error) => tracing::warn!(%error, "the space reserve could not be adjusted"),
         }
     }

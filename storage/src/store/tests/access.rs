@@ -66,7 +66,9 @@ async fn a_start_with_a_file_that_may_not_be_read_or_written_names_it_and_change
 
 #[tokio::test]
 async fn a_read_that_is_refused_at_start_is_not_taken_for_zeros() {
-    for path in [journal::LOG.into(), journal::CHECKPOINT.into(), Part::Sealed.path(FENCED), Part::Log.path(OPEN)] {
+    for path in
+        [journal::LOG.into(), journal::CHECKPOINT.into(), FileKind::Sealed.path(FENCED), FileKind::Log.path(OPEN)]
+    {
         for cause in CAUSES {
             start_fails_and_leaves_no_mark(&path, Denied::Reading, cause).await;
         }
@@ -147,7 +149,7 @@ async fn a_rebuild_that_cannot_be_checked_for_now_is_kept() {
     let segment = SegmentId(9);
     let mut rebuild = node.store.rebuild(segment).await.unwrap();
     rebuild.extend(node.store.read_run(SETTLED, End::EMPTY, end.bytes, end.bytes).await.unwrap()).await.unwrap();
-    node.disk.deny(&Part::Rebuild.path(segment), Denied::Reading, Errno::NOMEM);
+    node.disk.deny(&FileKind::Rebuild.path(segment), Denied::Reading, Errno::NOMEM);
     assert!(matches!(rebuild.finish(end).await, Err(Error::Refused(_))));
     node.disk.clear_faults();
     assert_eq!(node.store.rebuild(segment).await.unwrap().end(), end);

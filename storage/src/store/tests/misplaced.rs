@@ -64,12 +64,16 @@ impl Twins {
 
     /// Lays the frame with one offset, from `source`, over the frame of `ONE` with another.
     fn misplace(&self, source: SegmentId, offset: usize, over: usize) {
-        let log = self.node.disk.contents(&Part::Log.path(source)).unwrap();
+        let log = self.node.disk.contents(&FileKind::Log.path(source)).unwrap();
         let start_of = |offset: usize| self.ends[offset + 1].bytes as usize;
-        self.node.disk.overwrite(&Part::Log.path(ONE), start_of(over), &log[start_of(offset)..start_of(offset + 1)]);
+        self.node.disk.overwrite(
+            &FileKind::Log.path(ONE),
+            start_of(over),
+            &log[start_of(offset)..start_of(offset + 1)],
+        );
     }
 
-    fn swap(&self, parts: &[Part]) {
+    fn swap(&self, parts: &[FileKind]) {
         for part in parts {
             self.node.disk.copy_over(&part.path(OTHER), &part.path(ONE));
         }
@@ -133,8 +137,12 @@ async fn another_segments_frame_with_the_same_offset_size_and_time_is_never_read
 
 #[tokio::test]
 async fn another_segments_file_is_never_read_whatever_came_along_with_it() {
-    let along: [&[Part]; 4] =
-        [&[Part::Log], &[Part::Log, Part::Index], &[Part::Log, Part::Sealed, Part::Settled], &Part::ALL];
+    let along: [&[FileKind]; 4] = [
+        &[FileKind::Log],
+        &[FileKind::Log, FileKind::Index],
+        &[FileKind::Log, FileKind::Sealed, FileKind::Settled],
+        &FileKind::ALL,
+    ];
     for (state, way) in cases() {
         for parts in along {
             // A stored index has no checksums, so a large settled copy is told from another by its times.
@@ -151,7 +159,7 @@ async fn another_segments_file_is_never_read_whatever_came_along_with_it() {
 #[tokio::test]
 async fn another_segments_file_gives_no_frames_to_a_repair_even_after_a_restart() {
     for state in [State::Open, State::Fenced, State::Settled] {
-        for parts in [&[Part::Log][..], &Part::ALL] {
+        for parts in [&[FileKind::Log][..], &FileKind::ALL] {
             let twins = Twins::new(state, SMALL_COPY, 0).await;
             twins.swap(parts);
             twins.assert_caught(Way::ByOffset).await;
@@ -167,7 +175,7 @@ async fn a_damaged_copy_still_gives_the_frames_before_a_misplaced_one_or_a_cut()
         let twins = Twins::new(State::Settled, SMALL_COPY, 0).await;
         let sound = twins.ends[5];
         match is_cut {
-            true => twins.node.disk.cut_file(&Part::Log.path(ONE), sound.bytes as usize),
+            true => twins.node.disk.cut_file(&FileKind::Log.path(ONE), sound.bytes as usize),
             false => twins.misplace(ONE, 1, 4),
         }
         twins.assert_caught(Way::ByOffset).await;
@@ -179,7 +187,7 @@ async fn a_damaged_copy_still_gives_the_frames_before_a_misplaced_one_or_a_cut()
 #[tokio::test]
 async fn another_segments_index_beside_a_sound_log_is_derived_again() {
     let twins = Twins::new(State::Settled, LARGE_COPY, 1).await;
-    twins.swap(&[Part::Index]);
+    twins.swap(&[FileKind::Index]);
     assert!(twins.node.store.producers(ONE, twins.seal).await.is_ok());
     twins.node.assert_holds(ONE, twins.seal).await;
 }
@@ -204,7 +212,7 @@ async fn another_segments_settled_marker_does_not_settle_an_open_copy() {
     let node = Node::new(1);
     let end = node.write(&[10]).await;
     node.store.settle(OTHER, End::EMPTY).await.unwrap();
-    node.disk.rename(&Part::Settled.path(OTHER), &Part::Settled.path(ONE)).unwrap();
+    node.disk.rename(&FileKind::Settled.path(OTHER), &FileKind::Settled.path(ONE)).unwrap();
     let node = Node::open(node.disk.restart());
     assert_eq!(node.store.status(ONE), Some(Status { end, fenced: false, health: Health::Sound }));
 }

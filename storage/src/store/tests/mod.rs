@@ -12,7 +12,7 @@ use std::sync::Arc;
 use super::{Error, Health, Options, Status, Store};
 use crate::disk::{Disk, Fault, SimDisk};
 use crate::executor::promise;
-use crate::files::{self, Part};
+use crate::files::{self, FileKind};
 use crate::{Batch, Budget, End, Executor, Label, Millis, Offset, Record, Run, RunBuilder, Seek, SegmentId, journal};
 
 const OPTIONS: Options = Options { journal_bytes: 256 << 10, salt: 7 };

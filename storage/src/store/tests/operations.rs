@@ -43,7 +43,7 @@ async fn a_fence_outlives_its_copy_wherever_the_replacement_is_interrupted() {
 
 #[tokio::test]
 async fn the_scrub_finds_rot_in_a_log_or_a_marker_that_nobody_reads() {
-    for part in [Part::Log, Part::Settled] {
+    for part in [FileKind::Log, FileKind::Settled] {
         let node = Node::new(1);
         let end = node.write(&[LARGE]).await;
         node.store.settle(ONE, end).await.unwrap();
@@ -82,13 +82,13 @@ async fn settling_cuts_a_long_copy_refuses_a_short_one_and_reads_the_bytes_back(
     assert_eq!(node.store.settle(ONE, run(long, &[1]).to()).await, Err(Error::EndsAt(long)));
     node.store.settle(ONE, seal).await.unwrap();
     assert_eq!(node.store.fill(ONE, run(seal, &[1])).await, Err(Error::Fenced));
-    assert_eq!(node.after_power_cut().disk.contents(&Part::Log.path(ONE)).unwrap().len() as u64, seal.bytes);
+    assert_eq!(node.after_power_cut().disk.contents(&FileKind::Log.path(ONE)).unwrap().len() as u64, seal.bytes);
 
     let node = Node::new(2);
     let seal = node.write(&[LARGE]).await;
-    node.disk.flip_bit(&Part::Log.path(ONE), 100);
+    node.disk.flip_bit(&FileKind::Log.path(ONE), 100);
     assert_eq!(node.store.settle(ONE, seal).await, Err(Error::Damaged));
-    assert_eq!(node.disk.contents(&Part::Settled.path(ONE)), None);
+    assert_eq!(node.disk.contents(&FileKind::Settled.path(ONE)), None);
 }
 
 #[tokio::test]
@@ -137,7 +137,7 @@ async fn tails_stay_within_their_bound_however_many_copies_are_open() {
     for _ in 0..40 {
         for (segment, end) in (0..).map(SegmentId).zip(&mut ends) {
             *end = node.append(segment, run(*end, &[700])).await.unwrap();
-            let tails: usize = node.store.parts.copies.lock().unsettled().map(|(_, copy)| copy.view().tail.len()).sum();
+            let tails: usize = node.store.parts.table.lock().unsettled().map(|(_, copy)| copy.view().tail.len()).sum();
             assert!(tails <= OPTIONS.all_tails());
         }
     }
@@ -158,7 +158,7 @@ async fn a_real_file_that_is_cut_under_a_reader_gives_an_error_and_no_signal() {
     node.store.settle(ONE, end).await.unwrap();
 
     let held = node.store.read(ONE, end, Seek::Offset(Offset(0)), ALL).await.unwrap();
-    let log = disk.open(&Part::Log.path(ONE), crate::disk::Open::Write).unwrap();
+    let log = disk.open(&FileKind::Log.path(ONE), crate::disk::Open::Write).unwrap();
     log.set_size(5000).unwrap();
     assert_eq!(held[29].batch.records().next().unwrap().value.unwrap(), value(29, 100_000));
     assert!(log.map(0..end.bytes).is_err());

@@ -82,7 +82,7 @@ async fn keeps_its_promises(seed: u64, steps: Vec<Step>) {
             }
             Step::Delete(slot) => {
                 if node.store.delete(id(slot)).await.is_ok() {
-                    assert!(!node.disk.paths().contains(&Part::Log.path(id(slot))));
+                    assert!(!node.disk.paths().contains(&FileKind::Log.path(id(slot))));
                 }
                 promises.remove(&slot);
                 deleted[slot as usize] += 1;

@@ -17,7 +17,7 @@ async fn recovery_witnessed_a_shortened_or_rotted_file_is_damaged_and_stays_so()
     for rot in rots {
         let node = Node::new(1);
         node.write(&[LARGE]).await;
-        rot(&node.disk, &Part::Log.path(ONE));
+        rot(&node.disk, &FileKind::Log.path(ONE));
         let node = node.after_power_cut().after_power_cut();
         assert_eq!(node.store.fence(ONE).await, Err(Error::Damaged));
     }
@@ -28,7 +28,7 @@ async fn recovery_log_missing_a_deleted_file_never_passes_for_an_empty_copy() {
     for restart in [false, true] {
         let mut node = Node::new(1);
         node.write(&[10]).await;
-        node.disk.lose_file(&Part::Log.path(ONE));
+        node.disk.lose_file(&FileKind::Log.path(ONE));
         if restart {
             node = node.after_power_cut();
         }
@@ -97,14 +97,14 @@ async fn an_unreadable_marker_or_index_is_judged_as_rot() {
     let node = Node::new(1);
     let end = node.write(&[10]).await;
     node.store.fence(ONE).await.unwrap();
-    node.disk.lose_sector(&Part::Sealed.path(ONE), 0);
+    node.disk.lose_sector(&FileKind::Sealed.path(ONE), 0);
     let node = node.after_power_cut();
     assert_eq!(node.status(), Status { end, fenced: true, health: Health::Sound });
 
     node.store.settle(ONE, end).await.unwrap();
-    node.disk.lose_sector(&Part::Index.path(ONE), 0);
+    node.disk.lose_sector(&FileKind::Index.path(ONE), 0);
     assert_eq!(node.store.scrub(ONE, end, |_| async {}).await, Ok(()));
-    node.disk.lose_sector(&Part::Settled.path(ONE), 0);
+    node.disk.lose_sector(&FileKind::Settled.path(ONE), 0);
     assert_eq!(node.store.scrub(ONE, end, |_| async {}).await, Err(Error::Damaged));
 }
 
@@ -113,7 +113,7 @@ async fn a_copy_that_was_lost_with_the_journal_is_condemned_when_accounted_for()
     let node = Node::new(1);
     node.write(&[20]).await;
     node.disk.lose_file(journal::LOG);
-    node.disk.lose_file(&Part::Log.path(ONE));
+    node.disk.lose_file(&FileKind::Log.path(ONE));
     let node = node.after_power_cut().after_power_cut();
     node.store.account_for(vec![ONE]).await.unwrap();
     let node = node.after_power_cut();
@@ -124,7 +124,7 @@ async fn a_copy_that_was_lost_with_the_journal_is_condemned_when_accounted_for()
 
 #[tokio::test]
 async fn recovery_fenced_a_fence_outlives_either_the_journal_or_its_marker() {
-    for lost in [journal::LOG.to_owned(), Part::Sealed.path(ONE)] {
+    for lost in [journal::LOG.to_owned(), FileKind::Sealed.path(ONE)] {
         let node = Node::new(1);
         let end = node.write(&[LARGE, 10]).await;
         node.store.fence(ONE).await.unwrap();
@@ -141,7 +141,7 @@ async fn recovery_settled_needs_no_journal_and_no_index() {
     let end = node.write(&[LARGE; 40]).await;
     node.store.settle(ONE, end).await.unwrap();
     node.disk.lose_file(journal::CHECKPOINT);
-    node.disk.flip_bit(&Part::Index.path(ONE), 40);
+    node.disk.flip_bit(&FileKind::Index.path(ONE), 40);
     let node = node.after_power_cut();
     assert_eq!(node.store.status(ONE), None);
     node.assert_holds(ONE, end).await;
@@ -154,7 +154,7 @@ async fn recovery_known_damaged_outlasts_a_settled_marker_until_the_copy_is_rebu
     let end = node.write(&[LARGE, 10]).await;
     source.write(&[LARGE, 10]).await;
     node.store.settle(ONE, end).await.unwrap();
-    node.disk.flip_bit(&Part::Log.path(ONE), 500);
+    node.disk.flip_bit(&FileKind::Log.path(ONE), 500);
     assert_eq!(node.read(ONE, end, Seek::Offset(Offset(0)), ALL).await, Err(Error::Damaged));
 
     let node = node.after_power_cut();

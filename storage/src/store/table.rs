@@ -13,7 +13,7 @@ use crate::journal::entry::{self, Witness};
 use crate::recovery::Survey;
 use crate::{Run, SegmentId};
 
-pub(super) struct Copies {
+pub(super) struct Table {
     unsettled: BTreeMap<SegmentId, Copy>,
     /// No copy is both here and in `unsettled`.
     settled: BTreeSet<SegmentId>,
@@ -54,7 +54,7 @@ impl Change {
     }
 }
 
-impl Copies {
+impl Table {
     /// The copies that recovery found. `faults` is notified whenever one fails or is found damaged from now on.
     pub fn recovered(survey: Survey, faults: Arc<Notify>) -> Self {
         let mut unsettled = BTreeMap::new();
