@@ -62,6 +62,12 @@ impl Node {
     /// Recovers the data directory and starts listening. The node then finds its cluster in the
     /// background; requests wait a few seconds for that, and [`ready`](Self::ready) as long as it takes.
     pub async fn start(config: Config) -> Result<Self, StartError> {
+        Self::start_with_slow_sync(config, Duration::ZERO).await
+    }
+
+    /// For `waxwing bench`: every sync takes `delay` longer. It is no part of the public API.
+    #[doc(hidden)]
+    pub async fn start_with_slow_sync(config: Config, delay: Duration) -> Result<Self, StartError> {
         config.validate().map_err(StartError)?;
         config.check_exposure().await.map_err(StartError)?;
         let secrets = Arc::new(Secrets::load(&config).await.map_err(StartError)?);
@@ -70,7 +76,7 @@ impl Node {
         let disk =
             Executor::threads().run(move || LocalDisk::create(&dir)).await.map_err(|error| unusable(&config, error))?;
         let fsync = metrics.fsync.clone();
-        let env = Env::real(disk.timed(move |time| fsync.observe(time.as_secs_f64())), metrics);
+        let env = Env::real(disk.slowed(delay).timed(move |time| fsync.observe(time.as_secs_f64())), metrics);
         let network = tls::secure(env.network.clone(), &config).await.map_err(StartError)?;
         Self::start_in(config, Env { network, secrets, ..env }).await
     }

@@ -44,7 +44,7 @@ impl Dev {
         self.claim_dir()?;
 
         let interrupted = interruption()?;
-        let mut cluster = LocalCluster::start(&self.dir, &addresses)?;
+        let mut cluster = LocalCluster::start(&self.dir, &addresses, &[])?;
         let result = tokio::select! {
             () = interrupted => Ok(()),
             result = self.supervise(&mut cluster) => result,

@@ -3,6 +3,7 @@
 use std::io::{self, IsTerminal};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::time::Duration;
 use std::{process, thread};
 
 use anyhow::Result;
@@ -33,6 +34,9 @@ pub struct Serve {
     /// Exit when standard input closes, which it does however the parent ends
     #[arg(long, hide = true)]
     exit_with_stdin: bool,
+    /// Make every sync take this much longer, for `bench --slow-sync`
+    #[arg(long, hide = true, default_value = "0s", value_parser = humantime::parse_duration)]
+    slow_sync: Duration,
     #[command(flatten)]
     node: Config,
 }
@@ -78,7 +82,7 @@ impl Serve {
 
         let interrupted = interruption()?;
         let scheme = if self.node.tls_cert.is_some() { "https" } else { "http" };
-        let node = Node::start(self.node).await?;
+        let node = Node::start_with_slow_sync(self.node, self.slow_sync).await?;
         info!("listening on {scheme}://{}", node.http_addr());
         tokio::select! {
             () = interrupted => info!("stopping"),

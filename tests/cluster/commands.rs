@@ -87,6 +87,7 @@ async fn a_failure_is_one_line_that_names_the_cause() {
         ("topics", "topic"),
         ("cluster force-seal t", "blocked"),
         ("bench failover", "--url"),
+        ("bench append --slow-sync 2ms", "--url"),
     ] {
         let ran = cluster.command(words).run().await;
         ran.fails(cause);

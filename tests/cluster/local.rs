@@ -77,3 +77,15 @@ async fn bench_failover_reports_a_gap_for_each_fault_and_leaves_no_files() {
     assert!(faults.iter().all(|fault| fault["gaps_ms"][0].is_number()), "{report}");
     assert_eq!(dir.path().read_dir().unwrap().count(), 0);
 }
+
+#[tokio::test]
+async fn bench_with_slow_syncs_delays_every_append_and_counts_the_syncs() {
+    let dir = TempDir::new().unwrap();
+    let words = "bench seal --slow-sync 20ms --nodes 1 --seals 2 --dir . --json";
+    let report = waxwing(words).within(dir.path()).run().await.json();
+    assert!(report["sync_ms"].as_f64() >= Some(20.0), "{report}");
+    assert!(report["latency"]["p50_ms"].as_f64() >= Some(20.0), "{report}");
+    for figure in ["latency_in_syncs", "seal_and_append_in_syncs", "seal_in_appends", "pause_in_appends"] {
+        assert!(report[figure].as_f64() > Some(0.0), "{figure}: {report}");
+    }
+}

@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use serde_json::json;
 use tokio::time::sleep;
 
 use super::load::{Load, Measured, Shape};
-use super::{Benchmark, Output, Site, Workload};
+use super::{Benchmark, Report, Site, Workload};
 
 #[derive(Args)]
 pub struct Append {
@@ -34,7 +33,7 @@ pub struct Append {
 }
 
 impl Benchmark for Append {
-    async fn measure(&self, site: &mut Site, workload: Workload, output: Output) -> Result<()> {
+    async fn measure(&self, site: &mut Site, workload: Workload, report: &mut Report) -> Result<()> {
         let Self { batch, connections, ranges, rate, .. } = *self;
         let shape = Shape { batch, connections, ranges, rate, ..workload.shape() };
         let topic = site.create_topic(ranges).await?;
@@ -46,12 +45,11 @@ impl Benchmark for Append {
         let Measured { throughput, latency, ledger } = load.finish().await?;
         let verified = ledger.verify(&site.client, &topic).await?;
 
-        let report = json!({"load": shape, "throughput": throughput, "latency": latency, "verified": verified});
-        output.show(&report, |_, text| {
-            text.row(&[&"load", &shape]);
-            text.row(&[&"throughput", &throughput]);
-            text.row(&[&"latency", &latency]);
-            text.row(&[&"verified", &format_args!("{verified} records")]);
-        })
+        report.figure("load", "load", shape);
+        report.figure("throughput", "throughput", throughput);
+        report.figure("latency", "latency", &latency);
+        site.count_syncs(report, "latency_in_syncs", &latency);
+        report.verified(verified);
+        Ok(())
     }
 }

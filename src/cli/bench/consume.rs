@@ -5,15 +5,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use serde_json::json;
 use tokio::time::sleep;
 use waxwing::{ReadOptions, Start};
 
 use super::latency::{Samples, Throughput};
-use super::ledger::{Ledger, Payloads, Verified};
-use super::load::{Load, Shape};
+use super::ledger::Verified;
+use super::load::{Load, Shape, Writer};
 use super::pages::{Format, Pages};
-use super::{Benchmark, ONE, Output, Site, Workload};
+use super::{Benchmark, ONE, Report, Site, Workload};
 
 const FILL_CONNECTIONS: NonZeroU32 = NonZeroU32::new(4).unwrap();
 /// Long enough for a poll to be parked before its record is sent.
@@ -37,13 +36,13 @@ pub struct Consume {
 }
 
 impl Benchmark for Consume {
-    async fn measure(&self, site: &mut Site, workload: Workload, output: Output) -> Result<()> {
+    async fn measure(&self, site: &mut Site, workload: Workload, report: &mut Report) -> Result<()> {
         let topic = site.create_topic(ONE).await?;
         if self.tail {
-            return tail(site, &topic, workload.shape(), self.records.unwrap_or(1_000), output).await;
+            return tail(site, &topic, workload.shape(), self.records.unwrap_or(1_000), report).await;
         }
         let shape = Shape { batch: self.batch, connections: FILL_CONNECTIONS, ..workload.shape() };
-        from_start(site, &topic, shape, self.records.unwrap_or(250_000), self.format, output).await
+        from_start(site, &topic, shape, self.records.unwrap_or(250_000), self.format, report).await
     }
 }
 
@@ -54,7 +53,7 @@ async fn from_start(
     shape: Shape,
     records: u64,
     format: Format,
-    output: Output,
+    report: &mut Report,
 ) -> Result<()> {
     let mut load = Load::start(&site.client, topic, shape)?;
     load.wait_for_records(records).await?;
@@ -67,49 +66,41 @@ async fn from_start(
     let began = Instant::now();
     let Verified { records: verified, page_times } = ledger.verify_in(pages, topic).await?;
     let throughput = Throughput::new(verified, shape.record_size, began.elapsed());
-    let latency = page_times.latency();
-    output.show(
-        &json!({"load": shape, "throughput": throughput, "latency": latency, "verified": verified}),
-        |_, text| {
-            text.row(&[&"written as", &shape]);
-            text.row(&[&"read throughput", &throughput]);
-            text.row(&[&"page latency", &latency]);
-            text.row(&[&"verified", &format_args!("{verified} records")]);
-        },
-    )
+    report.figure("load", "written as", shape);
+    report.figure("throughput", "read throughput", throughput);
+    report.figure("latency", "page latency", page_times.latency());
+    report.verified(verified);
+    Ok(())
 }
 
-async fn tail(site: &Site, topic: &str, shape: Shape, records: u64, output: Output) -> Result<()> {
-    let payloads = Payloads::new(shape.record_size, 1)?;
-    let mut ledger = Ledger::new(payloads.clone());
-    let mut producer = site.client.producer(topic);
+async fn tail(site: &Site, topic: &str, shape: Shape, records: u64, report: &mut Report) -> Result<()> {
+    let mut writer = Writer::new(&site.client, topic, shape)?;
     let mut appends = Samples::default();
     let mut deliveries = Samples::default();
     let mut options = ReadOptions::from(Start::Earliest);
     options.wait = TAIL_WAIT;
     for _ in 0..records {
-        let seed = rand::random();
-        let receive = async { site.client.read(topic, &options).await.map(|page| (page, Instant::now())) };
+        let receive = async {
+            let page = site.client.read(topic, &options).await?;
+            Ok((page, Instant::now()))
+        };
         let send = async {
             sleep(PARKING_TIME).await;
             let sent = Instant::now();
-            ledger.note(seed, &producer.send(&payloads.records(seed)).await?);
+            writer.append().await?;
             appends.record(sent.elapsed());
-            Ok(sent)
+            anyhow::Ok(sent)
         };
         let ((page, received), sent) = tokio::try_join!(receive, send)?;
         ensure!(page.records.len() == 1, "a parked read got {} records when one was sent", page.records.len());
         deliveries.record(received - sent);
         options.start = Start::Cursor(page.cursor);
     }
-    let verified = ledger.verify(&site.client, topic).await?;
+    let verified = writer.ledger.verify(&site.client, topic).await?;
 
-    let delivery = deliveries.latency();
-    let latency = appends.latency();
-    output.show(&json!({"load": shape, "delivery": delivery, "latency": latency, "verified": verified}), |_, text| {
-        text.row(&[&"load", &shape]);
-        text.row(&[&"send to delivery", &delivery]);
-        text.row(&[&"append latency", &latency]);
-        text.row(&[&"verified", &format_args!("{verified} records")]);
-    })
+    report.figure("load", "load", shape);
+    report.figure("delivery", "send to delivery", deliveries.latency());
+    report.figure("latency", "append latency", appends.latency());
+    report.verified(verified);
+    Ok(())
 }

@@ -7,12 +7,11 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use rustix::process::Signal;
 use serde::Serialize;
-use serde_json::json;
 use tokio::time::sleep;
 
 use super::latency::{Latency, Samples};
 use super::load::{Load, Shape};
-use super::{Benchmark, ONE, Output, Site, Workload};
+use super::{Benchmark, ONE, Report, Site, Workload};
 use crate::cli::local::LocalNode;
 
 /// How long the load runs before the fault, and again once writes have resumed.
@@ -53,7 +52,7 @@ struct Series {
 }
 
 impl Benchmark for Failover {
-    async fn measure(&self, site: &mut Site, workload: Workload, output: Output) -> Result<()> {
+    async fn measure(&self, site: &mut Site, workload: Workload, report: &mut Report) -> Result<()> {
         let nodes = site.nodes().context("this kills only nodes of its own; give no --url or WAXWING_URL")?;
         ensure!(nodes.len() >= 3 && workload.replicas >= 3, "writes outlive a node only with 3 --nodes and --replicas");
         let shape = Shape { connections: self.connections, ..workload.shape() };
@@ -70,19 +69,19 @@ impl Benchmark for Failover {
             }
             all.push(Series { mode, gaps_ms, gap: samples.latency() });
         }
-        output.show(&json!({"load": shape, "faults": all, "verified": verified}), |_, text| {
-            text.row(&[&"load", &shape]);
-            for Series { mode, gaps_ms, gap } in &all {
-                let fault = match mode {
-                    Mode::Primary => "gap, primary killed",
-                    Mode::Leader => "gap, primary and leader killed",
-                    Mode::Freeze => "gap, primary frozen",
-                };
-                text.row(&[&fault, gap]);
-                text.row(&[&"  each", &format_args!("{gaps_ms:.0?} ms")]);
-            }
-            text.row(&[&"verified", &format_args!("{verified} records")]);
-        })
+        report.figure("load", "load", shape);
+        report.field("faults", &all);
+        for Series { mode, gaps_ms, gap } in &all {
+            let fault = match mode {
+                Mode::Primary => "gap, primary killed",
+                Mode::Leader => "gap, primary and leader killed",
+                Mode::Freeze => "gap, primary frozen",
+            };
+            report.row(fault, gap);
+            report.row("  each", format_args!("{gaps_ms:.0?} ms"));
+        }
+        report.verified(verified);
+        Ok(())
     }
 }
 

@@ -32,7 +32,7 @@ impl Samples {
 #[derive(Serialize)]
 pub struct Latency {
     samples: u64,
-    p50_ms: f64,
+    pub p50_ms: f64,
     p99_ms: f64,
     p999_ms: f64,
     max_ms: f64,

@@ -153,6 +153,27 @@ impl Load {
     }
 }
 
+/// One producer that sends only when it is told to.
+pub struct Writer {
+    producer: Producer,
+    payloads: Payloads,
+    pub ledger: Ledger,
+}
+
+impl Writer {
+    pub fn new(client: &Client, topic: &str, shape: Shape) -> Result<Self> {
+        let payloads = Payloads::new(shape.record_size, shape.batch.get())?;
+        Ok(Self { producer: client.producer(topic), ledger: Ledger::new(payloads.clone()), payloads })
+    }
+
+    pub async fn append(&mut self) -> Result<()> {
+        let seed = rand::random();
+        let produced = self.producer.send(&self.payloads.records(seed)).await?;
+        self.ledger.note(seed, &produced);
+        Ok(())
+    }
+}
+
 /// Is one connection: it sends a request at a time, to each of its ranges round-robin.
 async fn send_until_stopped(
     mut producers: Vec<Producer>,

@@ -2,11 +2,13 @@
 
 mod append;
 mod consume;
+mod disk;
 mod failover;
 mod latency;
 mod ledger;
 mod load;
 mod pages;
+mod report;
 mod seal;
 mod site;
 
@@ -19,6 +21,7 @@ use clap::{Args, Subcommand};
 use super::interruption;
 use super::output::Output;
 use load::Shape;
+use report::Report;
 use site::{Site, SiteArgs};
 
 #[derive(Subcommand)]
@@ -66,7 +69,7 @@ impl Workload {
 }
 
 pub trait Benchmark: Args {
-    async fn measure(&self, site: &mut Site, workload: Workload, output: Output) -> Result<()>;
+    async fn measure(&self, site: &mut Site, workload: Workload, report: &mut Report) -> Result<()>;
 }
 
 impl Bench {
@@ -86,7 +89,10 @@ impl<B: Benchmark> Run<B> {
         let mut site = Site::open(self.site, self.workload.replicas)?;
         let measured = async {
             site.wait_until_healthy().await?;
-            self.benchmark.measure(&mut site, self.workload, self.output).await
+            let mut report = Report::default();
+            self.benchmark.measure(&mut site, self.workload, &mut report).await?;
+            site.describe(&mut report);
+            report.print(self.output)
         };
         let result = tokio::select! {
             () = interrupted => Err(anyhow!("interrupted")),

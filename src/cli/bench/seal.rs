@@ -5,12 +5,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::Args;
-use serde_json::json;
 use tokio::time::sleep;
 
 use super::latency::Samples;
-use super::load::{Load, Measured, Shape};
-use super::{Benchmark, ONE, Output, Site, Workload};
+use super::load::{Load, Measured, Shape, Writer};
+use super::{Benchmark, ONE, Report, Site, Workload};
 
 #[derive(Args)]
 pub struct Seal {
@@ -26,7 +25,7 @@ pub struct Seal {
 }
 
 impl Benchmark for Seal {
-    async fn measure(&self, site: &mut Site, workload: Workload, output: Output) -> Result<()> {
+    async fn measure(&self, site: &mut Site, workload: Workload, report: &mut Report) -> Result<()> {
         let shape = Shape { connections: self.connections, ..workload.shape() };
         let topic = site.create_topic(ONE).await?;
         let mut seals = Samples::default();
@@ -45,19 +44,50 @@ impl Benchmark for Seal {
         let Measured { throughput, latency, ledger } = load.finish().await?;
         let verified = ledger.verify(&site.client, &topic).await?;
 
-        let seal = seals.latency();
-        let pause = pauses.latency();
-        let report = json!({
-            "load": shape, "seal": seal, "pause": pause,
-            "throughput": throughput, "latency": latency, "verified": verified,
-        });
-        output.show(&report, |_, text| {
-            text.row(&[&"load", &shape]);
-            text.row(&[&"seal and roll", &seal]);
-            text.row(&[&"producer's pause", &pause]);
-            text.row(&[&"append throughput", &throughput]);
-            text.row(&[&"append latency", &latency]);
-            text.row(&[&"verified", &format_args!("{verified} records")]);
-        })
+        let alone = self.seal_then_append(site, shape).await?;
+
+        report.figure("load", "load", shape);
+        for (key, label, samples) in [
+            ("seal", "seal and roll", seals),
+            ("pause", "producer's pause", pauses),
+            ("seal_and_append", "a seal and the next append", alone.times),
+        ] {
+            let figure = samples.latency();
+            report.figure(key, label, &figure);
+            let appends = figure.p50_ms / latency.p50_ms;
+            report.field(&format!("{key}_in_appends"), appends);
+            report.row("  p50 in appends", format_args!("{appends:.1}"));
+            site.count_syncs(report, &format!("{key}_in_syncs"), &figure);
+        }
+        report.figure("throughput", "append throughput", throughput);
+        report.figure("latency", "append latency", &latency);
+        site.count_syncs(report, "latency_in_syncs", &latency);
+        report.verified(verified + alone.verified);
+        Ok(())
+    }
+}
+
+struct SealsAlone {
+    /// From asking for each seal to the acknowledgement of an append that was sent once the seal had returned.
+    times: Samples,
+    verified: u64,
+}
+
+impl Seal {
+    /// Seals a topic that has no other load, so that each time is one chain of steps with nothing queued ahead of it.
+    async fn seal_then_append(&self, site: &mut Site, shape: Shape) -> Result<SealsAlone> {
+        let topic = site.create_topic(ONE).await?;
+        let mut writer = Writer::new(&site.client, &topic, shape)?;
+        let mut times = Samples::default();
+        writer.append().await?;
+        for _ in 0..self.seals.get() {
+            sleep(self.interval).await;
+            let asked = Instant::now();
+            site.client.seal(&topic, 0).await?;
+            writer.append().await?;
+            times.record(asked.elapsed());
+        }
+        let verified = writer.ledger.verify(&site.client, &topic).await?;
+        Ok(SealsAlone { times, verified })
     }
 }

@@ -5,17 +5,22 @@ use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use tempfile::TempDir;
 use tokio::net::TcpSocket;
 use tokio::time::sleep;
 use waxwing::{Client, TopicSettings};
 
+use super::disk::SyncTime;
+use super::latency::Latency;
+use super::report::Report;
 use crate::cli::Credentials;
 use crate::cli::local::{LocalCluster, LocalNode};
 
 const SETTLE_PATIENCE: Duration = Duration::from_secs(10);
+/// A node makes dozens of syncs as it starts, and the benchmark waits only so long for that.
+const MAX_SYNC_DELAY: Duration = Duration::from_millis(500);
 
 #[derive(Args)]
 pub struct SiteArgs {
@@ -28,8 +33,17 @@ pub struct SiteArgs {
     /// Where the temporary cluster keeps its data [default: the system's temporary directory]
     #[arg(long)]
     dir: Option<PathBuf>,
+    /// Make every sync in the temporary cluster take this much longer, and give times as counts of syncs too
+    #[arg(long, value_name = "TIME", value_parser = sync_delay, conflicts_with = "url")]
+    slow_sync: Option<Duration>,
     #[command(flatten)]
     credentials: Credentials,
+}
+
+fn sync_delay(text: &str) -> Result<Duration> {
+    let delay = humantime::parse_duration(text)?;
+    ensure!(delay <= MAX_SYNC_DELAY, "it may be {MAX_SYNC_DELAY:?} at most");
+    Ok(delay)
 }
 
 pub struct Site {
@@ -42,6 +56,7 @@ pub struct Site {
 struct Temporary {
     cluster: LocalCluster,
     dir: TempDir,
+    sync_time: SyncTime,
     _ports: Vec<TcpSocket>,
 }
 
@@ -50,11 +65,38 @@ impl Site {
         let (urls, temporary) = match args.url {
             Some(urls) => (urls, None),
             None => {
-                let temporary = Temporary::start(&args.dir.unwrap_or_else(std::env::temp_dir), args.nodes)?;
+                let parent = args.dir.unwrap_or_else(std::env::temp_dir);
+                let temporary = Temporary::start(&parent, args.nodes, args.slow_sync.unwrap_or_default())?;
                 (temporary.cluster.urls(), Some(temporary))
             }
         };
         Ok(Self { client: args.credentials.client(&urls)?, replicas, topics: Vec::new(), temporary })
+    }
+
+    /// Adds what a reader must know of the cluster to judge the figures.
+    pub fn describe(&self, report: &mut Report) {
+        let sync_time = self.sync_time();
+        report.field("sync_ms", sync_time.map(|time| time.p50_ms));
+        report.field("slow_sync_ms", sync_time.map(|time| time.slowed_by.as_secs_f64() * 1e3));
+        match sync_time {
+            Some(time) => report.row("the disk's sync", time),
+            None => report.row("the disk's sync", "unknown, since the cluster was given by --url"),
+        }
+    }
+
+    /// Adds `latency` as a count of syncs, if they are slowed. Otherwise they are too small a part of it to count.
+    pub fn count_syncs(&self, report: &mut Report, key: &str, latency: &Latency) {
+        if let Some(sync_time) = self.sync_time()
+            && !sync_time.slowed_by.is_zero()
+        {
+            let syncs = sync_time.count_in(latency);
+            report.field(key, syncs);
+            report.row("  p50 in syncs", format_args!("{syncs:.2}, one after another"));
+        }
+    }
+
+    fn sync_time(&self) -> Option<SyncTime> {
+        self.temporary.as_ref().map(|temporary| temporary.sync_time)
     }
 
     /// Waits until any one node of a temporary cluster may be stopped. A given cluster is measured as it is.
@@ -102,11 +144,12 @@ impl Site {
 }
 
 impl Temporary {
-    fn start(parent: &Path, nodes: u8) -> Result<Self> {
+    fn start(parent: &Path, nodes: u8, sync_delay: Duration) -> Result<Self> {
         let dir = TempDir::with_prefix_in("waxwing-bench-", parent).context("cannot make a temporary directory")?;
         if is_in_memory(dir.path())? {
             eprintln!("warning: {} is in memory, where fsync costs nothing; give --dir on a disk", parent.display());
         }
+        let sync_time = SyncTime::measure(dir.path(), sync_delay).context("cannot time the disk's sync")?;
         let mut ports = Vec::new();
         let mut free = || reserve_port(&mut ports).context("cannot find a free port");
         let addresses = (0..nodes).map(|_| Ok([free()?, free()?])).collect::<Result<Vec<_>>>()?;
@@ -115,7 +158,9 @@ impl Temporary {
         if !cfg!(target_os = "linux") {
             ports.clear();
         }
-        Ok(Self { cluster: LocalCluster::start(dir.path(), &addresses)?, dir, _ports: ports })
+        let flags = [format!("--slow-sync={}", humantime::format_duration(sync_delay))];
+        let cluster = LocalCluster::start(dir.path(), &addresses, &flags)?;
+        Ok(Self { cluster, dir, sync_time, _ports: ports })
     }
 }
 

@@ -8,6 +8,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use super::staging::Staging;
@@ -21,6 +22,7 @@ pub struct LocalDisk {
     lock: fs::File,
     staging: Arc<Staging>,
     on_sync: OnSync,
+    sync_delay: Duration,
 }
 
 impl LocalDisk {
@@ -42,12 +44,23 @@ impl LocalDisk {
             fs::TryLockError::WouldBlock => io::Error::other("another process is using it"),
             fs::TryLockError::Error(error) => error,
         })?;
-        Ok(Self { root: root.to_owned(), lock, staging: Arc::default(), on_sync: Arc::new(drop) })
+        Ok(Self {
+            root: root.to_owned(),
+            lock,
+            staging: Arc::default(),
+            on_sync: Arc::new(drop),
+            sync_delay: Duration::ZERO,
+        })
     }
 
     /// Tells `observe` how long each sync of a file takes.
     pub fn timed(self, observe: impl Fn(Duration) + Send + Sync + 'static) -> Self {
         Self { on_sync: Arc::new(observe), ..self }
+    }
+
+    /// Makes every sync of a file or a directory take `sync_delay` longer, so that a benchmark can imitate a slow disk.
+    pub fn slowed(self, sync_delay: Duration) -> Self {
+        Self { sync_delay, ..self }
     }
 }
 
@@ -60,7 +73,13 @@ impl Disk for LocalDisk {
             .truncate(how == Open::Create)
             .open(self.root.join(path))?;
         let direct = how.is_direct() && bypass_cache(&file);
-        Ok(Box::new(LocalFile { file, direct, staging: self.staging.clone(), on_sync: self.on_sync.clone() }))
+        Ok(Box::new(LocalFile {
+            file,
+            direct,
+            staging: self.staging.clone(),
+            on_sync: self.on_sync.clone(),
+            sync_delay: self.sync_delay,
+        }))
     }
 
     fn create_dir(&self, dir: &str) -> io::Result<()> {
@@ -87,7 +106,9 @@ impl Disk for LocalDisk {
     }
 
     fn sync_dir(&self, dir: &str) -> io::Result<()> {
-        fs::File::open(self.root.join(dir))?.sync_all()
+        fs::File::open(self.root.join(dir))?.sync_all()?;
+        thread::sleep(self.sync_delay);
+        Ok(())
     }
 
     fn free_bytes(&self) -> io::Result<u64> {
@@ -112,6 +133,7 @@ struct LocalFile {
     direct: bool,
     staging: Arc<Staging>,
     on_sync: OnSync,
+    sync_delay: Duration,
 }
 
 impl File for LocalFile {
@@ -172,6 +194,7 @@ impl File for LocalFile {
     fn sync(&self) -> io::Result<()> {
         let began = Instant::now();
         self.file.sync_data()?;
+        thread::sleep(self.sync_delay);
         (self.on_sync)(began.elapsed());
         Ok(())
     }
