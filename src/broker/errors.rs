@@ -90,7 +90,8 @@ fn diagnose(
         return (if is_leaderless { Code::RangeBlocked } else { Code::NoQuorum }, why);
     }
     if is_leaderless || *refusal == Refusal::Opening {
-        let why = "its segment cannot be sealed safely yet; `waxwing cluster status` says why";
+        let why =
+            "its segment has yet to be failed over; try again, and if it lasts, `waxwing cluster status` says why";
         return (Code::RangeBlocked, why.into());
     }
     match refusal {

@@ -3,7 +3,7 @@
 //! All of a node's parts for one range pass through one [queue](super::queue), and are sent in the order
 //! in which they joined it. Suppose that A, B and C are in flight to segment 7 when it rolls.
 //!
-//! 1. A arrived before the fence, and is acknowledged. B and C are refused, and return to the queue.
+//! 1. A arrived before the primary stopped, and is acknowledged. B and C are refused, and return to the queue.
 //! 2. D is appended. It waits behind them, although this node may already know of the successor.
 //! 3. The metadata shows segment 8. B, C and D are sent to it, in that order, without waiting for replies.
 //!

@@ -14,14 +14,17 @@
 //! The store is private to this file, so no other code can start a change without that check.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use futures_util::future::BoxFuture;
-use waxwing_raft::{DiskId, Metadata, State};
+use waxwing_raft::{DiskId, Format, Metadata, State};
 use waxwing_storage::{Budget, End, Error, Frame, ProducerTable, Rebuild, Run, Seek, SegmentId, Status, Store};
 
 use super::refusal::Refusal;
 use crate::control::Control;
+
+/// With more sealed copies than this to settle, a node rolls no segment for its size or age.
+const MAX_LEFT_TO_SETTLE: usize = 256;
 
 /// A change that has its place in the store's order. Awaiting it only waits for the result.
 pub(super) type Started<T> = BoxFuture<'static, Result<T, Refusal>>;
@@ -38,12 +41,13 @@ pub(crate) struct Copies {
     control: Arc<Control>,
     store: Store,
     written_bytes: AtomicU64,
+    left_to_settle: AtomicUsize,
 }
 
 /// Changes to copies.
 impl Copies {
     pub(super) fn new(control: Arc<Control>, store: Store) -> Arc<Self> {
-        Arc::new(Self { control, store, written_bytes: AtomicU64::new(0) })
+        Arc::new(Self { control, store, written_bytes: AtomicU64::new(0), left_to_settle: AtomicUsize::new(0) })
     }
 
     /// Tells the store which unsealed copies it should have, so that it can find those lost with its journal.
@@ -225,6 +229,22 @@ impl Copies {
     /// How many bytes this boot has given its disk to write.
     pub(super) fn written_bytes(&self) -> u64 {
         self.written_bytes.load(Relaxed)
+    }
+
+    /// Waits for the cluster to have format 2, and tells the store.
+    pub(super) async fn follow_format(self: Arc<Self>) {
+        let mut layout = self.control.layout();
+        if layout.wait_for(|_| self.control.metadata().format() >= Format::TWO).await.is_ok() {
+            self.store.raise_format();
+        }
+    }
+
+    pub(super) fn note_left_to_settle(&self, copies: usize) {
+        self.left_to_settle.store(copies, Relaxed);
+    }
+
+    pub(super) fn is_behind_with_settling(&self) -> bool {
+        self.left_to_settle.load(Relaxed) > MAX_LEFT_TO_SETTLE
     }
 
     /// Lets a test inspect a copy, or stage a fault.

@@ -80,6 +80,8 @@ impl Replication {
         let Self { control, copies, primaries, .. } = self;
         copies.account_for_unsealed().await?;
 
+        control.tasks.spawn(copies.clone().follow_format());
+
         self.forwarder.serve();
         self.reads.serve();
         follower::serve(control, copies);

@@ -1,7 +1,14 @@
 //! Ending a healthy segment: a roll, a split or a merge.
 //!
-//! The primary fences itself and waits until an ack quorum holds its end. One command then records
-//! the seal and opens what follows. If that command never lands, the heal coordinator finds the fence.
+//! The primary stops taking parts, and waits until an ack quorum holds its end. One command then records
+//! the seal and opens what follows.
+//!
+//! No fence is waited for. Suppose that the primary stops at offset 500, and its commit point reaches 500. No
+//! copy has more, and no seal may have less, so any seal that anyone makes is at 500. That stays true after a
+//! restart, since no later boot leads the segment.
+//!
+//! If the command has not landed a moment later, the primary does fence its copy, so that the heal coordinator
+//! finds the segment and finishes the job.
 
 use std::time::Duration;
 
@@ -14,10 +21,10 @@ use super::refusal::Refusal;
 use crate::control::Control;
 use crate::peer::request;
 
-/// How long a primary is given to bring its followers up to its fence.
+/// How long a primary is given to bring its followers up to its end.
 const HALT_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Has a primary fence itself. The reply is its end, once an ack quorum holds that.
+/// Has a primary stop for good. The reply is its end, once an ack quorum holds that.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Halt(pub SegmentId);
 request!(Halt on Control => Result<End, Refusal>);

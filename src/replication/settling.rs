@@ -11,14 +11,14 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
-use waxwing_raft::{DiskId, Segment};
+use waxwing_raft::{Closing, DiskId, Segment};
 use waxwing_storage::{End, Health, SegmentId, Status};
 
 use super::copies::Copies;
 use crate::control::Control;
 
 /// How many copies are settled at once.
-const CONCURRENCY: usize = 4;
+const CONCURRENCY: usize = 8;
 /// How long after a seal its copies are settled. Until then the disk is left to the successor's first writes.
 const SETTLE_DELAY: Duration = Duration::from_millis(10);
 
@@ -76,22 +76,34 @@ impl Settler {
     async fn run(self: Arc<Self>) {
         let mut layout = self.control.layout();
         loop {
-            stream::iter(self.unsettled()).for_each_concurrent(CONCURRENCY, |copy| self.settle_if_whole(copy)).await;
+            self.settle_all(self.unsettled().into_iter().filter_map(whole).collect()).await;
             _ = timeout(self.control.config.heal_interval, layout.changed()).await;
             sleep(SETTLE_DELAY).await;
         }
     }
 
-    /// A long copy is not left to the coordinator. A seal at the commit point may leave every copy too long,
-    /// and its successor cannot inherit the producer table until one of them has been cut.
-    async fn settle_if_whole(&self, Unsettled { segment, seal, copy, .. }: Unsettled) {
-        let Some(seal) = seal else { return };
-        let has_all_of_the_seal = copy.end == seal || copy.end.bytes > seal.bytes;
-        if !has_all_of_the_seal || copy.health == Health::Damaged {
-            return;
-        }
-        if let Err(error) = self.copies.settle(segment, seal).await {
-            tracing::debug!(%segment, %error, "a copy was not settled");
+    async fn settle_all(&self, whole: Vec<Closing>) {
+        let settle = async |Closing { segment, end }| {
+            if let Err(error) = self.copies.settle(segment, end).await {
+                tracing::debug!(%segment, %error, "a copy was not settled");
+            }
+        };
+        let mut left = whole.len();
+        self.copies.note_left_to_settle(left);
+        let mut settling = stream::iter(whole).map(settle).buffer_unordered(CONCURRENCY);
+        while settling.next().await.is_some() {
+            left -= 1;
+            self.copies.note_left_to_settle(left);
         }
     }
+}
+
+/// The seal of a copy that has all of it.
+///
+/// A long copy is not left to the coordinator. A seal at the commit point may leave every copy too long,
+/// and its successor cannot inherit the producer table until one of them has been cut.
+fn whole(Unsettled { segment, seal, copy, .. }: Unsettled) -> Option<Closing> {
+    let seal = seal?;
+    let has_all_of_the_seal = copy.end == seal || copy.end.bytes > seal.bytes;
+    (has_all_of_the_seal && copy.health != Health::Damaged).then_some(Closing { segment, end: seal })
 }

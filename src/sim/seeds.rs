@@ -20,7 +20,7 @@ use crate::api::TopicSettings;
 /// The seeds that the ordinary tests run.
 const FIXED_SEEDS: Range<u64> = 0..24;
 /// Paths that are easy never to reach. A run of this many seeds must reach each.
-const RARE_PATHS: [&str; 10] = [
+const RARE_PATHS: [&str; 11] = [
     "thin seal",
     "seal at the commit point",
     "gave up",
@@ -29,6 +29,7 @@ const RARE_PATHS: [&str; 10] = [
     "overrun cut",
     "uncertain copy",
     "blocked range",
+    "torn file",
     "salvage",
     "superseded merge",
 ];

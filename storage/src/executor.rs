@@ -8,6 +8,13 @@ use tokio::sync::oneshot;
 /// A piece of blocking work.
 pub type Job = Box<dyn FnOnce() + Send>;
 
+pub(crate) type IoJob = Box<dyn FnOnce() -> io::Result<()> + Send>;
+
+pub(crate) struct SideBySide {
+    pub first: io::Result<()>,
+    pub others: Vec<io::Result<()>>,
+}
+
 /// Runs blocking work off the async threads. The simulator runs it on its one thread instead.
 #[derive(Clone)]
 pub struct Executor {
@@ -54,6 +61,24 @@ impl Executor {
             }
         })?;
         Ok(Self::new(move |job| jobs.send(job).expect("the thread runs for as long as it can be sent a job")))
+    }
+
+    /// Blocks until all the jobs have run at the same time, the first of them on this thread.
+    ///
+    /// Without threads they run in the order given. A job that the runtime drops as it shuts down gives an error.
+    pub(crate) fn side_by_side(&self, first: impl FnOnce() -> io::Result<()>, others: Vec<IoJob>) -> SideBySide {
+        if !self.has_threads {
+            return SideBySide { first: first(), others: others.into_iter().map(|job| job()).collect() };
+        }
+        let mut running = Vec::new();
+        for job in others {
+            let (done, result) = mpsc::sync_channel(1);
+            self.spawn(move || _ = done.send(job()));
+            running.push(result);
+        }
+        let first = first();
+        let dropped = |_| Err(io::Error::other("the node is stopping"));
+        SideBySide { first, others: running.into_iter().map(|result| result.recv().unwrap_or_else(dropped)).collect() }
     }
 
     pub fn spawn(&self, job: impl FnOnce() + Send + 'static) {

@@ -4,7 +4,7 @@ use std::io;
 
 use bytes::{Buf, BufMut};
 
-use crate::disk::Disk;
+use crate::disk::{Disk, Open};
 use crate::{Corrupt, End, SegmentId};
 
 pub(crate) const DIR: &str = "segments";
@@ -91,6 +91,17 @@ impl Marker {
 
     pub fn write(&self, disk: &dyn Disk, kind: FileKind) -> io::Result<()> {
         disk.replace(&kind.path(self.segment), &[&self.encode()])
+    }
+
+    /// One sync where [`write`](Self::write) takes two, but the caller must sync the directory. A power cut may leave
+    /// the file torn, so the journal must still witness the copy.
+    pub fn write_in_place(&self, disk: &dyn Disk, kind: FileKind) -> io::Result<()> {
+        let path = kind.path(self.segment);
+        // A file whose sync has failed is not written again.
+        disk.remove(&path)?;
+        let file = disk.open(&path, Open::Create)?;
+        file.write_at(0, &[&self.encode()])?;
+        file.sync()
     }
 
     /// `None` if the marker is missing, has rotted, or is another segment's.

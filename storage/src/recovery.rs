@@ -18,6 +18,7 @@
 //! | Its file has 12,288. | the same: the crash came before the journal heard of the rest, so nobody did |
 //! | Its file has 4,096. | damaged |
 //! | A `.sealed` marker says 10,000, and the file has that many. | fenced |
+//! | Its file has 4,096, and that group only [intended](crate::journal::entry) more. | uncertain, as it was before that group |
 //! | A bad group follows in the journal. | uncertain at 10,000: that group may have been acknowledged |
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -29,7 +30,7 @@ use crate::index::Index;
 use crate::journal::entry::{Witness, Witnessed};
 use crate::journal::{self, Condition, Replay};
 use crate::scan::Unsound;
-use crate::{SegmentId, verify};
+use crate::{End, Run, SegmentId, verify};
 
 /// What is known about a copy before its bytes are read.
 #[derive(Clone, Copy, Debug)]
@@ -83,6 +84,8 @@ pub(crate) struct Survey {
     pub settled: BTreeSet<SegmentId>,
     /// Files that a crash left half made.
     pub drafts: Vec<String>,
+    /// Copies whose first group was committed, and whose empty file did not get its name in time.
+    pub unnamed: Vec<SegmentId>,
 }
 
 /// An unsettled copy as it was found.
@@ -103,17 +106,29 @@ pub(crate) fn survey(disk: &dyn Disk, salt: u64) -> io::Result<Survey> {
     let listing = Listing::of(&list_durably(disk, files::DIR)?);
     // Only for the sync: the last process may have died between renaming a checkpoint and syncing its name.
     list_durably(disk, journal::DIR)?;
-    let Replay { mut witnesses, condition, amnesia, generation } = Replay::read(disk, salt)?;
+    let Replay { mut witnesses, mut fallbacks, condition, amnesia, generation } = Replay::read(disk, salt)?;
 
     let mut segments = listing.segments();
     segments.extend(witnesses.keys());
     let mut unsettled = BTreeMap::new();
     let mut settled = BTreeSet::new();
+    let mut unnamed = Vec::new();
     for segment in segments {
         let witnessed = witnesses.remove(&segment);
         let witness = witnessed.as_ref().map(|witnessed| witnessed.witness);
         let evidence = gather(disk, segment, &listing, condition, witness)?;
-        match examine(disk, segment, judge(evidence), witnessed.unwrap_or_default())? {
+        let witnessed = witnessed.unwrap_or_default();
+        let examined = match (judge(evidence), fallbacks.remove(&segment)) {
+            (Case::LogMissing, Some(None)) if condition != Condition::Lost => {
+                unnamed.push(segment);
+                Examined::Unsettled(without_file(witnessed, condition))
+            }
+            (case @ (Case::Witnessed | Case::Uncertain), Some(before)) => {
+                examine_intended(disk, segment, case, witnessed, before.unwrap_or_default())?
+            }
+            (case, _) => examine(disk, segment, case, witnessed)?,
+        };
+        match examined {
             Examined::Unsettled(found) => {
                 unsettled.insert(segment, found);
             }
@@ -122,7 +137,7 @@ pub(crate) fn survey(disk: &dyn Disk, salt: u64) -> io::Result<Survey> {
             }
         }
     }
-    Ok(Survey { journal: condition, amnesia, generation, unsettled, settled, drafts: listing.drafts })
+    Ok(Survey { journal: condition, amnesia, generation, unsettled, settled, drafts: listing.drafts, unnamed })
 }
 
 fn gather(
@@ -162,6 +177,41 @@ fn examine(disk: &dyn Disk, segment: SegmentId, case: Case, copy: Witnessed) -> 
         tracing::debug!(step = "uncertain copy", %segment, "a copy may once have been longer");
     }
     Ok(Examined::Unsettled(found))
+}
+
+/// For a copy whose file was synced side by side with the journal's last group.
+///
+/// If the file lacks what that group intended, a power cut tore the write or it has rotted since. As with a
+/// bad last group, no node can tell which. If the group only moved old bytes to the file, nothing is lost.
+fn examine_intended(
+    disk: &dyn Disk,
+    segment: SegmentId,
+    case: Case,
+    intended: Witnessed,
+    before: Witnessed,
+) -> io::Result<Examined> {
+    let fallback_case = if intended.witness.end == before.witness.end { case } else { Case::Uncertain };
+    match examine(disk, segment, case, intended)? {
+        Examined::Unsettled(Found { index: Err(_), .. }) => {
+            tracing::debug!(step = "torn file", %segment, "a copy's file lacks what the journal's last group intended");
+            examine(disk, segment, fallback_case, before)
+        }
+        examined => Ok(examined),
+    }
+}
+
+/// For a copy that the journal's last group began, and that has no file. It is whole if that group has all its bytes.
+fn without_file(copy: Witnessed, journal: Condition) -> Found {
+    let mut index = Index::default();
+    if copy.witness.filed == 0
+        && let Ok(run) = Run::verify(End::EMPTY, copy.tail.clone().into())
+        && run.to() == copy.witness.end
+    {
+        index.extend(&run);
+        let witness = Witness { uncertain: journal == Condition::BadTail, ..copy.witness };
+        return Found { witness, tail: copy.tail, index: Ok(index) };
+    }
+    Found { witness: Witness { uncertain: true, ..Witness::default() }, tail: Vec::new(), index: Ok(index) }
 }
 
 /// Verifies a copy frame by frame. It is damaged if it does not reach its end.

@@ -62,6 +62,13 @@ impl Scan {
         Self::start(disk, path, size)
     }
 
+    /// The same, for a file that has no unsynced bytes.
+    pub fn synced_prefix(disk: &dyn Disk, path: &str, size: u64) -> Result<Self, Unsound> {
+        let scan = Self::start(disk, path, size)?;
+        scan.file.drop_cache().map_err(|error| Unsound::Unchecked(naming(path)(error)))?;
+        Ok(scan)
+    }
+
     fn start(disk: &dyn Disk, path: &str, size: u64) -> Result<Self, Unsound> {
         let file = disk.open(path, Open::DirectRead).map_err(|error| Unsound::of(path, error))?;
         Ok(Self { path: path.to_owned(), file, read: 0, size, partial: Vec::new(), index: Index::default() })

@@ -29,6 +29,11 @@ pub(crate) fn prefix(disk: &dyn Disk, segment: SegmentId, end: End) -> Result<In
     Scan::prefix(disk, &FileKind::Log.path(segment), end.bytes)?.finish(&[], end)
 }
 
+/// The same, for a log that the caller has just synced.
+pub(crate) fn synced_prefix(disk: &dyn Disk, segment: SegmentId, end: End) -> Result<Index, Unsound> {
+    Scan::synced_prefix(disk, &FileKind::Log.path(segment), end.bytes)?.finish(&[], end)
+}
+
 /// Checks the whole of a settled copy's log against its marker.
 pub(crate) fn settled(disk: &dyn Disk, segment: SegmentId) -> Result<Index, Unsound> {
     let scan = Scan::whole_file(disk, &FileKind::Log.path(segment))?;

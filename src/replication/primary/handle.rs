@@ -44,7 +44,6 @@ pub(super) enum Event {
     Stored(Result<End, Error>),
     FollowerReplied(Tag, Result<End, Refusal>),
     Loaded(Tag, Result<Run, Error>),
-    Fenced(End),
 }
 
 /// It is bounded by the node's budget for bytes in flight, and by the followers' windows.
@@ -79,7 +78,7 @@ impl Handle {
         self.ask(Event::CheckQuorum)
     }
 
-    /// Fences the primary's copy, and resolves to its end once an ack quorum holds that.
+    /// Has the primary take no more parts, and resolves to its end once an ack quorum holds that.
     pub fn halt(&self) -> impl Future<Output = Result<End, Refusal>> + use<> {
         self.ask(Event::Halt)
     }

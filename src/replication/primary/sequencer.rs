@@ -21,6 +21,8 @@ pub(super) struct Sequencer {
     run: RunBuilder,
     /// The size of the first frame, which does not count toward a roll.
     overhead: u64,
+    /// The first frame waits for the first part, so that the two share a sync.
+    is_holding_table: bool,
 }
 
 impl Sequencer {
@@ -35,11 +37,22 @@ impl Sequencer {
         }
         let mut run = RunBuilder::new(End::EMPTY);
         run.push_producers(Label { range, first: base, append_time: time, stamp: None }, &producers);
-        Self { range, base, next: base, time, producers, forgotten, overhead: run.end().bytes, run }
+        Self {
+            range,
+            base,
+            next: base,
+            time,
+            producers,
+            forgotten,
+            overhead: run.end().bytes,
+            run,
+            is_holding_table: true,
+        }
     }
 
     /// The result holds once everything up to [`end`](Self::end) is committed, and not before.
     pub fn admit(&mut self, part: &Part, now: Millis) -> Result<Ack, Rejected> {
+        self.release_table();
         match part.stamp.map_or(Verdict::New, |stamp| self.producers.judge(&stamp)) {
             Verdict::New => {}
             Verdict::Duplicate(Written { stamp, range, first, count, .. }) => {
@@ -98,8 +111,13 @@ impl Sequencer {
         self.run.size()
     }
 
+    /// Lets the first frame be written by itself. Retention keeps the segments before this one until it is.
+    pub fn release_table(&mut self) {
+        self.is_holding_table = false;
+    }
+
     pub fn take(&mut self) -> Option<Run> {
-        (self.untaken() > 0).then(|| self.run.take())
+        (self.untaken() > 0 && !self.is_holding_table).then(|| self.run.take())
     }
 }
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior};
 use waxwing_raft::{DiskId, Segment, Settings, TopicId};
-use waxwing_storage::{End, Error, MAX_PRODUCER_ENTRIES, Millis, SegmentId};
+use waxwing_storage::{Error, MAX_PRODUCER_ENTRIES, Millis, SegmentId};
 
 use super::handle::{Event, Handle, Inbox, Over, Progress, Submission};
 use super::quorum::{Action, Quorum};
@@ -41,9 +41,9 @@ const CATCH_UP_BYTES: u64 = 1 << 20;
 enum Phase {
     Leading,
     /// It takes no more parts, but goes on replicating those that it has.
-    Fencing,
-    /// Its own copy is durably fenced at this end.
-    Fenced(End),
+    Stopped,
+    /// The same, and it has asked its store to fence its copy.
+    Fenced,
 }
 
 struct Primary {
@@ -140,7 +140,7 @@ impl Primary {
             }
             Event::Halt(reply) => {
                 self.waiters.halts.push(reply);
-                self.fence();
+                self.stop_taking_parts();
             }
             Event::Relinquish(reply) => {
                 tracing::debug!(step = "gave up", segment = %self.segment, "a primary has stopped at its commit point");
@@ -158,7 +158,6 @@ impl Primary {
             Event::Stored(Err(_)) => self.fence(),
             Event::FollowerReplied(tag, reply) => self.quorum.replied(tag, reply),
             Event::Loaded(tag, run) => self.quorum.loaded(tag, run),
-            Event::Fenced(end) => self.phase = Phase::Fenced(end),
         }
     }
 
@@ -239,8 +238,8 @@ impl Primary {
         if self.waiters.awaited_round().is_some() && self.is_unfenced() {
             self.waiters.pass_round(self.quorum.passed_round(), commit);
         }
-        let has_committed_up_to_fence = self.phase == Phase::Fenced(commit);
-        if has_committed_up_to_fence {
+        let has_committed_everything = commit == self.quorum.end();
+        if self.phase != Phase::Leading && has_committed_everything {
             self.waiters.finish_halts(commit);
         }
     }
@@ -327,6 +326,12 @@ impl Primary {
     }
 
     fn tick(&mut self) {
+        match (self.phase, &mut self.sequencer) {
+            (Phase::Leading, Some(sequencer)) => sequencer.release_table(),
+            // The seal has not come yet, and may have been lost. The heal coordinator will find the fence.
+            (Phase::Stopped, _) => self.fence(),
+            _ => {}
+        }
         self.quorum.retry(|follower| is_usable(&self.control, follower));
         self.waiters.drop_abandoned();
         while let Some((_, late)) = self.unopened.pop_front_if(|(arrived, _)| arrived.elapsed() >= OPENING_PATIENCE) {
@@ -388,12 +393,13 @@ impl Primary {
         self.forgotten_producers = forgotten;
     }
 
-    /// Without a control plane the roll could not finish, so the segment outgrows its limits instead.
+    /// Without a control plane the roll could not finish, and with many copies left to settle it would only add to
+    /// them. In either case the segment outgrows its limits instead.
     fn roll(&mut self) {
-        if self.phase != Phase::Leading || !self.control.has_quorum() {
+        if self.phase != Phase::Leading || !self.control.has_quorum() || self.copies.is_behind_with_settling() {
             return;
         }
-        self.fence();
+        self.stop_taking_parts();
         let control = self.control.clone();
         let segment = self.segment;
         self.control.tasks.spawn(async move {
@@ -405,26 +411,27 @@ impl Primary {
 
     /// Writes what has been sequenced, and fences this node's copy after it.
     fn fence(&mut self) {
-        if self.phase != Phase::Leading {
+        if self.phase == Phase::Fenced {
             return;
         }
         self.stop_taking_parts();
+        self.phase = Phase::Fenced;
         self.write();
         let end = self.quorum.end();
         let fencing = self.copies.fence(self.segment);
         let control = self.control.clone();
-        let inbox = self.inbox.clone();
         self.control.tasks.spawn(async move {
-            match fencing.await {
-                Ok(copy) if copy.end == end => _ = inbox.send(Event::Fenced(end)),
-                // The copy lacks something that was sequenced, so only a failover can find the seal.
-                _ => control.nudge(),
+            // If the copy lacks something that was sequenced, only a failover can find the seal.
+            if !fencing.await.is_ok_and(|copy| copy.end == end) {
+                control.nudge();
             }
         });
     }
 
     fn stop_taking_parts(&mut self) {
-        self.phase = Phase::Fencing;
+        if self.phase == Phase::Leading {
+            self.phase = Phase::Stopped;
+        }
         for (_, submission) in self.unopened.drain(..) {
             submission.refuse(Refusal::Moved);
         }

@@ -5,7 +5,7 @@
 //! | An ack | The commit point covers all that was sequenced up to its part. |
 //! | A rejection | The same, and a quorum check has passed, because it says where the log stands. |
 //! | A quorum check | A round that began after the request has found an ack quorum unfenced. |
-//! | A halt | The primary's copy is fenced, and the commit point has reached that fence. |
+//! | A halt | The primary has stopped taking parts, and the commit point has reached its end. |
 //!
 //! Each queue is in the order of its ends and rounds, so only its front is ever looked at.
 

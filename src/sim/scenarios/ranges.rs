@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use waxwing_raft::{Metadata, State};
 use waxwing_storage::SegmentId;
+use waxwing_storage::disk::Fault;
 
 use super::stage::{A_MOMENT, Change, Stage, play, play_with};
 use crate::api::TopicSettings;
@@ -76,6 +77,57 @@ fn a_range_takes_writes_again_whenever_the_leader_dies_in_a_roll_a_split_or_a_me
     }
 }
 
+/// Rolls with records in flight, and cuts the victims' power once one's disk has made `operations` more changes.
+/// Returns whether any got that far.
+fn cut_power_in_a_roll(stage: &mut Stage, victims: &[usize], operations: u64) -> bool {
+    let primary = stage.primary_of(0);
+    stage.write(primary);
+    let halts = |stage: &Stage| victims.iter().map(|node| stage.disk(*node).faults_fired()).sum::<u64>();
+    let earlier_halts = halts(stage);
+    for node in victims {
+        stage.disk(*node).inject(Fault::Halt, operations);
+    }
+    let before = stage.anonymous(6000);
+    let before = stage.send(primary, &before);
+    stage.begin_change(primary, 0, Change::Roll);
+    stage.run_for(A_MOMENT / 10);
+    let during = stage.anonymous(6000);
+    let during = stage.send(primary, &during);
+
+    let has_halted = |stage: &Stage| halts(stage) > earlier_halts;
+    let settled_by = stage.now() + 4 * A_MOMENT;
+    while !has_halted(stage) && stage.now() < settled_by {
+        stage.step();
+    }
+    let was_cut_short = has_halted(stage);
+    for node in victims {
+        stage.power_cut(*node);
+    }
+    stage.heal();
+    stage.outcome(before);
+    stage.outcome(during);
+    stage.metadata(assert_well_formed);
+    was_cut_short
+}
+
+#[test]
+fn a_power_cut_at_any_step_of_a_roll_loses_nothing_that_was_acknowledged() {
+    let victims_of: [fn(usize) -> Vec<usize>; 3] = [|p| vec![p], |p| vec![(p + 1) % 3], |_| vec![0, 1, 2]];
+    for (seed, victims_of) in (0..).zip(victims_of) {
+        let mut stage = Stage::new(seed, 3, TopicSettings::default(), |_| {});
+        let mut operations = 0;
+        loop {
+            let victims = victims_of(stage.primary_of(0));
+            if !cut_power_in_a_roll(&mut stage, &victims, operations) {
+                break;
+            }
+            operations += 1;
+        }
+        assert!(operations > 10, "a roll and its settling have more steps than {operations}");
+        stage.finish();
+    }
+}
+
 #[test]
 fn constant_rolls_and_splits_under_many_producers_leave_no_gap_and_give_no_error() {
     let segment_bytes = Some(4 << 10);
@@ -105,6 +157,10 @@ fn a_merge_starts_again_when_one_parent_is_sealed_as_an_orphan_while_it_waits_fo
         stage.make_leader(leader);
         stage.write_named(leader);
         stage.machine(slow).disk_delay.store(STALLED, Relaxed);
+        // A primary halts only once what it has taken is committed.
+        let uncommitted = stage.named();
+        stage.send(leader, &uncommitted);
+        stage.run_for(A_MOMENT / 5);
         let merged = stage.begin_change(leader, 0, Change::Merge);
         stage.await_seal(prompt);
         assert!(merged.is_empty());

@@ -4,6 +4,10 @@
 //! of the tail carries over from the entries before. Suppose that a copy ends at 5,000 with nothing filed.
 //! An entry that says "ends at 5,300, with 4,096 filed" and holds 300 bytes leaves a tail of 1,204: the
 //! last 904 bytes of the old tail, and then those 300.
+//!
+//! An entry may be only **intended**: the copy's file was being synced at the same time as the entry, so a
+//! power cut may have kept the one and not the other. The next group is written only after both syncs have
+//! succeeded. So the doubt holds for the last group alone, and a replay keeps what that group replaced.
 
 use std::collections::BTreeMap;
 
@@ -16,6 +20,8 @@ const PRESENT: u8 = 1;
 const FENCED: u8 = 2;
 const UNCERTAIN: u8 = 4;
 const DAMAGED: u8 = 8;
+/// From format 2 on.
+const INTENDED: u8 = 16;
 
 const GAP: Corrupt = Corrupt("a journal entry does not follow from the one before");
 
@@ -55,7 +61,7 @@ impl Witness {
 }
 
 /// All that the journal holds of one copy.
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Witnessed {
     pub witness: Witness,
     /// The bytes from `witness.filed` to `witness.end`.
@@ -67,11 +73,20 @@ pub(crate) type Witnesses = BTreeMap<SegmentId, Witnessed>;
 /// Adds an entry: the copy is now `witness` (or is no longer witnessed), and `fresh` are its last bytes.
 pub(crate) fn encode(out: &mut Vec<u8>, segment: SegmentId, witness: Option<Witness>, fresh: &[&[u8]]) {
     out.put_u64_le(segment.0);
-    let Some(witness) = witness else {
-        out.put_u8(0);
-        return;
-    };
-    out.put_u8(witness.flags());
+    match witness {
+        Some(witness) => encode_witness(out, witness.flags(), witness, fresh),
+        None => out.put_u8(0),
+    }
+}
+
+/// The same, for a copy whose file is still being synced.
+pub(crate) fn encode_intended(out: &mut Vec<u8>, segment: SegmentId, witness: Witness, fresh: &[&[u8]]) {
+    out.put_u64_le(segment.0);
+    encode_witness(out, witness.flags() | INTENDED, witness, fresh);
+}
+
+fn encode_witness(out: &mut Vec<u8>, flags: u8, witness: Witness, fresh: &[&[u8]]) {
+    out.put_u8(flags);
     witness.end.encode(out);
     out.put_u64_le(witness.filed);
     out.put_u32_le(fresh.iter().map(|part| part.len() as u32).sum());
@@ -80,13 +95,22 @@ pub(crate) fn encode(out: &mut Vec<u8>, segment: SegmentId, witness: Option<Witn
     }
 }
 
-/// Applies a sequence of entries.
-pub(crate) fn replay(witnesses: &mut Witnesses, mut entries: &[u8]) -> Result<(), Corrupt> {
+/// For each copy whose entry is only intended, what it was before that. `None` if the entry began it.
+pub(crate) type Fallbacks = BTreeMap<SegmentId, Option<Witnessed>>;
+
+/// Applies one group's entries, or a checkpoint's.
+pub(crate) fn replay(witnesses: &mut Witnesses, mut entries: &[u8]) -> Result<Fallbacks, Corrupt> {
+    let mut fallbacks = Fallbacks::new();
     let input = &mut entries;
     while !input.is_empty() {
         let segment = SegmentId(input.try_get_u64_le()?);
         let flags = input.try_get_u8()?;
-        let old = witnesses.remove(&segment).unwrap_or_default();
+        let old = witnesses.remove(&segment);
+        if flags & INTENDED == 0 {
+            fallbacks.remove(&segment);
+        } else {
+            fallbacks.insert(segment, old.clone());
+        }
         if flags & PRESENT == 0 {
             continue;
         }
@@ -98,9 +122,9 @@ pub(crate) fn replay(witnesses: &mut Witnesses, mut entries: &[u8]) -> Result<()
             damaged: flags & DAMAGED != 0,
         };
         let fresh = get_field(input)?;
-        witnesses.insert(segment, old.followed_by(witness, fresh)?);
+        witnesses.insert(segment, old.unwrap_or_default().followed_by(witness, fresh)?);
     }
-    Ok(())
+    Ok(fallbacks)
 }
 
 impl Witnessed {

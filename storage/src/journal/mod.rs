@@ -62,7 +62,7 @@ pub(crate) struct Journal {
 enum State {
     /// The next group goes at this position.
     Writable { position: u64 },
-    /// A write failed, and is never retried. Only a new checkpoint gets past this.
+    /// A write failed, here or beside the last group, and is never retried. Only a new checkpoint gets past this.
     Failed,
 }
 
@@ -120,6 +120,11 @@ impl Journal {
         self.state = State::Writable { position: position + space as u64 };
         self.next = self.next.following();
         Ok(())
+    }
+
+    /// Writes no more groups in this generation, because the last one intends something that did not happen.
+    pub fn end_generation(&mut self) {
+        self.state = State::Failed;
     }
 
     /// Commits `checkpoint` in place of all that came before.

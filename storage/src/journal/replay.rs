@@ -12,7 +12,7 @@
 
 use std::io;
 
-use super::entry::{self, Witnesses};
+use super::entry::{self, Fallbacks, Witnesses};
 use super::layout::{CHECKPOINT, HEAD_BYTES, Head, LOG, Serial, StoredCheckpoint, space_for};
 use crate::Corrupt;
 use crate::disk::{BLOCK, Disk, File, naming, read_what_is_left};
@@ -34,6 +34,8 @@ pub enum Condition {
 #[derive(Debug)]
 pub(crate) struct Replay {
     pub witnesses: Witnesses,
+    /// Those of the last group that was applied.
+    pub fallbacks: Fallbacks,
     pub condition: Condition,
     /// This journal or an earlier one was lost, and with it perhaps all trace of some copies.
     pub amnesia: bool,
@@ -62,8 +64,13 @@ impl Replay {
     /// Replays the bytes of the two files. A missing file counts as an empty one.
     pub fn of(checkpoint: &[u8], log: &[u8], salt: u64) -> Self {
         let heads: Vec<_> = log.chunks(BLOCK as usize).filter_map(|block| Head::decode(block, salt)).collect();
-        let mut replay =
-            Self { witnesses: Witnesses::new(), condition: Condition::Lost, amnesia: false, generation: 0 };
+        let mut replay = Self {
+            witnesses: Witnesses::new(),
+            fallbacks: Fallbacks::new(),
+            condition: Condition::Lost,
+            amnesia: false,
+            generation: 0,
+        };
         // What was applied before a failure is kept: it still shows which copies there were.
         if let Ok(stop) = replay.apply(checkpoint, log, salt) {
             replay.condition = judge(stop, &heads);
@@ -99,7 +106,7 @@ impl Replay {
             if crc32fast::hash(entries) != head.crc {
                 return Ok(Stop::AtBadGroup(expected));
             }
-            entry::replay(&mut self.witnesses, entries)?;
+            self.fallbacks = entry::replay(&mut self.witnesses, entries)?;
             expected = expected.following();
         }
     }

@@ -12,10 +12,11 @@
 //! | nothing, `Open` | a failed write | `Failed` |
 //! | `Open` | a restart that finds the journal's last group bad | `Uncertain` |
 //! | nothing, `Open`, `Failed`, `Uncertain` | a close | `Closed` |
-//! | `Closed` | a fence | `Fenced` |
+//! | `Closed` | a fence that only the journal is told of | `JournalFenced` |
+//! | `Closed`, `JournalFenced` | a fence that files the tail and writes the marker | `Fenced` |
 //! | `Fenced` | a fill or a cut | `Fenced`, at another end |
-//! | `Fenced` | being read back and matching the seal | settled |
-//! | `Closed`, `Fenced`, settled | a check that finds wrong or missing bytes | `Damaged` |
+//! | `Closed`, `JournalFenced`, `Fenced` | being read back and matching the seal | settled |
+//! | `Closed`, `JournalFenced`, `Fenced`, settled | a check that finds wrong or missing bytes | `Damaged` |
 //! | any | a rebuild | settled |
 //! | any | a deletion | nothing |
 //!
@@ -31,7 +32,7 @@
 //! | A large run of 9,700 arrives, and two whole blocks are filed. | `Open` | 10,000 | 8,192 | 1,808 |
 //! | The sync of a third run fails. That run is refused. | `Failed` | 10,000 | 8,192 | 1,808 |
 //! | A failover asks for a fence, and the writer lets go. | `Closed` | 10,000 | 8,192 | 1,808 |
-//! | The bytes are read back, the tail is filed, a marker is written. | `Fenced` | 10,000 | 10,000 | none |
+//! | After a failure, the fence reads the bytes back, files the tail and writes a marker. | `Fenced` | 10,000 | 10,000 | none |
 //! | The seal is at 10,500, so another replica fills this one. | `Fenced` | 10,500 | 10,500 | none |
 //! | The copy is read back, and matches the seal. | settled | | | |
 //!
@@ -65,7 +66,9 @@ pub(super) enum Copy {
         uncertain: bool,
         last_write: LastWrite,
     },
-    /// It is closed for good, and all of it is in its file.
+    /// It is closed for good, since the journal says so. It may have a tail, and may lack a marker.
+    JournalFenced { contents: Contents, uncertain: bool, last_write: LastWrite },
+    /// It is closed for good, all of it is in its file, and it has a marker.
     Fenced {
         end: End,
         /// After a cut, this still covers the frames that were cut off. Reads stop at `end`.
@@ -112,6 +115,8 @@ pub(super) enum Provenance {
 /// Where a fence goes.
 #[derive(Debug)]
 pub(super) enum Fencing {
+    /// At the end, with no change to the files.
+    InJournal,
     AtEnd,
     /// After these frames from another replica, which extend a copy that is fenced already.
     Fill(Run),
@@ -152,6 +157,8 @@ pub(super) struct Snapshot {
     pub witness: Witness,
     pub tail: Arc<Vec<u8>>,
     pub log: Log,
+    /// It is [`Copy::Fenced`].
+    pub has_marker: bool,
 }
 
 /// What to expect of a copy's file.
@@ -168,12 +175,11 @@ impl Copy {
     /// The state in which recovery found a copy. `index` is empty for a damaged one.
     pub fn recovered(witness: Witness, tail: Vec<u8>, index: Index) -> Self {
         let Witness { end, fenced, uncertain, damaged, .. } = witness;
-        if fenced && !damaged {
-            return Self::Fenced { end, index, uncertain, last_write: LastWrite::Completed };
-        }
         let contents = Contents { end, tail: Arc::new(tail), index };
         if damaged {
             Self::Damaged { contents, fenced, uncertain, provenance: Provenance::Unchecked }
+        } else if fenced {
+            Self::JournalFenced { contents, uncertain, last_write: LastWrite::Completed }
         } else if uncertain {
             Self::Uncertain(contents)
         } else {
@@ -204,17 +210,23 @@ impl Copy {
                 Self::Closed { contents: Some(contents), uncertain: true, last_write: LastWrite::Completed }
             }
             Self::Failed(contents) => Self::Closed { contents, uncertain: false, last_write: LastWrite::Failed },
-            Self::Closed { .. } | Self::Fenced { .. } | Self::Damaged { .. } => self,
+            Self::Closed { .. } | Self::JournalFenced { .. } | Self::Fenced { .. } | Self::Damaged { .. } => self,
         }
     }
 
-    /// The file, the marker and the journal all hold the fence.
+    /// The journal has committed the fence.
     pub fn fence(self, fencing: &Fencing) -> Self {
         let last_write = LastWrite::Completed;
         match (self, fencing) {
             (Self::Closed { contents, uncertain, .. }, Fencing::AtEnd) => {
                 let Contents { end, index, .. } = contents.unwrap_or_default();
                 Self::Fenced { end, index, uncertain, last_write }
+            }
+            (Self::Closed { contents: Some(contents), uncertain, .. }, Fencing::InJournal) => {
+                Self::JournalFenced { contents, uncertain, last_write }
+            }
+            (Self::JournalFenced { contents, uncertain, .. }, Fencing::AtEnd) => {
+                Self::Fenced { end: contents.end, index: contents.index, uncertain, last_write }
             }
             (Self::Fenced { end, index, uncertain, .. }, Fencing::AtEnd) => {
                 Self::Fenced { end, index, uncertain, last_write }
@@ -235,7 +247,9 @@ impl Copy {
     /// A fence, a fill or a cut stopped partway. A failure is remembered until a later one is completed.
     pub fn interrupt(mut self, how: LastWrite) -> Self {
         match &mut self {
-            Self::Closed { last_write, .. } | Self::Fenced { last_write, .. } => {
+            Self::Closed { last_write, .. }
+            | Self::JournalFenced { last_write, .. }
+            | Self::Fenced { last_write, .. } => {
                 if *last_write != LastWrite::Failed {
                     *last_write = how;
                 }
@@ -251,6 +265,9 @@ impl Copy {
         match self {
             Self::Closed { contents, uncertain, .. } => {
                 Self::Damaged { contents: contents.unwrap_or_default(), fenced: false, uncertain, provenance }
+            }
+            Self::JournalFenced { contents, uncertain, .. } => {
+                Self::Damaged { contents, fenced: true, uncertain, provenance }
             }
             Self::Fenced { end, index, uncertain, .. } => {
                 let contents = Contents { end, tail: Arc::default(), index };
@@ -272,6 +289,9 @@ impl Copy {
             Self::Uncertain(contents) => Some(Witness { uncertain: true, ..contents.witness() }),
             Self::Closed { contents: Some(contents), uncertain, .. } => {
                 Some(Witness { uncertain: *uncertain, ..contents.witness() })
+            }
+            Self::JournalFenced { contents, uncertain, .. } => {
+                Some(Witness { fenced: true, uncertain: *uncertain, ..contents.witness() })
             }
             Self::Fenced { end, uncertain, .. } => Some(Witness { uncertain: *uncertain, ..Witness::fenced_at(*end) }),
             Self::Damaged { contents, fenced, uncertain, .. } => {
@@ -307,19 +327,27 @@ impl Copy {
 
     pub fn snapshot(&self) -> Snapshot {
         let Some(witness) = self.witness() else {
-            return Snapshot { witness: Witness::default(), tail: Arc::default(), log: Log::NeverStored };
+            return Snapshot {
+                witness: Witness::default(),
+                tail: Arc::default(),
+                log: Log::NeverStored,
+                has_marker: false,
+            };
         };
         let tail = self.contents().map(|contents| contents.tail.clone()).unwrap_or_default();
         let log = match self.last_write() {
             LastWrite::Completed => Log::AsWitnessed,
             LastWrite::Refused | LastWrite::Failed => Log::InDoubt,
         };
-        Snapshot { witness, tail, log }
+        Snapshot { witness, tail, log, has_marker: matches!(self, Self::Fenced { .. }) }
     }
 
     fn contents(&self) -> Option<&Contents> {
         match self {
-            Self::Open(contents) | Self::Uncertain(contents) | Self::Damaged { contents, .. } => Some(contents),
+            Self::Open(contents)
+            | Self::Uncertain(contents)
+            | Self::JournalFenced { contents, .. }
+            | Self::Damaged { contents, .. } => Some(contents),
             Self::Failed(contents) | Self::Closed { contents, .. } => contents.as_ref(),
             Self::Fenced { .. } => None,
         }
@@ -328,7 +356,9 @@ impl Copy {
     fn last_write(&self) -> LastWrite {
         match self {
             Self::Failed(_) => LastWrite::Failed,
-            Self::Closed { last_write, .. } | Self::Fenced { last_write, .. } => *last_write,
+            Self::Closed { last_write, .. }
+            | Self::JournalFenced { last_write, .. }
+            | Self::Fenced { last_write, .. } => *last_write,
             Self::Open(_) | Self::Uncertain(_) | Self::Damaged { .. } => LastWrite::Completed,
         }
     }
@@ -340,6 +370,7 @@ impl Copy {
             Self::Failed(_) => "failed",
             Self::Uncertain(_) => "uncertain",
             Self::Closed { .. } => "closed",
+            Self::JournalFenced { .. } => "fenced in the journal",
             Self::Fenced { .. } => "fenced",
             Self::Damaged { .. } => "damaged",
         }

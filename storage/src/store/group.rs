@@ -8,7 +8,8 @@ use super::copy::{Contents, Copy};
 use super::error::Error;
 use super::options::Options;
 use super::table::{Held, Table};
-use crate::disk::{BLOCK, Disk, Open};
+use crate::disk::{BLOCK, Disk, File, Open};
+use crate::executor::IoJob;
 use crate::files::{self, FileKind};
 use crate::journal::entry::{self, Witness};
 use crate::{End, Run, SegmentId};
@@ -32,6 +33,35 @@ impl Reply {
     pub fn send(self) {
         (self.done)(self.result);
     }
+}
+
+/// What one of a group's syncs makes durable, beside the journal's.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Synced {
+    Log(SegmentId),
+    /// The names of the new copies' files.
+    Directory,
+}
+
+#[derive(Default)]
+pub(super) struct FileSyncs {
+    pub targets: Vec<Synced>,
+    /// One for each target.
+    pub jobs: Vec<IoJob>,
+}
+
+impl FileSyncs {
+    fn push(&mut self, target: Synced, job: IoJob) {
+        self.targets.push(target);
+        self.jobs.push(job);
+    }
+}
+
+/// How a group's files stand while its entries are written to the journal.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Files {
+    Synced,
+    Syncing,
 }
 
 #[derive(Default)]
@@ -133,32 +163,57 @@ impl Group {
 
     /// Whether the group makes or grows a file. The journal's space is claimed in advance, and a file's is not.
     pub fn needs_space(&self) -> bool {
-        self.staged.values().any(|staged| staged.is_new || staged.is_filing())
+        self.staged.values().any(Staged::touches_file)
     }
 
-    /// Creates the files of new copies, and files the chosen tails. A failure here befalls only its own copy.
-    pub fn write_files(&mut self, disk: &dyn Disk) {
+    /// Creates the files of new copies, and writes the chosen tails to theirs. Returns the syncs that this needs.
+    ///
+    /// A failure here, or in one of those syncs, befalls only the copies that it concerns.
+    pub fn write_files(&mut self, disk: &Arc<dyn Disk>) -> FileSyncs {
+        let mut syncs = FileSyncs::default();
         let mut has_new_file = false;
         for (segment, staged) in self.changing() {
-            match staged.write_file(disk, segment) {
-                Ok(()) => has_new_file |= staged.is_new,
+            match staged.write_file(&**disk, segment) {
+                Ok(written) => {
+                    has_new_file |= staged.is_new;
+                    if let Some(file) = written {
+                        syncs.push(Synced::Log(segment), Box::new(move || file.sync()));
+                    }
+                }
                 Err(error) => staged.failure = Some(error.into()),
             }
         }
-        // With its name durable first, a copy's file witnesses it even if its first group rots.
-        if has_new_file && let Err(error) = disk.sync_dir(files::DIR) {
-            for (_, staged) in self.changing().filter(|(_, staged)| staged.is_new) {
+        // With its name durable before any reply, a copy's file witnesses it even if its first group rots.
+        if has_new_file {
+            let disk = disk.clone();
+            syncs.push(Synced::Directory, Box::new(move || disk.sync_dir(files::DIR)));
+        }
+        syncs
+    }
+
+    /// Takes the result of one of those syncs.
+    pub fn note_sync(&mut self, synced: Synced, result: io::Result<()>) {
+        let Err(error) = result else { return };
+        for (segment, staged) in self.changing() {
+            if synced == Synced::Log(segment) || (synced == Synced::Directory && staged.is_new) {
                 staged.failure = Some(Error::from(&error));
             }
         }
     }
 
     /// An entry for each copy that changes: its new witness, and those of its new bytes that were not filed.
-    pub fn journal_entries(&self) -> Vec<u8> {
-        let mut entries = Vec::new();
+    pub fn journal_entries(&self, files: Files) -> Vec<u8> {
+        const ENTRY_BYTES: usize = 64;
+        let unfiled_bytes = |staged: &Staged| staged.added_bytes().min(staged.tail_size());
+        let mut entries =
+            Vec::with_capacity(self.staged.values().map(|staged| ENTRY_BYTES + unfiled_bytes(staged)).sum());
         for (segment, staged) in self.staged.iter().filter(|(_, staged)| staged.changes_copy()) {
             let unfiled: Vec<_> = staged.runs.iter().map(|run| run.bytes_from(staged.witness.filed)).collect();
-            entry::encode(&mut entries, *segment, Some(staged.witness), &unfiled);
+            if files == Files::Syncing && staged.touches_file() {
+                entry::encode_intended(&mut entries, *segment, staged.witness, &unfiled);
+            } else {
+                entry::encode(&mut entries, *segment, Some(staged.witness), &unfiled);
+            }
         }
         entries
     }
@@ -208,7 +263,9 @@ fn admit<'a>(table: &'a Table, segment: SegmentId, run: &Run) -> Result<Option<&
         Held::Unsettled(Copy::Failed(_) | Copy::Uncertain(_)) => {
             return Err(Error::Failed("an earlier write failed or was torn".into()));
         }
-        Held::Unsettled(Copy::Closed { .. } | Copy::Fenced { .. }) | Held::Settled => return Err(Error::Fenced),
+        Held::Unsettled(Copy::Closed { .. } | Copy::JournalFenced { .. } | Copy::Fenced { .. }) | Held::Settled => {
+            return Err(Error::Fenced);
+        }
         Held::Unsettled(Copy::Damaged { .. }) => return Err(Error::Damaged),
     };
     // A producer table alone comes out of the reserve, since it is what lets retention free space.
@@ -260,6 +317,10 @@ impl Staged {
         !matches!(self.filing, Filing::NotDue)
     }
 
+    fn touches_file(&self) -> bool {
+        self.is_new || self.is_filing()
+    }
+
     fn changes_copy(&self) -> bool {
         self.failure.is_none() && (!self.runs.is_empty() || self.is_filing())
     }
@@ -278,21 +339,21 @@ impl Staged {
         self.tail_size() - self.tail_size() % BLOCK as usize
     }
 
-    fn write_file(&mut self, disk: &dyn Disk, segment: SegmentId) -> io::Result<()> {
+    /// Returns the file if bytes were written to it. They have yet to be synced.
+    fn write_file(&mut self, disk: &dyn Disk, segment: SegmentId) -> io::Result<Option<Box<dyn File>>> {
         if self.is_new {
             disk.open(&FileKind::Log.path(segment), Open::Create)?;
         }
-        let Filing::Due(old_tail) = &self.filing else { return Ok(()) };
+        let Filing::Due(old_tail) = &self.filing else { return Ok(None) };
         let file = disk.open(&FileKind::Log.path(segment), Open::Direct)?;
         if file.size()? < self.witness.filed {
             return Err(io::Error::other("the file is shorter than it was"));
         }
         let size = self.whole_blocks();
         file.write_at(self.witness.filed, &first_bytes(old_tail, &self.runs, size))?;
-        file.sync()?;
         self.witness.filed += size as u64;
         self.filing = Filing::Done;
-        Ok(())
+        Ok(Some(file))
     }
 }
 

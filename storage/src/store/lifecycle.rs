@@ -1,23 +1,27 @@
 //! What happens to a copy after its last append: it is fenced, perhaps filled or cut, settled, and deleted.
 //!
 //! Each of these holds the copy's lock and runs away from the writer, so other copies keep committing
-//! meanwhile. Each changes the files first and tells the journal last. Recovery trusts a marker over the
-//! journal, so a crash between any two steps leaves a copy that is either as before or as after.
+//! meanwhile. A change to the files comes first, and the journal is told last. Recovery trusts a marker over
+//! the journal, so a crash between any two steps leaves a copy that is either as before or as after.
 //!
 //! # An example
 //!
-//! A copy ends at byte 10,000, and 8,192 bytes of it are filed. A fence takes these steps:
+//! A copy ends at byte 10,000, and 8,192 bytes of it are filed. Producers wait for a failover, so its fence is
+//! only an entry in the journal, which shares a sync with any number of others.
+//!
+//! If the seal is at 10,000, as it always is after a roll, settling takes these steps:
 //!
 //! | Step | After a crash here, the copy is |
 //! |---|---|
-//! | The writer closes the copy. | open, as the journal says |
-//! | The tail of 1,808 bytes is written to the file, and synced. | open: the journal still has the tail |
-//! | The `.sealed` marker is written, and says 10,000. | fenced at 10,000 |
-//! | The journal records the fence, and the caller is answered. | fenced, even if the marker rots |
+//! | The tail of 1,808 bytes is written to the file, which is synced and read back. | as the journal says |
+//! | The `.sealed` and `.settled` markers are written, and synced. | fenced or settled, if a marker is whole |
+//! | The journal forgets the copy. | settled |
 //!
-//! Suppose that the segment is then sealed at 9,000. Settling reads those 9,000 bytes back, moves the
-//! marker there, and only then cuts the file. In the other order, a crash would leave a file that is
-//! shorter than its fence, which looks like damage. Last, it writes the index and the `.settled` marker.
+//! If the seal is at 9,000, the copy is first **fenced in full**: its tail is filed, and its `.sealed` marker
+//! says 10,000. Settling reads the 9,000 bytes back, moves the marker there, and only then cuts the file. In the
+//! other order, a crash would leave a file that is shorter than its fence, which looks like damage.
+//!
+//! A fill also fences in full first. So does every fence in a cluster of format 1.
 
 use std::io;
 
@@ -66,7 +70,12 @@ enum Final {
 impl Locked {
     async fn fence(self) -> Result<Status, Error> {
         let segment = self.segment();
-        match self.ensure_fenced().await? {
+        let fenced = match self.close().await? {
+            Final::Unsettled(copy) if copy.witness.fenced && copy.log == Log::AsWitnessed => Final::Unsettled(copy),
+            Final::Unsettled(copy) if self.may_take_short_cuts(&copy) => self.fence_in_journal(copy).await?,
+            closed => self.fence_in_full(closed).await?,
+        };
+        match fenced {
             Final::Unsettled(copy) => {
                 let health = if copy.witness.uncertain { Health::Uncertain } else { Health::Sound };
                 Ok(Status { end: copy.witness.end, fenced: true, health })
@@ -80,7 +89,8 @@ impl Locked {
     }
 
     async fn fill(self, run: Run) -> Result<End, Error> {
-        let Final::Unsettled(copy) = self.ensure_fenced().await? else { return Err(Error::Fenced) };
+        let closed = self.close().await?;
+        let Final::Unsettled(copy) = self.fence_in_full(closed).await? else { return Err(Error::Fenced) };
         if run.from() != copy.witness.end {
             return Err(Error::EndsAt(copy.witness.end));
         }
@@ -94,7 +104,13 @@ impl Locked {
 
     async fn settle(self, seal: End) -> Result<(), Error> {
         let segment = self.segment();
-        let Final::Unsettled(copy) = self.ensure_fenced().await? else { return Ok(()) };
+        let fenced = match self.close().await? {
+            Final::Unsettled(copy) if copy.witness.end == seal && self.may_take_short_cuts(&copy) => {
+                return self.settle_whole(copy).await;
+            }
+            closed => self.fence_in_full(closed).await?,
+        };
+        let Final::Unsettled(copy) = fenced else { return Ok(()) };
         if copy.witness.end.bytes < seal.bytes {
             return Err(Error::EndsAt(copy.witness.end));
         }
@@ -106,6 +122,25 @@ impl Locked {
         // Also when the ends are equal: a crash may have left bytes in the file past the marker.
         self.write_fence(copy, Fencing::Cut(seal)).await?;
         self.mark_settled(index).await
+    }
+
+    /// Settles a copy that ends at its seal. The journal goes on vouching for it until the last step.
+    async fn settle_whole(&self, copy: Snapshot) -> Result<(), Error> {
+        let segment = self.segment();
+        let Witness { end, uncertain, .. } = copy.witness;
+        let jobs = &self.parts().jobs;
+        let filed = jobs.short(move |disk| file_tail(disk, segment, &copy)).await;
+        self.interrupt_on_error(filed.map_err(Error::from))?;
+        let checked = jobs.long(move |disk| verify::synced_prefix(disk, segment, end)).await;
+        let index = self.condemn_if_damaged(checked).await?;
+        let mark = move |disk: &dyn Disk| {
+            index.write(disk, segment)?;
+            Marker { segment, end, uncertain }.write_in_place(disk, FileKind::Sealed)?;
+            Marker { segment, end, uncertain: false }.write_in_place(disk, FileKind::Settled)?;
+            disk.sync_dir(files::DIR)
+        };
+        self.interrupt_on_error(jobs.short(mark).await.map_err(Error::from))?;
+        self.retire(Change::Settled).await
     }
 
     async fn delete(self) -> Result<(), Error> {
@@ -134,19 +169,38 @@ impl Locked {
         Ok(())
     }
 
-    /// Closes the copy, checks its file, and fences it at its end unless it is fenced already.
-    async fn ensure_fenced(&self) -> Result<Final, Error> {
+    /// Takes the copy from the writer, and checks its file.
+    async fn close(&self) -> Result<Final, Error> {
         self.parts().writer.close(self.segment()).await;
         let Final::Unsettled(copy) = self.closed_copy() else { return Ok(Final::Settled) };
         if copy.witness.damaged {
             return Err(Error::Damaged);
         }
         self.check_log(copy.clone()).await?;
-        if copy.witness.fenced && copy.log == Log::AsWitnessed {
-            return Ok(Final::Unsettled(copy));
-        }
-        self.write_fence(copy, Fencing::AtEnd).await?;
+        Ok(Final::Unsettled(copy))
+    }
+
+    /// Whether the journal's word on the copy is good enough to do without a full fence.
+    fn may_take_short_cuts(&self, copy: &Snapshot) -> bool {
+        copy.log == Log::AsWitnessed && !copy.has_marker && self.parts().table.lock().has_format_2()
+    }
+
+    async fn fence_in_journal(&self, copy: Snapshot) -> Result<Final, Error> {
+        let change = Change::Fenced { witness: Witness { fenced: true, ..copy.witness }, fencing: Fencing::InJournal };
+        let recorded = self.parts().writer.record(self.segment(), change).await;
+        self.interrupt_on_error(recorded)?;
         Ok(self.closed_copy())
+    }
+
+    /// Files a closed copy's tail and writes its marker, unless that has been done.
+    async fn fence_in_full(&self, closed: Final) -> Result<Final, Error> {
+        match closed {
+            Final::Unsettled(copy) if !copy.has_marker || copy.log != Log::AsWitnessed => {
+                self.write_fence(copy, Fencing::AtEnd).await?;
+                Ok(self.closed_copy())
+            }
+            fenced => Ok(fenced),
+        }
     }
 
     fn closed_copy(&self) -> Final {
@@ -175,9 +229,14 @@ impl Locked {
         Ok(())
     }
 
-    /// Puts a closed copy's fence in place. If that stops partway, the copy's files are in doubt from then on.
     async fn write_fence(&self, copy: Snapshot, fencing: Fencing) -> Result<(), Error> {
-        let Err(error) = self.try_write_fence(copy, fencing).await else { return Ok(()) };
+        let written = self.try_write_fence(copy, fencing).await;
+        self.interrupt_on_error(written)
+    }
+
+    /// If a change to a closed copy stops partway, its files are in doubt from then on.
+    fn interrupt_on_error(&self, change: Result<(), Error>) -> Result<(), Error> {
+        let Err(error) = change else { return Ok(()) };
         let segment = self.segment();
         tracing::error!(%segment, %error, "a copy could not be fenced");
         let how = match error {
@@ -191,14 +250,14 @@ impl Locked {
     async fn try_write_fence(&self, copy: Snapshot, fencing: Fencing) -> Result<(), Error> {
         let segment = self.segment();
         let run = match &fencing {
-            Fencing::AtEnd => Run::empty(copy.witness.end),
+            Fencing::AtEnd | Fencing::InJournal => Run::empty(copy.witness.end),
             Fencing::Fill(run) => run.clone(),
             Fencing::Cut(seal) => Run::empty(*seal),
         };
         let witness = Witness { uncertain: copy.witness.uncertain, ..Witness::fenced_at(run.to()) };
         let jobs = &self.parts().jobs;
 
-        let is_in_place = witness == copy.witness && copy.log == Log::AsWitnessed;
+        let is_in_place = witness == copy.witness && copy.has_marker && copy.log == Log::AsWitnessed;
         if is_in_place {
             jobs.short(move |disk| drop_excess(&*open_log(disk, segment, copy.log)?, witness.end)).await?;
             return Ok(());
@@ -206,6 +265,14 @@ impl Locked {
         jobs.short(move |disk| fence_files(disk, segment, &copy, &run)).await?;
         self.parts().writer.record(segment, Change::Fenced { witness, fencing }).await
     }
+}
+
+/// Makes a copy's file hold all of it and no more, durably.
+fn file_tail(disk: &dyn Disk, segment: SegmentId, copy: &Snapshot) -> io::Result<()> {
+    let log = open_log(disk, segment, copy.log)?;
+    log.write_at(copy.witness.filed, &[&copy.tail])?;
+    log.sync()?;
+    drop_excess(&*log, copy.witness.end)
 }
 
 /// Files a copy's tail and then `run`, and makes the marker and the file end where the run does.

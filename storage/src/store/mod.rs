@@ -69,7 +69,8 @@ pub use self::rebuild::Rebuild;
 use self::space::Reserve;
 use self::table::{Held, Table};
 use self::writer::Writer;
-use crate::disk::{Disk, naming};
+use crate::disk::{Disk, Open, naming};
+use crate::files::FileKind;
 use crate::journal::{self, Checkpoint, Condition, Journal};
 use crate::{End, Executor, Run, SegmentId, access, files, recovery};
 
@@ -114,6 +115,10 @@ impl Store {
         for draft in &survey.drafts {
             disk.remove(draft)?;
         }
+        for segment in &survey.unnamed {
+            disk.open(&FileKind::Log.path(*segment), Open::Create)?;
+            disk.sync_dir(files::DIR)?;
+        }
         report_condition(survey.journal);
         let generation = survey.generation + 1;
         let faults = Arc::new(Notify::new());
@@ -144,6 +149,11 @@ impl Store {
     /// new end, once the run is durable.
     pub fn append(&self, segment: SegmentId, run: Run, done: impl FnOnce(Result<End, Error>) + Send + 'static) {
         self.parts.writer.append(segment, run, Box::new(done));
+    }
+
+    /// Lets the store write what only a release of format 2 can recover from, which saves it several syncs.
+    pub fn raise_format(&self) {
+        self.parts.table.lock().raise_format();
     }
 
     /// `None` for a settled copy.

@@ -14,9 +14,9 @@ impl Options {
         (self.journal_bytes / 256) as usize
     }
 
-    /// A tail this long moves to the copy's file.
+    /// A tail this long moves to the copy's file. Appends wait for that write, so it is kept short.
     pub(super) fn long_tail(self) -> usize {
-        (self.journal_bytes / 32) as usize
+        (self.journal_bytes / 128) as usize
     }
 
     /// The bound on all tails together, and so on a checkpoint.

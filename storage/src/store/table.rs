@@ -19,6 +19,8 @@ pub(super) struct Table {
     settled: BTreeSet<SegmentId>,
     /// A journal was lost, and copies may have vanished with it. [`account_for`](super::Store::account_for) ends this.
     amnesia: bool,
+    /// The cluster has format 2 or a later one.
+    has_format_2: bool,
     space: Space,
     /// How many times a write has failed.
     failures: u64,
@@ -65,7 +67,15 @@ impl Table {
             });
             unsettled.insert(segment, Copy::recovered(found.witness, found.tail, index));
         }
-        Self { unsettled, settled: survey.settled, amnesia: survey.amnesia, space: Space::Enough, failures: 0, faults }
+        Self {
+            unsettled,
+            settled: survey.settled,
+            amnesia: survey.amnesia,
+            has_format_2: false,
+            space: Space::Enough,
+            failures: 0,
+            faults,
+        }
     }
 
     pub fn get(&self, segment: SegmentId) -> Held<'_> {
@@ -95,6 +105,14 @@ impl Table {
 
     pub fn set_space(&mut self, space: Space) {
         self.space = space;
+    }
+
+    pub fn has_format_2(&self) -> bool {
+        self.has_format_2
+    }
+
+    pub fn raise_format(&mut self) {
+        self.has_format_2 = true;
     }
 
     pub fn has_amnesia(&self) -> bool {

@@ -6,12 +6,13 @@
 //! A group goes through four steps:
 //!
 //! 1. **Stage** each append against its copy's end, and refuse those that do not fit.
-//! 2. **File** the tails that have grown long: write their whole blocks to the copies' files, and sync those.
-//! 3. **Commit** the new ends and the unfiled bytes to the journal, with one sync.
+//! 2. **File** the tails that have grown long: write their whole blocks to the copies' files.
+//! 3. **Commit** the new ends and the unfiled bytes to the journal, and sync it and those files side by side.
 //! 4. **Publish** the new ends to readers, and reply.
 //!
-//! A file is synced before the journal says so, so the journal never promises bytes that a power cut
-//! could take. Nobody is answered before the journal's sync has returned.
+//! Nobody is answered before every sync has returned. A power cut during step 3 may keep the journal's group
+//! and not a file's bytes, so the group says that it only [intends](crate::journal::entry) them. A cluster of
+//! format 1 has no such entries, and there the files are synced before the journal is written.
 //!
 //! # An example
 //!
@@ -23,7 +24,7 @@
 //! | 7 | nothing | its new end, and the 300 new bytes | 350 |
 //! | 8 | two blocks: the old 1,000 and 7,192 new bytes | its new end, and the other 1,808 | 1,808 |
 //!
-//! That takes two syncs. Any number of other small appends could have joined without a third.
+//! That takes two syncs, which run at the same time. Any number of other small appends could have joined without a third.
 //!
 //! Fences, settling and deletion change their files elsewhere, and come here only to close a copy and
 //! to journal what they did. Such requests share the group's sync, and take effect after its appends.
@@ -34,14 +35,17 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::error::Error;
-use super::group::{Append, Done, Group};
+use super::group::{Append, Done, FileSyncs, Files, Group};
 use super::options::Options;
 use super::space::Reserve;
 use super::table::{Change, Table};
 use crate::disk::Disk;
-use crate::executor::promise;
+use crate::executor::{SideBySide, promise};
 use crate::journal::{Journal, entry};
 use crate::{End, Executor, Run, SegmentId};
+
+/// How many threads a group's syncs may take. A group that has more files syncs them before the journal.
+const MAX_SYNCS_AT_ONCE: usize = 8;
 
 /// The way to the writer. Requests are taken in the order of the calls.
 pub(super) struct Writer {
@@ -68,6 +72,12 @@ enum Control {
     CheckSpace,
 }
 
+impl Control {
+    fn clears_amnesia(&self) -> bool {
+        matches!(self, Self::ClearAmnesia { .. })
+    }
+}
+
 impl Writer {
     pub fn start(
         disk: Arc<dyn Disk>,
@@ -78,7 +88,8 @@ impl Writer {
         options: Options,
     ) -> io::Result<Self> {
         // Starting at the bound makes the first append count the tails that recovery found.
-        let committer = Committer { disk, table, journal, reserve, options, tails_at_most: options.all_tails() };
+        let tails_at_most = options.all_tails();
+        let committer = Committer { disk, executor: executor.clone(), table, journal, reserve, options, tails_at_most };
         let queue = Queue { waiting: Vec::new(), idle: Some(committer) };
         Ok(Self { queue: Arc::new(Mutex::new(queue)), executor: executor.dedicated("journal")? })
     }
@@ -127,6 +138,8 @@ impl Writer {
 /// The writer's own state. Whoever has this value is the writer.
 struct Committer {
     disk: Arc<dyn Disk>,
+    /// Runs the syncs of the copies' files.
+    executor: Executor,
     table: Arc<Mutex<Table>>,
     journal: Journal,
     reserve: Reserve,
@@ -159,9 +172,9 @@ impl Committer {
         if group.needs_space() || !controls.is_empty() {
             self.check_space();
         }
-        group.write_files(&*self.disk);
+        let syncs = group.write_files(&self.disk);
 
-        let committed = self.commit(&group, &controls).map_err(|error| {
+        let committed = self.commit(&mut group, syncs, &controls).map_err(|error| {
             tracing::error!(%error, "a write to the journal failed");
             Error::from(error)
         });
@@ -199,16 +212,48 @@ impl Committer {
     }
 
     /// Makes the group's appends and the recorded changes durable, together.
-    fn commit(&mut self, group: &Group, controls: &[Control]) -> io::Result<()> {
-        let mut entries = group.journal_entries();
-        let mut clears_amnesia = false;
-        for control in controls {
-            match control {
-                Control::Record { segment, change, .. } => entry::encode(&mut entries, *segment, change.witness(), &[]),
-                Control::ClearAmnesia { .. } => clears_amnesia = true,
-                Control::Close { .. } | Control::CheckSpace => {}
+    fn commit(&mut self, group: &mut Group, syncs: FileSyncs, controls: &[Control]) -> io::Result<()> {
+        let clears_amnesia = controls.iter().any(Control::clears_amnesia);
+        let has_few_syncs = (1..=MAX_SYNCS_AT_ONCE).contains(&syncs.jobs.len());
+        if has_few_syncs && !clears_amnesia && self.table.lock().has_format_2() {
+            let entries = entries_of(group, Files::Syncing, controls);
+            if self.journal.has_room(&entries) {
+                return self.commit_side_by_side(group, syncs, &entries);
             }
         }
+        self.sync_files(group, syncs);
+        self.commit_entries(entries_of(group, Files::Synced, controls), controls)
+    }
+
+    fn commit_side_by_side(&mut self, group: &mut Group, syncs: FileSyncs, entries: &[u8]) -> io::Result<()> {
+        let results = self.executor.side_by_side(|| self.journal.append(entries), syncs.jobs);
+        // A later group would vouch for this one's files. A checkpoint says only what is true.
+        if results.others.iter().any(Result::is_err) {
+            self.journal.end_generation();
+        }
+        for (target, result) in syncs.targets.into_iter().zip(results.others) {
+            group.note_sync(target, result);
+        }
+        results.first
+    }
+
+    fn sync_files(&self, group: &mut Group, syncs: FileSyncs) {
+        let mut jobs = syncs.jobs.into_iter();
+        let mut results = Vec::new();
+        while let Some(first) = jobs.next() {
+            let others = jobs.by_ref().take(MAX_SYNCS_AT_ONCE).collect();
+            let SideBySide { first, others } = self.executor.side_by_side(first, others);
+            results.push(first);
+            results.extend(others);
+        }
+        for (target, result) in syncs.targets.into_iter().zip(results) {
+            group.note_sync(target, result);
+        }
+    }
+
+    /// Appends the entries to the journal's log, or else starts it anew from a checkpoint that has them.
+    fn commit_entries(&mut self, mut entries: Vec<u8>, controls: &[Control]) -> io::Result<()> {
+        let clears_amnesia = controls.iter().any(Control::clears_amnesia);
         // Amnesia is recorded in the checkpoint, so only a new checkpoint can clear it.
         if !clears_amnesia {
             if entries.is_empty() {
@@ -257,4 +302,15 @@ impl Committer {
             Err(error) => tracing::warn!(%error, "the space reserve could not be adjusted"),
         }
     }
+}
+
+/// What the journal is to say of a group's appends, and then of the other changes.
+fn entries_of(group: &Group, files: Files, controls: &[Control]) -> Vec<u8> {
+    let mut entries = group.journal_entries(files);
+    for control in controls {
+        if let Control::Record { segment, change, .. } = control {
+            entry::encode(&mut entries, *segment, change.witness(), &[]);
+        }
+    }
+    entries
 }

@@ -1,6 +1,7 @@
 //! The store on a simulated disk that drops, tears and fails.
 
 mod access;
+mod format_2;
 mod misplaced;
 mod operations;
 mod properties;
@@ -48,6 +49,11 @@ impl Node {
 
     fn open(disk: SimDisk) -> Self {
         Self { store: Store::open(Arc::new(disk.clone()), Executor::tasks(), OPTIONS).unwrap(), disk }
+    }
+
+    fn in_format_2(self) -> Self {
+        self.store.raise_format();
+        self
     }
 
     fn after_power_cut(&self) -> Self {

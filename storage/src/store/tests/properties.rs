@@ -18,6 +18,8 @@ enum Step {
     Inject(Fault, u64),
     Restart,
     PowerCut,
+    /// It lasts until the next start.
+    RaiseFormat,
 }
 
 fn step() -> impl Strategy<Value = Step> {
@@ -33,6 +35,7 @@ fn step() -> impl Strategy<Value = Step> {
         3 => (fault, 0..8u64).prop_map(|(fault, after)| Step::Inject(fault, after)),
         1 => Just(Step::Restart),
         2 => Just(Step::PowerCut),
+        6 => Just(Step::RaiseFormat),
     ]
 }
 
@@ -87,6 +90,7 @@ async fn keeps_its_promises(seed: u64, steps: Vec<Step>) {
                 promises.remove(&slot);
                 deleted[slot as usize] += 1;
             }
+            Step::RaiseFormat => node.store.raise_format(),
             Step::Inject(fault, after) => node.disk.inject(fault, after),
             Step::Restart | Step::PowerCut => {
                 node.disk.clear_faults();
@@ -114,7 +118,7 @@ fn seeded(cases: u32) -> ProptestConfig {
 }
 
 proptest! {
-    #![proptest_config(seeded(200))]
+    #![proptest_config(seeded(400))]
 
     #[test]
     fn what_was_reported_done_survives_crashes_torn_writes_and_failed_syncs(
@@ -160,11 +164,12 @@ proptest! {
     fn a_flipped_bit_anywhere_gives_the_right_records_or_an_error_never_a_short_success(
         sizes in prop::collection::vec(prop_oneof![0..300usize, 0..20_000usize], 1..12),
         stage in 0..3,
+        has_format_2: bool,
         file: prop::sample::Index,
         position: prop::sample::Index,
     ) {
         on_one_thread(async {
-            let node = Node::new(1);
+            let node = if has_format_2 { Node::new(1).in_format_2() } else { Node::new(1) };
             let end = node.write(&sizes).await;
             match stage {
                 0 => {}
