@@ -98,6 +98,10 @@ impl Call {
         }
     }
 
+    pub fn encoded(self, format: &str, body: Bytes) -> Self {
+        Self { body, ..self.text("format", Some(format)) }
+    }
+
     /// Asks for a page in the binary form, which the node may take `wait` to find.
     pub fn page(self, wait: Duration) -> Self {
         Self { accept: Some(BATCH_MEDIA_TYPE), hold: wait, ..self }

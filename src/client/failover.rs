@@ -10,7 +10,7 @@
 //! request goes on to n3, since the cluster knows a duplicate by its sequence. Any other stops here.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use hyper::header::{AUTHORIZATION, HeaderValue};
@@ -37,6 +37,7 @@ pub(super) struct Nodes {
     lanes: [AtomicUsize; LANES],
     /// Until some node has answered, the likeliest cause of silence is a wrong URL, and waiting will not fix that.
     answered: AtomicBool,
+    retries: AtomicU64,
 }
 
 impl Nodes {
@@ -51,6 +52,7 @@ impl Nodes {
             endpoints,
             lanes: [const { AtomicUsize::new(0) }; LANES],
             answered: AtomicBool::new(false),
+            retries: AtomicU64::new(0),
         })
     }
 
@@ -94,6 +96,13 @@ impl Nodes {
 }
 
 impl Client {
+    /// For `waxwing bench`: how many times this client and its clones have tried a request again.
+    /// It is no part of the public API.
+    #[doc(hidden)]
+    pub fn retries(&self) -> u64 {
+        self.nodes.retries.load(Relaxed)
+    }
+
     /// Sends `call` until it succeeds, fails for good, or patience runs out.
     ///
     /// The outcome of a failed produce covers all the attempts: it is `None` only if each one's was.
@@ -131,6 +140,7 @@ impl Client {
                 sleep(backoff).await;
                 backoff = MAX_BACKOFF.min(backoff * 2);
             }
+            nodes.retries.fetch_add(1, Relaxed);
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Producing, reading and polling, all in the binary form.
 
+use bytes::Bytes;
 use hyper::{HeaderMap, Method};
 use serde_json::json;
 use waxwing_storage::{Batch, Frame};
@@ -27,16 +28,32 @@ impl Client {
         batch: Batch,
         options: &ProduceOptions,
     ) -> Result<Produced, Error> {
+        self.send_produce(produce_call(topic).batch(batch), topic, options).await
+    }
+
+    /// For `waxwing bench`: produces a body that is already in one of the route's formats, such as `lines`.
+    /// It is no part of the public API.
+    #[doc(hidden)]
+    pub async fn produce_encoded(
+        &self,
+        topic: &str,
+        format: &str,
+        body: Bytes,
+        options: &ProduceOptions,
+    ) -> Result<Produced, Error> {
+        self.send_produce(produce_call(topic).encoded(format, body), topic, options).await
+    }
+
+    async fn send_produce(&self, call: Call, topic: &str, options: &ProduceOptions) -> Result<Produced, Error> {
         let producer = options.producer.as_ref();
         let has_default_timeout = options.timeout == ProduceOptions::default().timeout;
         let timeout = if has_default_timeout { None } else { Some(duration_text(options.timeout)) };
-        let mut call = Call::new(Method::POST, &["topics", topic, "records"])
+        let mut call = call
             .text("producer", producer.map(|(name, _)| name.as_str()))
             .number("seq", producer.map(|&(_, seq)| seq))
             .number("range", options.range)
             .number("expect", options.expect)
-            .text("timeout", timeout.as_deref())
-            .batch(batch);
+            .text("timeout", timeout.as_deref());
         call.hold = options.timeout;
         call.repeatable = producer.is_some();
         call.affinity = Some(affinity(topic, options.range));
@@ -79,6 +96,10 @@ impl Client {
         let call = Call::new(Method::POST, &["topics", topic, "groups", group, "commit"]);
         self.send(call.json(&json!({"member": member, "cursor": cursor}))).await.map(drop)
     }
+}
+
+fn produce_call(topic: &str) -> Call {
+    Call::new(Method::POST, &["topics", topic, "records"])
 }
 
 /// A number that is the same for all produces to one range, or to one topic where no range is named.

@@ -83,6 +83,17 @@ async fn a_producer_keeps_its_sequence_until_those_records_are_acknowledged() {
 }
 
 #[tokio::test]
+async fn every_attempt_after_a_requests_first_counts_as_a_retry() {
+    let node = scripted(&[REFUSED, IN_DOUBT, STORED, MISSING], "").await;
+    let client = Client::new(&node.address).unwrap();
+    let mut producer = client.producer("t");
+    producer.send(&[Record::new("a")]).await.unwrap();
+    assert_eq!(client.retries(), 2);
+    producer.send(&[Record::new("b")]).await.unwrap_err();
+    assert_eq!(client.retries(), 2);
+}
+
+#[tokio::test]
 async fn a_hint_is_followed_only_to_an_address_that_was_given() {
     let stranger = scripted(&[STORED], "").await;
     let primary = scripted(&[STORED], &stranger.address).await;

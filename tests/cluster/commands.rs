@@ -88,6 +88,8 @@ async fn a_failure_is_one_line_that_names_the_cause() {
         ("cluster force-seal t", "blocked"),
         ("bench failover", "--url"),
         ("bench append --slow-sync 2ms", "--url"),
+        ("bench consume --cold", "--url"),
+        ("bench append --format lines --keyed", "a line has no key"),
     ] {
         let ran = cluster.command(words).run().await;
         ran.fails(cause);

@@ -57,12 +57,20 @@ async fn benchmarks_of_a_given_cluster_verify_their_records_and_leave_no_topic()
     for (words, figure) in [
         ("append --duration 300ms --warmup 50ms --connections 2 --ranges 3 --batch 4", "latency"),
         ("append --duration 300ms --warmup 0s --connections 2 --rate 50 --record-size 10", "latency"),
+        ("append --duration 100ms --warmup 0s --connections 2 --batch 4 --format lines --producer unnamed", "latency"),
+        ("append --duration 100ms --warmup 0s --connections 2 --batch 16 --format json --keyed --ranges 3", "latency"),
+        ("append --duration 100ms --warmup 0s --connections 2 --batch 16 --keyed --ranges 2", "latency"),
+        ("consume --records 100 --batch 50 --format json", "latency"),
         ("seal --seals 3", "pause"),
         ("consume --records 500 --batch 50", "latency"),
         ("consume --tail --records 5", "delivery"),
     ] {
         let report = cluster.command(&format!("bench {words} --json")).run().await.json();
         assert!(report["verified"].as_u64() > Some(0) && report[figure]["p50_ms"].is_number(), "{words}: {report}");
+        assert!(
+            report["replicas"] == 3 && report["retries"].is_u64() && report["sync_ms"].is_null(),
+            "{words}: {report}"
+        );
     }
     assert_eq!(cluster.client().topics().await.unwrap(), []);
 }
@@ -88,4 +96,25 @@ async fn bench_with_slow_syncs_delays_every_append_and_counts_the_syncs() {
     for figure in ["latency_in_syncs", "seal_and_append_in_syncs", "seal_in_appends", "pause_in_appends"] {
         assert!(report[figure].as_f64() > Some(0.0), "{figure}: {report}");
     }
+}
+
+#[tokio::test]
+async fn bench_says_when_it_got_fewer_replicas_or_a_lower_rate_than_was_asked() {
+    let dir = TempDir::new().unwrap();
+    // One connection cannot send 1,000 requests a second if each waits for a sync of 20 ms.
+    let words =
+        "bench append --nodes 1 --slow-sync 20ms --rate 1000 --connections 1 --warmup 0s --duration 300ms --dir .";
+    let text = waxwing(words).within(dir.path()).run().await.ok().to_owned();
+    assert!(text.contains("NOT REACHED") && text.contains("1, though --replicas asked for 3"), "{text}");
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_cold_read_is_set_against_direct_reads() {
+    // The system's temporary directory may be in memory, where there are no direct reads.
+    let dir = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let report =
+        waxwing("bench consume --cold --nodes 1 --records 500 --dir . --json").within(dir.path()).run().await.json();
+    assert!(report["verified"].as_u64() >= Some(500), "{report}");
+    assert!(report["direct_read_bytes_per_second"].as_f64() > Some(0.0), "{report}");
 }

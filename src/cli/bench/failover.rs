@@ -33,7 +33,7 @@ pub struct Failover {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Serialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 enum Mode {
     /// kill -9 a primary that is not the Raft leader
     Primary,
@@ -41,6 +41,8 @@ enum Mode {
     Leader,
     /// SIGSTOP a primary that is not the Raft leader, so that its sockets stay open
     Freeze,
+    /// SIGSTOP a primary that is the Raft leader
+    FreezeLeader,
 }
 
 #[derive(Serialize)]
@@ -76,6 +78,7 @@ impl Benchmark for Failover {
                 Mode::Primary => "gap, primary killed",
                 Mode::Leader => "gap, primary and leader killed",
                 Mode::Freeze => "gap, primary frozen",
+                Mode::FreezeLeader => "gap, primary and leader frozen",
             };
             report.row(fault, gap);
             report.row("  each", format_args!("{gaps_ms:.0?} ms"));
@@ -101,14 +104,14 @@ async fn round(site: &mut Site, shape: Shape, mode: Mode) -> Result<Round> {
     let node = process(site, &primary)?;
     match mode {
         Mode::Primary | Mode::Leader => node.kill().await?,
-        Mode::Freeze => node.signal(Signal::STOP)?,
+        Mode::Freeze | Mode::FreezeLeader => node.signal(Signal::STOP)?,
     }
     // A signal takes a moment to arrive, so the first write after it proves nothing.
     load.during(sleep(STEADY_TIME)).await?;
     let gap = load.gap().await?;
     match mode {
         Mode::Primary | Mode::Leader => node.start()?,
-        Mode::Freeze => node.signal(Signal::CONT)?,
+        Mode::Freeze | Mode::FreezeLeader => node.signal(Signal::CONT)?,
     }
     load.during(sleep(STEADY_TIME)).await?;
     let ledger = load.finish().await?.ledger;
@@ -116,7 +119,19 @@ async fn round(site: &mut Site, shape: Shape, mode: Mode) -> Result<Round> {
     site.wait_until_healthy().await?;
     let verified_records = ledger.verify(&site.client, &topic).await?;
     site.delete_topics().await?;
+    restart_all(site).await?;
     Ok(Round { gap, verified_records })
+}
+
+/// A node that has caused a failover is made no primary for a while. A restart ends that, for the next round's sake.
+async fn restart_all(site: &mut Site) -> Result<()> {
+    for node in site.nodes().unwrap_or_default() {
+        node.kill().await?;
+    }
+    for node in site.nodes().unwrap_or_default() {
+        node.start()?;
+    }
+    site.wait_until_healthy().await
 }
 
 /// A new topic, and the name of the node that leads its segment.
@@ -127,7 +142,7 @@ struct Victim {
 
 /// Creates topics until one has its primary on the Raft leader, or off it, as `mode` needs.
 async fn choose_victim(site: &mut Site, mode: Mode) -> Result<Victim> {
-    let wants_the_leader = mode == Mode::Leader;
+    let wants_the_leader = matches!(mode, Mode::Leader | Mode::FreezeLeader);
     for _ in 0..MAX_TOPICS {
         let topic = site.create_topic(ONE).await?;
         let Some(segment) = site.client.segments(&topic, None).await?.segments.pop() else { continue };

@@ -51,7 +51,7 @@ pub struct Throughput {
     seconds: f64,
     records_per_second: f64,
     /// Of values alone, counted once however many copies there are.
-    bytes_per_second: f64,
+    pub bytes_per_second: f64,
 }
 
 impl Throughput {

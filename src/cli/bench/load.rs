@@ -1,19 +1,22 @@
 //! Producers that run in the background, each with one request in flight, and the tally of their acknowledgements.
 
 use std::num::NonZeroU32;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{fmt, mem, thread};
+use std::{fmt, mem};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use serde::Serialize;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
-use waxwing::{Client, Producer};
+use waxwing::Client;
 
+use super::ONE;
 use super::latency::{Latency, Samples, Throughput};
-use super::ledger::{Ledger, Payloads};
+use super::ledger::Ledger;
+use super::pace::Pace;
+use super::payloads::{BodyFormat, Payloads};
+use super::writer::{Acknowledged, ProducerKind, Writer};
 use crate::cli::output::{counted, size};
 
 #[derive(Clone, Copy, Serialize)]
@@ -24,6 +27,25 @@ pub struct Shape {
     pub ranges: NonZeroU32,
     /// Records a second over all connections. Without one, each sends as soon as it is answered.
     pub rate: Option<NonZeroU32>,
+    pub format: BodyFormat,
+    pub keyed: bool,
+    pub producer: ProducerKind,
+}
+
+impl Shape {
+    /// One record in flight, to one range, as the client library's producer sends it.
+    pub fn single(record_size: u64) -> Self {
+        Self {
+            record_size,
+            batch: ONE,
+            connections: ONE,
+            ranges: ONE,
+            rate: None,
+            format: BodyFormat::Binary,
+            keyed: false,
+            producer: ProducerKind::Idempotent,
+        }
+    }
 }
 
 impl fmt::Display for Shape {
@@ -31,6 +53,18 @@ impl fmt::Display for Shape {
         let connections = counted(self.connections.get().into(), "connection");
         let ranges = counted(self.ranges.get().into(), "range");
         write!(f, "records of {}, {} a request, {connections}, {ranges}", size(self.record_size), self.batch)?;
+        f.write_str(match self.format {
+            BodyFormat::Binary => ", binary",
+            BodyFormat::Lines => ", lines",
+            BodyFormat::Json => ", JSON",
+        })?;
+        if self.keyed {
+            f.write_str(", keyed")?;
+        }
+        f.write_str(match self.producer {
+            ProducerKind::Idempotent => ", idempotent",
+            ProducerKind::Unnamed => ", unnamed",
+        })?;
         if let Some(rate) = self.rate {
             write!(f, ", {rate} records/s offered")?;
         }
@@ -39,8 +73,8 @@ impl fmt::Display for Shape {
 }
 
 pub struct Load {
-    record_size: u64,
-    payloads: Payloads,
+    payloads: Arc<Payloads>,
+    pace: Option<Arc<Pace>>,
     tally: watch::Sender<Tally>,
     producers: JoinSet<Result<()>>,
 }
@@ -59,7 +93,7 @@ struct Tally {
 }
 
 impl Tally {
-    fn new(payloads: Payloads) -> Self {
+    fn new(payloads: Arc<Payloads>) -> Self {
         let now = Instant::now();
         Self {
             ledger: Ledger::new(payloads),
@@ -78,24 +112,22 @@ impl Tally {
 pub struct Measured {
     pub throughput: Throughput,
     pub latency: Latency,
+    /// For a load with a rate, how far behind its schedule it was at the end.
+    pub behind: Option<Duration>,
     pub ledger: Ledger,
 }
 
 impl Load {
     pub fn start(client: &Client, topic: &str, shape: Shape) -> Result<Self> {
-        let payloads = Payloads::new(shape.record_size, shape.batch.get())?;
+        let payloads = Payloads::new(shape)?;
         let tally = watch::Sender::new(Tally::new(payloads.clone()));
         let pace = shape.rate.map(|rate| Pace::start(f64::from(shape.batch.get()) / f64::from(rate.get())));
-        let connections = shape.connections.get();
-        let ranges = shape.ranges.get();
         let mut producers = JoinSet::new();
-        for connection in 0..connections {
-            // Every range is written, even when there are more of them than connections.
-            let own_ranges = (connection % ranges..ranges).step_by(connections as usize);
-            let per_range = own_ranges.map(|range| client.producer(topic).to_range(range)).collect();
-            producers.spawn(send_until_stopped(per_range, payloads.clone(), pace.clone(), tally.clone()));
+        for connection in 0..shape.connections.get() {
+            let writers = writers_of(connection, client, topic, &payloads);
+            producers.spawn(send_until_stopped(writers, pace.clone(), tally.clone()));
         }
-        Ok(Self { record_size: shape.record_size, payloads, tally, producers })
+        Ok(Self { payloads, pace, tally, producers })
     }
 
     /// Awaits `work`, unless a producer fails first.
@@ -142,58 +174,51 @@ impl Load {
     /// Lets the requests in flight finish, so that the ledger is the whole topic.
     pub async fn finish(mut self) -> Result<Measured> {
         self.tally.send_modify(|tally| tally.stopping = true);
+        let behind = self.pace.map(|pace| pace.stop());
         while let Some(ended) = self.producers.join_next().await {
             let result = ended?;
             result?;
         }
         let Tally { ledger, since, records, samples, last_ack, .. } =
-            self.tally.send_replace(Tally::new(self.payloads));
-        let throughput = Throughput::new(records, self.record_size, last_ack.saturating_duration_since(since));
-        Ok(Measured { throughput, latency: samples.latency(), ledger })
+            self.tally.send_replace(Tally::new(self.payloads.clone()));
+        let throughput =
+            Throughput::new(records, self.payloads.shape.record_size, last_ack.saturating_duration_since(since));
+        Ok(Measured { throughput, latency: samples.latency(), behind, ledger })
     }
 }
 
-/// One producer that sends only when it is told to.
-pub struct Writer {
-    producer: Producer,
-    payloads: Payloads,
-    pub ledger: Ledger,
-}
-
-impl Writer {
-    pub fn new(client: &Client, topic: &str, shape: Shape) -> Result<Self> {
-        let payloads = Payloads::new(shape.record_size, shape.batch.get())?;
-        Ok(Self { producer: client.producer(topic), ledger: Ledger::new(payloads.clone()), payloads })
+/// The writers that share one connection.
+fn writers_of(connection: u32, client: &Client, topic: &str, payloads: &Arc<Payloads>) -> Vec<Writer> {
+    let writer = || Writer::new(client, topic, payloads.clone());
+    let Shape { keyed, connections, ranges, .. } = payloads.shape;
+    if keyed {
+        // The keys choose the ranges.
+        return vec![writer()];
     }
-
-    pub async fn append(&mut self) -> Result<()> {
-        let seed = rand::random();
-        let produced = self.producer.send(&self.payloads.records(seed)).await?;
-        self.ledger.note(seed, &produced);
-        Ok(())
-    }
+    // Every range is written, even when there are more of them than connections.
+    let own_ranges = (connection % ranges..ranges.get()).step_by(connections.get() as usize);
+    own_ranges.map(|range| writer().for_range(range)).collect()
 }
 
 /// Is one connection: it sends a request at a time, to each of its ranges round-robin.
 async fn send_until_stopped(
-    mut producers: Vec<Producer>,
-    payloads: Payloads,
+    mut writers: Vec<Writer>,
     pace: Option<Arc<Pace>>,
     tally: watch::Sender<Tally>,
 ) -> Result<()> {
-    for index in (0..producers.len()).cycle() {
+    for index in (0..writers.len()).cycle() {
         let due = match &pace {
-            Some(pace) => pace.next().await?,
-            None => Instant::now(),
+            Some(pace) => pace.next().await,
+            None => Some(Instant::now()),
         };
+        let Some(due) = due else { break };
         if tally.borrow().stopping {
             break;
         }
-        let seed = rand::random();
-        let produced = producers[index].send(&payloads.records(seed)).await.context("a produce failed")?;
+        let Acknowledged { request, produced } = writers[index].send().await?;
         let now = Instant::now();
         tally.send_modify(|tally| {
-            tally.ledger.note(seed, &produced);
+            tally.ledger.note(request, &produced);
             tally.records += u64::from(produced.count);
             tally.samples.record(now - due);
             tally.longest_gap = tally.longest_gap.max(now - tally.last_ack);
@@ -202,39 +227,4 @@ async fn send_until_stopped(
         });
     }
     Ok(())
-}
-
-/// A fixed schedule of requests. Each is timed from when it was due, so that a stall counts against every request
-/// that it held up. A thread keeps the time, since tokio's timer would add up to a millisecond to each.
-struct Pace {
-    began: Instant,
-    seconds_apart: f64,
-    due: Semaphore,
-    taken: AtomicU64,
-}
-
-impl Pace {
-    fn start(seconds_apart: f64) -> Arc<Self> {
-        let pace = Arc::new(Self { began: Instant::now(), seconds_apart, due: Semaphore::new(0), taken: 0.into() });
-        let weak = Arc::downgrade(&pace);
-        thread::spawn(move || Self::keep_time(&weak));
-        pace
-    }
-
-    fn keep_time(pace: &Weak<Self>) {
-        for request in 0.. {
-            let Some(pace) = pace.upgrade() else { return };
-            thread::sleep(pace.time_of(request).saturating_duration_since(Instant::now()));
-            pace.due.add_permits(1);
-        }
-    }
-
-    fn time_of(&self, request: u64) -> Instant {
-        self.began + Duration::from_secs_f64(request as f64 * self.seconds_apart)
-    }
-
-    async fn next(&self) -> Result<Instant> {
-        self.due.acquire().await?.forget();
-        Ok(self.time_of(self.taken.fetch_add(1, Ordering::Relaxed)))
-    }
 }

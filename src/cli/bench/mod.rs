@@ -7,10 +7,13 @@ mod failover;
 mod latency;
 mod ledger;
 mod load;
+mod pace;
 mod pages;
+mod payloads;
 mod report;
 mod seal;
 mod site;
+mod writer;
 
 use std::num::NonZeroU32;
 
@@ -51,7 +54,7 @@ pub struct Run<B: Args> {
 /// The flags that every benchmark takes.
 #[derive(Args, Clone, Copy)]
 pub struct Workload {
-    /// The size of each record's value, which is random bytes
+    /// The size of each record's value, which is random
     #[arg(long, visible_alias = "size", value_name = "SIZE", default_value = "1KiB")]
     record_size: ByteSize,
     /// Copies of each segment
@@ -62,9 +65,8 @@ pub struct Workload {
 const ONE: NonZeroU32 = NonZeroU32::MIN;
 
 impl Workload {
-    /// One record in flight, to one range.
     fn shape(self) -> Shape {
-        Shape { record_size: self.record_size.0, batch: ONE, connections: ONE, ranges: ONE, rate: None }
+        Shape::single(self.record_size.0)
     }
 }
 

@@ -29,6 +29,14 @@ pub enum Pages {
     Json(SendRequest<Empty<Bytes>>, String),
 }
 
+/// A record as it was read back.
+#[derive(Clone, Copy)]
+pub struct Read<'a> {
+    pub offset: u64,
+    pub key: Option<&'a [u8]>,
+    pub value: &'a [u8],
+}
+
 #[derive(Deserialize)]
 struct JsonPage<'a> {
     #[serde(borrow)]
@@ -38,6 +46,7 @@ struct JsonPage<'a> {
 #[derive(Deserialize)]
 struct JsonRecord<'a> {
     offset: u64,
+    key_base64: Option<String>,
     #[serde(borrow)]
     value_base64: Cow<'a, str>,
 }
@@ -54,20 +63,23 @@ impl Pages {
         Ok(Self::Json(sender, address))
     }
 
-    /// Shows `visit` the offset and the value of each record in the page that starts at `offset`.
+    /// Shows `visit` each record in the page that starts at `offset`.
     pub async fn read(
         &mut self,
         topic: &str,
         range: u32,
         offset: u64,
-        mut visit: impl FnMut(u64, &[u8]) -> Result<()>,
+        mut visit: impl FnMut(Read<'_>) -> Result<()>,
     ) -> Result<()> {
         match self {
             Self::Binary(client) => {
                 let mut options = ReadOptions::from(Start::Offset { range, offset });
                 options.limit = PAGE_RECORDS;
-                let records = client.read(topic, &options).await?.records;
-                records.iter().try_for_each(|record| visit(record.offset, record.value.as_deref().unwrap_or_default()))
+                for record in client.read(topic, &options).await?.records {
+                    let value = record.value.as_deref().unwrap_or_default();
+                    visit(Read { offset: record.offset, key: record.key.as_deref(), value })?;
+                }
+                Ok(())
             }
             Self::Json(sender, address) => {
                 let query = format!("range={range}&offset={offset}&limit={PAGE_RECORDS}&values=base64");
@@ -82,7 +94,8 @@ impl Pages {
                 for record in page.records {
                     value.clear();
                     base64.decode_vec(&*record.value_base64, &mut value)?;
-                    visit(record.offset, &value)?;
+                    let key = record.key_base64.map(|key| base64.decode(key)).transpose()?;
+                    visit(Read { offset: record.offset, key: key.as_deref(), value: &value })?;
                 }
                 Ok(())
             }

@@ -8,7 +8,10 @@ use clap::Args;
 use tokio::time::sleep;
 
 use super::latency::Samples;
-use super::load::{Load, Measured, Shape, Writer};
+use super::ledger::Ledger;
+use super::load::{Load, Measured, Shape};
+use super::payloads::Payloads;
+use super::writer::Writer;
 use super::{Benchmark, ONE, Report, Site, Workload};
 
 #[derive(Args)]
@@ -41,7 +44,7 @@ impl Benchmark for Seal {
             seals.record(asked.elapsed());
             pauses.record(load.gap().await?);
         }
-        let Measured { throughput, latency, ledger } = load.finish().await?;
+        let Measured { throughput, latency, ledger, .. } = load.finish().await?;
         let verified = ledger.verify(&site.client, &topic).await?;
 
         let alone = self.seal_then_append(site, shape).await?;
@@ -77,17 +80,19 @@ impl Seal {
     /// Seals a topic that has no other load, so that each time is one chain of steps with nothing queued ahead of it.
     async fn seal_then_append(&self, site: &mut Site, shape: Shape) -> Result<SealsAlone> {
         let topic = site.create_topic(ONE).await?;
-        let mut writer = Writer::new(&site.client, &topic, shape)?;
+        let payloads = Payloads::new(shape)?;
+        let mut ledger = Ledger::new(payloads.clone());
+        let mut writer = Writer::new(&site.client, &topic, payloads);
         let mut times = Samples::default();
-        writer.append().await?;
+        writer.append(&mut ledger).await?;
         for _ in 0..self.seals.get() {
             sleep(self.interval).await;
             let asked = Instant::now();
             site.client.seal(&topic, 0).await?;
-            writer.append().await?;
+            writer.append(&mut ledger).await?;
             times.record(asked.elapsed());
         }
-        let verified = writer.ledger.verify(&site.client, &topic).await?;
+        let verified = ledger.verify(&site.client, &topic).await?;
         Ok(SealsAlone { times, verified })
     }
 }

@@ -49,6 +49,8 @@ fn sync_delay(text: &str) -> Result<Duration> {
 pub struct Site {
     pub client: Client,
     replicas: u8,
+    /// The fewest copies that any new topic's segments were given. A small cluster gives fewer than `replicas`.
+    copies: Option<usize>,
     topics: Vec<String>,
     temporary: Option<Temporary>,
 }
@@ -70,11 +72,20 @@ impl Site {
                 (temporary.cluster.urls(), Some(temporary))
             }
         };
-        Ok(Self { client: args.credentials.client(&urls)?, replicas, topics: Vec::new(), temporary })
+        Ok(Self { client: args.credentials.client(&urls)?, replicas, copies: None, topics: Vec::new(), temporary })
     }
 
     /// Adds what a reader must know of the cluster to judge the figures.
     pub fn describe(&self, report: &mut Report) {
+        let wanted = self.replicas;
+        report.field("replicas", self.copies);
+        match self.copies {
+            Some(copies) if copies == usize::from(wanted) => report.row("replicas", copies),
+            Some(copies) => report.row("replicas", format_args!("{copies}, though --replicas asked for {wanted}")),
+            None => report.row("replicas", format_args!("unknown; --replicas asked for {wanted}")),
+        }
+        report.figure("retries", "retries", self.client.retries());
+
         let sync_time = self.sync_time();
         report.field("sync_ms", sync_time.map(|time| time.p50_ms));
         report.field("slow_sync_ms", sync_time.map(|time| time.slowed_by.as_secs_f64() * 1e3));
@@ -119,6 +130,12 @@ impl Site {
         self.temporary.as_mut().map(|temporary| &mut temporary.cluster.nodes[..])
     }
 
+    /// The nodes' data directories. Those of a given cluster are not known.
+    pub fn data_dirs(&self) -> Vec<PathBuf> {
+        let Some(Temporary { cluster, dir, .. }) = &self.temporary else { return Vec::new() };
+        cluster.nodes.iter().map(|node| dir.path().join(&node.name)).collect()
+    }
+
     pub async fn create_topic(&mut self, ranges: NonZeroU32) -> Result<String> {
         let name = format!("bench-{:012x}", rand::random::<u64>() >> 16);
         let mut settings = TopicSettings::default();
@@ -126,6 +143,10 @@ impl Site {
         settings.replicas = Some(self.replicas);
         self.client.create_topic(&name, &settings).await?;
         self.topics.push(name.clone());
+        for segment in self.client.segments(&name, None).await?.segments {
+            let copies = segment.replicas.len();
+            self.copies = Some(self.copies.map_or(copies, |fewest| fewest.min(copies)));
+        }
         Ok(name)
     }
 

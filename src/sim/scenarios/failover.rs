@@ -81,6 +81,21 @@ fn records_that_a_returning_primary_holds_past_the_seal_are_cut_and_never_read()
 }
 
 #[test]
+fn a_primary_that_has_left_a_heartbeat_unanswered_is_not_waited_for_as_long_again() {
+    play(3, |stage| {
+        let (_, [p, f1, f2]) = stage.cast();
+        stage.make_leader(f1);
+        stage.write(p);
+        stage.pause(p);
+        let frozen_at = stage.now();
+        stage.write_named(f2);
+        let gap = stage.now() - frozen_at;
+        assert!(gap < Duration::from_secs(1), "{gap:?} by the simulated clock");
+        stage.resume(p);
+    });
+}
+
+#[test]
 fn a_frozen_primary_is_failed_over_and_acknowledges_nothing_of_its_own_on_thawing() {
     play(3, |stage| {
         let (segment, [p, f1, _]) = stage.cast();
