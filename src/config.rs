@@ -89,7 +89,7 @@ pub struct Config {
     pub journal_bytes: u64,
 
     /// How long a node may leave a heartbeat unanswered before it is suspected to be dead
-    #[arg(long, env = "WAXWING_SUSPECT_AFTER", default_value = "600ms", value_parser = Duration::parse, help_heading = "Healing")]
+    #[arg(long, env = "WAXWING_SUSPECT_AFTER", default_value = "500ms", value_parser = Duration::parse, help_heading = "Healing")]
     pub suspect_after: Duration,
     /// The control plane elects a new leader after up to twice this much silence
     #[arg(long, env = "WAXWING_ELECTION_TIMEOUT", default_value = "300ms", value_parser = Duration::parse, help_heading = "Healing")]

@@ -17,7 +17,8 @@ use hyper::http::uri::{Authority, Scheme};
 use hyper::{Request, Response, Uri};
 use hyper_util::client::legacy::{self, Client as Pool};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use tokio::time::{sleep, timeout};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::call::{Body, Reply};
 use super::connector::Connector;
@@ -32,9 +33,13 @@ const MAX_IDLE_TIME: Duration = Duration::from_secs(30);
 /// Far above any page, so that only something other than a node can reach it.
 const MAX_REPLY_BYTES: usize = 1 << 30;
 /// How long a request goes unanswered before the client asks whether the node is there at all.
-const FIRST_PROBE: Duration = Duration::from_millis(400);
+const FIRST_PROBE: Duration = Duration::from_millis(300);
 const PROBE_INTERVAL: Duration = Duration::from_secs(2);
-const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long a probe may take, for a node that is next door and for one that is far away.
+const MIN_PROBE_TIMEOUT: Duration = Duration::from_millis(350);
+const MAX_PROBE_TIMEOUT: Duration = Duration::from_secs(1);
+/// A probe may need a new connection, which with TLS makes this many round trips in all.
+const PROBE_ROUND_TRIPS: u32 = 4;
 
 pub(super) struct Endpoint {
     /// `host:port`.
@@ -42,6 +47,26 @@ pub(super) struct Endpoint {
     /// The same, ready to be sent as the `Host` header.
     host: HeaderValue,
     pool: Pool<Connector, Body>,
+    answers: Mutex<Answers>,
+}
+
+/// What the node's answers so far show of it.
+#[derive(Clone, Copy)]
+struct Answers {
+    count: u64,
+    /// A round trip to the node takes no longer than this.
+    quickest: Duration,
+}
+
+impl Answers {
+    fn note(&mut self, took: Duration) {
+        self.count += 1;
+        self.quickest = self.quickest.min(took);
+    }
+
+    fn probe_timeout(self) -> Duration {
+        MAX_PROBE_TIMEOUT.min(MIN_PROBE_TIMEOUT + PROBE_ROUND_TRIPS * self.quickest)
+    }
 }
 
 impl Endpoint {
@@ -79,6 +104,7 @@ impl Endpoint {
             address: address.parse().map_err(|_| bad("its host is malformed"))?,
             host: address.parse().map_err(|_| bad("its host is malformed"))?,
             pool,
+            answers: Mutex::new(Answers { count: 0, quickest: MAX_PROBE_TIMEOUT }),
         })
     }
 
@@ -89,10 +115,12 @@ impl Endpoint {
         *request.uri_mut() = self.absolute(request.uri());
         request.headers_mut().insert(HOST, self.host.clone());
 
+        let sent = Instant::now();
         let response = match self.pool.request(request).await {
             Ok(response) => response,
             Err(error) => return Err(self.unreachable(outcome_of(&error), &cause_of(&error))),
         };
+        self.answers.lock().note(sent.elapsed());
         let (head, body) = response.into_parts();
         match gather(body).await {
             Ok(body) => Ok(Response::from_parts(head, body)),
@@ -115,8 +143,10 @@ impl Endpoint {
         loop {
             let probe = Request::get("/healthz").body(Body::default()).expect("a fixed request");
             // Only silence counts. A node that is stopping refuses connections while it finishes its requests.
-            let is_silent = timeout(PROBE_TIMEOUT, Box::pin(self.exchange(probe))).await.is_err();
-            if is_silent {
+            let before = *self.answers.lock();
+            let has_timed_out = timeout(before.probe_timeout(), Box::pin(self.exchange(probe))).await.is_err();
+            // A node that is answering other requests is only busy.
+            if has_timed_out && self.answers.lock().count == before.count {
                 return self.unreachable(Outcome::Unknown, "it has stopped answering");
             }
             sleep(PROBE_INTERVAL).await;

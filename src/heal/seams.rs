@@ -101,7 +101,7 @@ impl Seams for Arc<Replication> {
     }
 
     fn ping(&self, disk: DiskId) -> impl Call<()> {
-        async move { self.control.liveness.ping(disk).await.then_some(()) }
+        async move { self.control.liveness.ask_again(disk).await.then_some(()) }
     }
 
     fn report(&self, disk: DiskId, applied: u64) -> impl Call<Report> {

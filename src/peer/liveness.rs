@@ -57,6 +57,8 @@ pub(crate) struct Liveness {
     live: watch::Sender<Live>,
     watched: Arc<Mutex<BTreeSet<DiskId>>>,
     heard: Arc<Mutex<BTreeMap<DiskId, Heard>>>,
+    /// The nodes whose last heartbeat went unanswered for all of `suspect_after`.
+    silent: Arc<Mutex<BTreeSet<DiskId>>>,
     condition: Arc<Mutex<Condition>>,
     blames: Arc<Mutex<BTreeMap<DiskId, Backoff>>>,
     suspect_after: Duration,
@@ -70,6 +72,7 @@ impl Liveness {
             live: watch::Sender::default(),
             watched: Arc::default(),
             heard: Arc::default(),
+            silent: Arc::default(),
             condition: Arc::default(),
             blames: Arc::default(),
             suspect_after,
@@ -197,13 +200,33 @@ impl Liveness {
         }
     }
 
+    /// Asks a node that seems dead whether it is.
+    ///
+    /// One that has just been silent through a whole heartbeat gets only a quarter as long. That is enough to
+    /// clear it if the silence was this node's own doing, as it is after a pause of this process.
+    pub async fn ask_again(&self, disk: DiskId) -> bool {
+        if !self.silent.lock().contains(&disk) {
+            return self.ping(disk).await;
+        }
+        timeout(self.suspect_after / 4, self.ping(disk)).await.unwrap_or(false)
+    }
+
     /// Asks a node now, and takes note of the answer.
-    pub async fn ping(&self, disk: DiskId) -> bool {
+    async fn ping(&self, disk: DiskId) -> bool {
         let asked = Instant::now();
         let ping = Ping(self.peers.me(), self.mine());
         let own_pulse = self.pulse_of(self.peers.me()).map(|pulse| codec::encode(&pulse));
         let exchange = self.peers.exchange(disk, &ping, own_pulse.unwrap_or_default().into());
-        let answer = timeout(self.suspect_after, exchange).await.ok().and_then(Result::ok);
+        let answer = match timeout(self.suspect_after, exchange).await {
+            Ok(exchanged) => {
+                self.silent.lock().remove(&disk);
+                exchanged.ok()
+            }
+            Err(_elapsed) => {
+                self.silent.lock().insert(disk);
+                None
+            }
+        };
         let (vitals, payload) = answer.unwrap_or((None, Bytes::new()));
 
         let pulse = codec::decode::<Pulse>(&payload).ok();
@@ -226,6 +249,7 @@ impl Liveness {
             _ = timeout(HEARTBEAT_EVERY, churn).await;
         }
         self.heard().remove(&disk);
+        self.silent.lock().remove(&disk);
         self.note(disk, None);
     }
 
