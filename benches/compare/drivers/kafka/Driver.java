@@ -55,6 +55,9 @@ public final class Driver {
     load.start(Long.MAX_VALUE);
     load.tally.awaitFreshAck();
     load.awaitEveryLane();
+    if (command.values().containsKey("rate")) {
+      load.pace(command.number("rate"));
+    }
     Thread.sleep(command.number("warmup_ms"));
     load.tally.restart();
     Thread.sleep(command.number("measure_ms"));

@@ -26,6 +26,7 @@ final class Load implements AutoCloseable {
   private final CountDownLatch unanswered;
   private Thread sender;
   private volatile boolean stopping;
+  private volatile Schedule schedule;
 
   Load(Command command, String topic) {
     this.topic = topic;
@@ -50,10 +51,16 @@ final class Load implements AutoCloseable {
     sender.start();
   }
 
+  /** From now on, sends no more than {@code rate} records a second. */
+  void pace(int rate) {
+    schedule = new Schedule(1_000_000_000L * batch / rate);
+  }
+
   private void send(long limit) {
     try {
       for (long next = 0; next < limit && !stopping; next += batch) {
-        idle.take().send(next);
+        Lane lane = idle.take();
+        lane.send(next, schedule == null ? System.nanoTime() : schedule.awaitNext());
       }
       for (int i = 0; i < lanes; i++) {
         idle.take();
@@ -97,8 +104,8 @@ final class Load implements AutoCloseable {
       this.partition = partition;
     }
 
-    void send(long first) {
-      sent = System.nanoTime();
+    void send(long first, long due) {
+      sent = due;
       outstanding.set(batch);
       for (int i = 0; i < batch; i++) {
         producer.send(new ProducerRecord<>(topic, partition, null, payloads.get(first + i)), this);

@@ -4,7 +4,6 @@ import (
 	"crypto/rand"
 	"sync"
 	"sync/atomic"
-	"time"
 )
 
 const poolBytes = 8 << 20
@@ -20,13 +19,14 @@ func (p payloads) get(index int64) []byte {
 	return p.pool[start : start+p.size]
 }
 
-// A load is a closed loop: each lane sends a batch, and the next when all of it is acknowledged.
+// In a load, each lane sends a batch, and the next when all of it is acknowledged and another is due.
 type load struct {
 	command  command
 	streams  []*stream
 	payloads payloads
 	batch    int64
 	tally    tally
+	schedule *schedule
 	next     atomic.Int64
 	stopping atomic.Bool
 	lanes    sync.WaitGroup
@@ -40,6 +40,7 @@ func newLoad(c command, streams []*stream) *load {
 		streams:  streams,
 		payloads: payloads{pool, int64(c.number("size"))},
 		batch:    int64(c.number("batch")),
+		schedule: newSchedule(),
 	}
 }
 
@@ -54,7 +55,7 @@ func (l *load) start(limit int64) {
 				if first >= limit {
 					return
 				}
-				sent := time.Now()
+				sent := l.schedule.next()
 				if err := publish(l.streams[lane%len(l.streams)], first); err != nil {
 					l.tally.fail(err)
 					return

@@ -89,6 +89,7 @@ func run(c command, servers cluster) (result figures, err error) {
 		defer func() { err = errors.Join(err, each(streams, (*stream).delete)) }()
 	}
 	l := newLoad(c, streams)
+	defer l.schedule.stop()
 	defer l.stopping.Store(true)
 	if result, err = workload(c, l); err != nil {
 		return nil, err
@@ -100,6 +101,9 @@ func appendFor(c command, l *load) (figures, error) {
 	l.start(math.MaxInt64)
 	if err := l.tally.awaitFreshAck(); err != nil {
 		return nil, err
+	}
+	if _, steady := c.values["rate"]; steady {
+		l.schedule.start(time.Second * time.Duration(l.batch) / time.Duration(c.number("rate")))
 	}
 	time.Sleep(c.millis("warmup_ms"))
 	l.tally.restart()

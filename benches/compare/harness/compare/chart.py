@@ -7,7 +7,20 @@ from ..text import number
 from . import results as r
 from .results import SHIPPED, SYSTEMS, Metric, Results
 
-_PANELS = (r.ONE_P50, r.ONE_P99, r.MANY, r.BATCHES, r.RANGES, r.READ, r.GAP, r.PEAK)
+_PANELS = (
+    r.ONE_P50,
+    r.ONE_P99,
+    r.STEADY_P50,
+    r.STEADY_P99,
+    r.MANY,
+    r.BATCHES,
+    r.SLOW_ONE_P50,
+    r.SLOW_MANY,
+    r.RANGES,
+    r.READ,
+    r.GAP,
+    r.PEAK,
+)
 _COLOURS = {"waxwing": "#e8740c", "kafka": "#3b82d9", "nats": "#1f9e79"}
 _MARGIN, _HEAD, _PANEL_WIDTH, _LABEL_WIDTH, _BAR_WIDTH, _LINE = 20, 72, 450, 120, 240, 22
 # It paints its own background, so it stays readable when the page's theme is not the system's.
@@ -42,7 +55,9 @@ def svg(results: Results) -> str:
 
 def _panel(results: Results, metric: Metric) -> Iterator[str]:
     summaries = {system: results.summary(system, metric) for system in results.systems}
-    scale = _BAR_WIDTH / (max(summary.most for summary in summaries.values() if summary) or 1)
+    behind = {system for system in results.systems if results.fell_behind(system, metric)}
+    ends = [summary.most for system, summary in summaries.items() if summary and system not in behind]
+    scale = _BAR_WIDTH / (max(ends, default=0) or 1)
     yield _text(0, 10, metric.title, "title")
     yield _text(0, 26, f"{metric.unit}, {'higher' if metric.higher_is_better else 'lower'} is better", "note")
     for index, (system, summary) in enumerate(summaries.items()):
@@ -50,6 +65,10 @@ def _panel(results: Results, metric: Metric) -> Iterator[str]:
         yield _text(0, top + 12, SYSTEMS[system])
         if summary is None:
             yield _text(_LABEL_WIDTH, top + 12, "not measured", "note")
+            continue
+        if system in behind:
+            reached = number(results.median(system, r.STEADY_RATE))
+            yield _text(_LABEL_WIDTH, top + 12, f"fell behind, at {reached} a second", "note")
             continue
         colour, opacity = _COLOURS[system.partition("-")[0]], 0.2 if system in SHIPPED else 1
         yield (

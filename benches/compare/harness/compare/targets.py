@@ -3,16 +3,15 @@
 import operator
 from dataclasses import dataclass
 
-from ..common import MIB, RECORD_BYTES, REPLICAS
 from . import results as r
-from .results import DURABLE, SHIPPED, Metric, Results
+from .results import SHIPPED, Metric, Results
 
-_HOLDS = {"at most": operator.le, "at least": operator.ge, "below": operator.lt, "above": operator.gt}
+_HOLDS = {"at most": operator.le, "at least": operator.ge, "below": operator.lt}
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """`value` is Waxwing's median over that of `against`. It and `met` are None if either was not measured."""
+    """`value` is Waxwing's median, over that of `against` unless it is a plain limit. None means not measured."""
 
     title: str
     against: str
@@ -23,44 +22,42 @@ class Verdict:
 
 
 def targets(results: Results) -> list[Verdict]:
-    def against_best(metric: Metric, relation: str, bound: float) -> Verdict:
-        return _judge(results, metric, "best durable peer", results.best(DURABLE, metric), relation, bound)
+    def outright(metric: Metric, relation: str, bound: float) -> Verdict:
+        return _judge(results, metric, f"a limit in {metric.unit}", 1, relation, bound)
 
     def against_own(metric: Metric, name: str, other: Metric, relation: str, bound: float) -> Verdict:
         return _judge(results, metric, name, results.median("waxwing", other), relation, bound)
 
-    bandwidth = results.median("disk", r.BANDWIDTH)
-    disk_records = bandwidth and bandwidth * MIB / (RECORD_BYTES * REPLICAS)
+    def against_shipped(metric: Metric, relation: str, bound: float) -> Verdict:
+        return _judge(results, metric, "best peer as shipped", results.best(SHIPPED, metric), relation, bound)
+
     return [
-        against_best(r.ONE_P50, "at most", 1 / 2),
-        against_best(r.ONE_P99, "at most", 1 / 3),
-        against_best(r.MANY, "at least", 2),
-        against_best(r.BATCHES, "at least", 1.5),
-        _judge(results, r.BATCHES, "the disk, over three copies", disk_records, "at least", 1 / 2),
-        against_best(r.RANGES, "at least", 4),
-        against_own(r.RANGES, "own one-range rate", r.MANY, "at least", 0.6),
-        _judge(results, r.READ, "best of all peers", results.best(DURABLE + SHIPPED, r.READ), "above", 1),
-        against_own(r.READ_JSON, "own binary rate", r.READ, "at least", 1 / 3),
-        against_own(r.SEAL, "own one-record p50", r.ONE_P50, "at most", 10),
-        against_best(r.GAP, "at most", 1 / 10),
-        _judge(results, r.PEAK, "256 MiB", 256, "below", 1),
-        _judge(results, r.IDLE, "40 MiB", 40, "below", 1),
+        outright(r.BATCH_SYNCS, "below", 1.5),
+        outright(r.SEAL_SYNCS, "below", 4),
+        outright(r.SEAL_APPENDS, "at most", 8),
+        outright(r.PAUSE_APPENDS, "at most", 5),
+        outright(r.STEADY_RATE, "at least", r.LEAST_STEADY_RATE),
+        against_own(r.STEADY_P99, "own p50", r.STEADY_P50, "at most", 4),
+        against_shipped(r.STEADY_P99, "below", 1),
+        _judge(results, r.ONE_P99, "NATS as shipped", results.median("nats-shipped", r.ONE_P99), "at most", 1.1),
+        against_shipped(r.MANY, "at least", 1.2),
+        against_own(r.RANGES, "own one-range rate", r.MANY, "at least", 0.8),
+        against_own(r.LINES, "own binary rate", r.BATCHES, "at least", 0.8),
+        against_own(r.KEYED_JSON, "own binary rate", r.BATCHES, "at least", 0.6),
+        against_own(r.READ_COLD, "direct reads", r.READ_DIRECT, "at least", 0.7),
+        outright(r.FREEZE_GAP, "at most", 800),
+        _never(results, r.FALSE_FAILOVERS),
+        outright(r.PEAK, "at most", 160),
+        outright(r.IDLE, "at most", 32),
     ]
 
 
-def stretch(results: Results) -> list[Verdict]:
-    """Waxwing with fsync, against the peers without."""
-    return [
-        _judge(
-            results,
-            metric,
-            "best peer as shipped",
-            results.best(SHIPPED, metric),
-            "at least" if metric.higher_is_better else "at most",
-            1,
-        )
-        for metric in (r.ONE_P50, r.ONE_P99, r.MANY, r.BATCHES, r.RANGES, r.READ, r.GAP)
-    ]
+def _never(results: Results, metric: Metric) -> Verdict:
+    """Judges the worst round, since a median would hide an event that happened once."""
+    summary = results.summary("waxwing", metric)
+    most = summary.most if summary else None
+    met = None if most is None else most == 0
+    return Verdict(metric.title, "a limit on the worst round", "at most", 0, most, met)
 
 
 def _judge(results: Results, metric: Metric, against: str, base: float | None, relation: str, bound: float) -> Verdict:

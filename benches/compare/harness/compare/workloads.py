@@ -11,10 +11,21 @@ from ..common import BenchError, Figures, progress
 from ..systems.base import Deployment, Shape
 from ..systems.waxwing import Waxwing
 from ..text import number
-from .results import Results, Sample
+from .results import STEADY_RECORDS_PER_SECOND, Results, Sample
 
-SHAPES = {"one": Shape(1), "many": Shape(64), "batches": Shape(8, batch=256), "ranges": Shape(64, partitions=64)}
-ROWS = (*SHAPES, "read", "read-json", "seal", "memory", "failover")
+SHAPES = {
+    "one": Shape(1),
+    "steady": Shape(64, rate=STEADY_RECORDS_PER_SECOND),
+    "many": Shape(64),
+    "batches": Shape(8, batch=256),
+    "ranges": Shape(64, partitions=64),
+}
+# These run on clusters of their own, whose syncs are slowed.
+SLOW_SHAPES = {f"slow-{row}": SHAPES[row] for row in ("one", "many", "batches")}
+_TEXT_BODIES = {"lines": ["--format=lines"], "keyed-json": ["--format=json", "--keyed"]}
+_READS = ("read", "read-json", "read-cold")
+_FAULTS = ("false-failovers", "freeze", "failover")
+ROWS = (*SHAPES, *_TEXT_BODIES, *_READS, "seal", "syncs", "memory", *_FAULTS, *SLOW_SHAPES)
 SATURATING = ("many", "batches", "ranges")
 _REST_SECONDS = 1
 _SAMPLE_SECONDS = 0.05
@@ -49,6 +60,8 @@ class Turn:
         deployment, plan = self._deployment, self._plan
         if row in SHAPES:
             return partial(self._append, system, row)
+        if row in SLOW_SHAPES:
+            return partial(deployment.append, system, SLOW_SHAPES[row], plan.warmup_seconds, plan.seconds)
         workloads: dict[str, Callable[[], Figures]] = {
             "read": partial(deployment.read, system, plan.read_records),
             "memory": partial(self._memory, system),
@@ -57,6 +70,13 @@ class Turn:
         if isinstance(deployment, Waxwing):
             workloads["read-json"] = partial(deployment.read, system, plan.read_records, "json")
             workloads["seal"] = partial(deployment.seal, plan.seals)
+            workloads["read-cold"] = partial(deployment.read_cold, plan.read_records)
+            workloads["syncs"] = deployment.count_syncs
+            workloads["false-failovers"] = partial(self._false_failovers, deployment)
+            workloads["freeze"] = deployment.freeze
+            batches = partial(deployment.append, system, SHAPES["batches"], plan.warmup_seconds, plan.seconds)
+            for name, bodies in _TEXT_BODIES.items():
+                workloads[name] = partial(batches, bodies)
         return workloads.get(row)
 
     def _measure(self, system: str, row: str, workload: Callable[[], Figures]) -> None:
@@ -85,6 +105,12 @@ class Turn:
             self._append(system, "batches")
         peak = max(self._peaks[system])
         return {**self._idle, "peak_anonymous_mib": peak, "after_load_resident_mib": self._resident_at_rest()}
+
+    def _false_failovers(self, waxwing: Waxwing) -> Figures:
+        """No node of this cluster has been harmed, so any failover since it started was a false one."""
+        if not self._peaks["waxwing"]:
+            self._append("waxwing", "batches")
+        return {"failovers": waxwing.failovers()}
 
     def _resident_at_rest(self) -> float:
         time.sleep(_REST_SECONDS)

@@ -1,25 +1,29 @@
 """What the comparison needs from a product."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from ..common import Figures
-from ..processes import Process
+from ..processes import Command, Process
 
 NODES = ("n1", "n2", "n3")
 
 
 @dataclass(frozen=True)
 class Shape:
-    """Each of `in_flight` lanes sends `batch` records, and waits until they are acknowledged."""
+    """Each of `in_flight` lanes sends `batch` records, and waits until they are acknowledged.
+
+    With a `rate`, in records a second, the requests keep to a schedule and each is timed from when it was due.
+    """
 
     in_flight: int
     batch: int = 1
     partitions: int = 1
+    rate: int | None = None
 
 
 FAILOVER_LOAD = Shape(4)
@@ -31,6 +35,8 @@ class Deployment(ABC):
     def __init__(self, systems: Sequence[str]) -> None:
         self.systems = systems
         self.nodes: dict[str, Process] = {}
+        # A command that each node is run under.
+        self.wrapper: Command = []
 
     @contextmanager
     def running(self, folder: Path) -> Iterator[Self]:
@@ -43,9 +49,9 @@ class Deployment(ABC):
     def pids(self) -> list[int]:
         return [node.pid for node in self.nodes.values()]
 
-    def launch(self, name: str, node: Process) -> None:
-        self.nodes[name] = node
-        node.start()
+    def launch(self, name: str, command: Command, folder: Path, env: Mapping[str, str] | None = None) -> None:
+        self.nodes[name] = Process([*self.wrapper, *command], folder / f"{name}.log", env)
+        self.nodes[name].start()
 
     def stop(self) -> None:
         for node in self.nodes.values():

@@ -51,7 +51,8 @@ class Driver:
 
     def _load(self, verb: str, shape: Shape, values: Settings) -> Any:
         pairs = {**asdict(shape), "size": RECORD_BYTES, **values}
-        return self.ask(" ".join([verb, *(f"{name}={value}" for name, value in pairs.items())]))
+        words = [f"{name}={value}" for name, value in pairs.items() if value is not None]
+        return self.ask(" ".join([verb, *words]))
 
     def close(self) -> None:
         self._child.kill()

@@ -62,7 +62,7 @@ class Kafka(Deployment):
             list(pool.map(run, ([*tool, "format", f"--cluster-id={cluster_id}", "-c", c] for c in configs.values())))
         for name, path in configs.items():
             command = [_JAVA, *tuned.BROKER_JVM, *_BROKER_CLASSES, "kafka.Kafka", str(path)]
-            self.launch(name, Process(command, folder / f"{name}.log"))
+            self.launch(name, command, folder)
 
         classes = ":".join(map(str, [install.KAFKA_CLASSES, *install.kafka_client_jars()]))
         command = [_JAVA, *tuned.DRIVER_JVM, "-cp", classes, "Driver", ",".join(brokers)]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from .. import install, web
 from ..common import Figures, Settings, wait_until
-from ..processes import Process, free_addresses, run
+from ..processes import free_addresses, run
 from .base import NODES, Deployment, Shape
 from .driver import Driver
 
@@ -58,7 +58,7 @@ class Nats(Deployment):
             }
             path = folder / f"{name}.conf"
             path.write_text(json.dumps(config, indent=2))
-            self.launch(name, Process([install.NATS_SERVER, "-c", path], folder / f"{name}.log"))
+            self.launch(name, [install.NATS_SERVER, "-c", path], folder)
         wait_until("NATS", lambda: bool(self.pids()) and all(web.answers(each, "/healthz") for each in monitors))
         self._driver = Driver([install.NATS_DRIVER, ",".join(clients)], folder / "driver.log")
 
