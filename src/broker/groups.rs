@@ -12,9 +12,10 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 use waxwing_raft::{
-    Command, CommandResult, Group, GroupCommand, MAX_GROUPS, MAX_MEMBERS, Metadata, Rejection, Standing, Topic, TopicId,
+    Command, CommandResult, Group, GroupCommand, MAX_GROUPS, MAX_MEMBERS, Metadata, Rejection, Standing, Subject,
+    Topic, TopicId,
 };
 use waxwing_storage::{Millis, Offset, RangeId};
 
@@ -188,7 +189,7 @@ struct NamedGroup<'a> {
 
 enum Renewal {
     Due,
-    /// There is no need to look again for this long, unless the metadata changes.
+    /// There is no need to look again for this long, unless the group or its topic changes.
     NotFor(Duration),
 }
 
@@ -233,13 +234,19 @@ impl NamedGroup<'_> {
 
     /// Keeps the lease of a parked poll, and returns once the member should read from elsewhere than `cursor`.
     async fn renew_until_changed(self, poll: &Poll, progress: Option<&Progress>, cursor: &Cursor) -> Result<(), Error> {
-        let mut applied = self.control.applied();
+        let mut topic = self.control.watch(Subject::Topic(self.topic));
+        let mut group = self.control.watch(Subject::Group(self.topic, self.name.to_owned()));
         loop {
             let look_again_in = self.renew_if_due(poll).await?;
             if self.cursor_for(&poll.member, progress)?.as_ref() != Some(cursor) {
                 return Ok(());
             }
-            _ = timeout(look_again_in, applied.changed()).await;
+            tokio::select! {
+                biased;
+                () = topic.changed() => {}
+                () = group.changed() => {}
+                () = sleep(look_again_in) => {}
+            }
         }
     }
 

@@ -12,7 +12,9 @@ use parking_lot::RwLockReadGuard;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{sleep, timeout};
-use waxwing_raft::{self as raft, Applied, BootId, Command, CommandResult, Consensus, DiskId, Metadata};
+use waxwing_raft::{
+    self as raft, Applied, BootId, Command, CommandResult, Consensus, DiskId, Metadata, Subject, Watch,
+};
 use waxwing_storage::SegmentId;
 
 use super::operator::Nudge;
@@ -142,6 +144,11 @@ impl Control {
     /// Changes after every write that concerns more than groups.
     pub fn layout(&self) -> watch::Receiver<u64> {
         self.layout.subscribe()
+    }
+
+    /// Changes only after the writes that concern one topic or group. It is for waits that may be many and long.
+    pub fn watch(&self, subject: Subject) -> Watch {
+        self.consensus.watch(subject)
     }
 
     /// Waits until the layout is later than `seen`, or for `limit`.

@@ -2,7 +2,7 @@
 //!
 //! A fetch goes round a loop of three steps. It **locates** the segment at each offset in the node's own
 //! metadata. It **sweeps** those segments for what they hold now. If that finds nothing, it **parks** on the
-//! primaries until a record is committed, the metadata changes, or its wait is over.
+//! primaries until a record is committed, the topic changes, or its wait is over.
 //!
 //! Suppose that a range has segment 4, sealed at offset 60, and then active segment 7, committed up to 100.
 //!
@@ -20,7 +20,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep_until, timeout_at};
-use waxwing_raft::{DiskId, Metadata, Segment, TopicId};
+use waxwing_raft::{DiskId, Metadata, Segment, Subject, TopicId};
 use waxwing_storage::{Budget, Frame, Offset, RangeId, Seek};
 
 use super::read_error::ReadError;
@@ -230,8 +230,11 @@ impl Fetching<'_> {
     }
 
     async fn sources_change(&self, sources: &[Source]) {
+        let mut topic = self.control.watch(Subject::Topic(self.fetch.topic));
         let are_the_same = || self.locate(&self.control.metadata()).is_ok_and(|now| now == sources);
-        _ = self.control.layout().wait_for(|_| !are_the_same()).await;
+        while are_the_same() {
+            topic.changed().await;
+        }
     }
 
     /// The records of the first primary to have any. It is empty only if every primary has said that it has none.

@@ -9,12 +9,13 @@ use openraft::type_config::alias::StoredMembershipOf;
 use openraft::{EntryPayload, RaftSnapshotBuilder};
 use parking_lot::RwLock;
 use tokio::sync::watch;
-use waxwing_storage::Executor;
+use waxwing_storage::{Executor, Millis};
 
 use super::image::Image;
 use super::store::{Snapshots, decode_image, encode_image};
 use super::types::{Entry, LogId, Snapshot, SnapshotMeta, Types};
-use crate::{CommandResult, Metadata};
+use super::watchers::Watchers;
+use crate::{Command, CommandResult, Metadata};
 
 /// openraft, applying entries to a [`Machine`].
 pub(super) type Raft = openraft::Raft<Types, Machine>;
@@ -24,6 +25,8 @@ pub(super) struct Machine {
     pub metadata: Arc<RwLock<Metadata>>,
     /// Published after `metadata` has changed.
     pub applied: watch::Sender<u64>,
+    /// Woken after `metadata` has changed.
+    pub watchers: Watchers,
     pub snapshots: Arc<Snapshots>,
     /// The last entry applied, and the membership as of it.
     position: SnapshotMeta,
@@ -37,6 +40,7 @@ impl Machine {
         Self {
             metadata: Arc::new(RwLock::new(metadata)),
             applied: watch::Sender::new(applied_index(&position)),
+            watchers: Watchers::default(),
             snapshots: Arc::new(snapshots),
             position,
             executor,
@@ -48,8 +52,7 @@ impl Machine {
             EntryPayload::Blank => Vec::new(),
             EntryPayload::Normal(proposal) => {
                 let (now, commands) = proposal.decode()?;
-                let mut metadata = self.metadata.write();
-                commands.into_iter().map(|command| metadata.apply(now, command)).collect()
+                self.apply_commands(now, commands)
             }
             EntryPayload::Membership(membership) => {
                 self.position.last_membership = StoredMembershipOf::<Types>::new(Some(entry.log_id), membership);
@@ -59,6 +62,20 @@ impl Machine {
         self.position.last_log_id = Some(entry.log_id);
         self.applied.send_replace(entry.log_id.index);
         Ok(results)
+    }
+
+    fn apply_commands(&self, now: Millis, commands: Vec<Command>) -> Vec<CommandResult> {
+        let mut results = Vec::new();
+        let mut subjects = Vec::new();
+        let mut metadata = self.metadata.write();
+        for command in commands {
+            // Whatever its result, since a group's commit can be rejected and still take effect in part.
+            subjects.extend(metadata.subjects_of(&command));
+            results.push(metadata.apply(now, command));
+        }
+        drop(metadata);
+        self.watchers.wake(&subjects);
+        results
     }
 }
 
@@ -123,6 +140,7 @@ impl RaftStateMachine<Types> for Machine {
             std::mem::swap(&mut *metadata.write(), &mut installed);
         });
         swapping.await;
+        self.watchers.wake_all();
         self.position = meta.clone();
         self.applied.send_replace(applied_index(meta));
         Ok(())

@@ -24,6 +24,7 @@ mod status;
 mod store;
 mod transport;
 mod types;
+mod watchers;
 mod wire;
 
 use std::io;
@@ -50,7 +51,9 @@ pub use self::status::Status;
 use self::store::{Opened, Reader, Snapshots};
 pub use self::transport::Transport;
 use self::types::{Proposal, Runtime};
-use crate::{Command, CommandResult, Metadata};
+pub use self::watchers::Watch;
+use self::watchers::Watchers;
+use crate::{Command, CommandResult, Metadata, Subject};
 
 /// A leader that has lost its quorum cannot commit or fail an entry. After this long, the result is unknown.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -79,6 +82,7 @@ pub struct Consensus {
     /// Senders, so that the channels stay open after Raft has stopped.
     applied: watch::Sender<u64>,
     status: watch::Sender<Status>,
+    watchers: Watchers,
     arriving: Arc<Mutex<Arriving>>,
     /// Weak, so that a clone does not hold the disk after shutdown.
     snapshots: Weak<Snapshots>,
@@ -108,6 +112,7 @@ impl Consensus {
         let reader = log.reader();
         let metadata = machine.metadata.clone();
         let applied = machine.applied.clone();
+        let watchers = machine.watchers.clone();
         let snapshots = Arc::downgrade(&machine.snapshots);
 
         let status = watch::Sender::new(Status::default());
@@ -137,6 +142,7 @@ impl Consensus {
             metadata,
             applied,
             status,
+            watchers,
             arriving: Arc::default(),
             snapshots,
             in_use,
@@ -183,6 +189,11 @@ impl Consensus {
     /// The applied index, published after the metadata has changed.
     pub fn applied(&self) -> watch::Receiver<u64> {
         self.applied.subscribe()
+    }
+
+    /// Tells of the changes to one topic or group, each after the metadata has it.
+    pub fn watch(&self, subject: Subject) -> Watch {
+        self.watchers.watch(subject)
     }
 
     pub fn status(&self) -> watch::Receiver<Status> {

@@ -31,6 +31,7 @@ mod member;
 mod range;
 mod rejection;
 mod segment;
+mod subject;
 #[cfg(test)]
 mod tests;
 mod token;
@@ -52,6 +53,7 @@ pub use member::{Member, Profile};
 pub use range::Range;
 pub use rejection::{CommandResult, Rejection};
 pub use segment::{Closing, Placement, Segment, State};
+pub use subject::Subject;
 pub use token::{MAX_TOKENS, Role, Token};
 pub use topic::{MAX_TOPICS, Settings, Topic};
 pub use upgrade::version_with_format;

@@ -7,3 +7,4 @@ mod leadership;
 mod membership;
 mod shortages;
 mod slowness;
+mod watching;

@@ -11,6 +11,7 @@ pub(super) mod losses;
 mod members;
 mod misplaced;
 mod order;
+mod parked;
 mod range_log;
 mod ranges;
 mod readers;
