@@ -40,20 +40,19 @@ impl Placer {
             members().map(|(disk, member)| (*disk, member.profile.labels.get(label).cloned())).collect();
         let candidates = members().filter_map(|(disk, member)| {
             let vitals = live.get(disk).filter(|vitals| !vitals.declines_copies && member.boot.is_some())?;
+            let unsealed = metadata.unsealed_load(*disk);
             let candidate = Candidate {
                 zone: zones[disk].clone(),
                 draining: member.draining,
                 is_sick: vitals.is_sick,
                 is_blamed: vitals.is_blamed,
                 reaches: vitals.reaches.clone(),
-                primaries: 0,
-                bytes: member.bytes,
+                primaries: unsealed.primaries,
+                bytes: member.bytes.saturating_add(unsealed.copies * UNSEALED_BYTES),
             };
             Some((*disk, candidate))
         });
-        let mut placer = Self { candidates: candidates.collect(), zones };
-        metadata.unsealed().for_each(|segment| placer.load(&segment.replicas, 1));
-        placer
+        Self { candidates: candidates.collect(), zones }
     }
 
     /// A placer for which a full disk is no obstacle.

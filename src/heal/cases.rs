@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::join_all;
-use waxwing_raft::{DiskId, Metadata, Segment};
+use waxwing_raft::{DiskId, Segment};
 use waxwing_storage::SegmentId;
 
 use super::cluster::{Cluster, Reply, SegmentsByNode, ask_each, within};
@@ -70,34 +70,24 @@ async fn ping(cluster: &Cluster<impl Seams>, nodes: Vec<DiskId>) -> Vec<DiskId> 
     answered.into_iter().flatten().collect()
 }
 
+/// Sickness ends a segment only if there are enough well nodes for its successor. Slow writes are better than none.
 fn judge(cluster: &Cluster<impl Seams>, findings: &Findings) -> Vec<Case> {
     let metadata = cluster.seams.metadata();
+    let well_nodes = cluster.placer(&metadata).without_sick();
+    let can_move_to_well_nodes = |segment| well_nodes.clone().succeed(&metadata, segment).is_some();
+    let sickness_aside = Findings { sick: BTreeSet::new(), ..findings.clone() };
+
     let mut cases = Vec::new();
     for segment in metadata.unsealed() {
-        if let Some(cause) = cause_to_act_on(cluster, &metadata, segment, findings) {
+        let mut cause = failover::cause(&metadata, segment, findings);
+        if cause.is_some_and(Cause::is_sickness) && !can_move_to_well_nodes(segment) {
+            cause = failover::cause(&metadata, segment, &sickness_aside);
+        }
+        if let Some(cause) = cause {
             cases.push(Case { segment: segment.clone(), cause, copies: Statuses::new() });
         }
     }
     cases
-}
-
-/// Sickness ends a segment only if there are enough well nodes for its successor. Slow writes are better than none.
-fn cause_to_act_on(
-    cluster: &Cluster<impl Seams>,
-    metadata: &Metadata,
-    segment: &Segment,
-    findings: &Findings,
-) -> Option<Cause> {
-    let cause = failover::cause(metadata, segment, findings)?;
-    if !cause.is_sickness() {
-        return Some(cause);
-    }
-    let mut well_nodes = cluster.placer(metadata).without_sick();
-    if well_nodes.succeed(metadata, segment).is_some() {
-        return Some(cause);
-    }
-    let sickness_aside = Findings { sick: BTreeSet::new(), ..findings.clone() };
-    failover::cause(metadata, segment, &sickness_aside)
 }
 
 /// Puts a question to the reachable replicas of every case, and replaces its `copies` with what they say.

@@ -132,26 +132,43 @@ impl<'a> Census<'a> {
         self.metadata.wanted(&topic.settings)
     }
 
-    /// The sealed segments that may need attention, oldest first. Those that the operator has given up are left out.
+    /// The sealed segments that may need attention, oldest first.
+    ///
+    /// While every member reports and none is draining, the segments that are well cost nothing.
     pub fn exceptions(&self) -> impl Iterator<Item = Copies<'a>> {
+        let mut ids = self.reported_ids();
+        ids.extend(self.metadata.irregular_ids());
+
         let members = self.metadata.members().keys().copied();
         let silent_or_draining: Vec<DiskId> =
             members.filter(|&disk| !self.has_reported(disk) || self.is_draining(disk)).collect();
-
-        let mut mentioned = BTreeSet::<SegmentId>::new();
-        for report in self.reports.values() {
-            mentioned.extend(&report.failed);
-            mentioned.extend(report.unsettled.keys());
+        if !silent_or_draining.is_empty() {
+            let is_affected =
+                |segment: &&Segment| segment.replicas.iter().any(|disk| silent_or_draining.contains(disk));
+            let affected = self.metadata.segments_from(SegmentId(0)).filter(is_affected);
+            ids.append(&mut affected.map(|segment| segment.id).collect());
         }
+        self.sealed_among(ids)
+    }
 
-        let needs_attention = move |segment: &&Segment| {
-            segment.replicas.len() != self.wanted(segment)
-                || segment.incoming.is_some()
-                || mentioned.contains(&segment.id)
-                || segment.replicas.iter().any(|disk| silent_or_draining.contains(disk))
-        };
-        let all = self.metadata.segments_from(SegmentId(0));
-        let sealed = all.filter(|segment| segment.seal().is_some() && !segment.lost);
-        sealed.filter(needs_attention).map(|segment| self.copies_of(segment))
+    /// The sealed segments of which some node reports a damaged or unsettled copy, oldest first.
+    pub fn reported(&self) -> impl Iterator<Item = Copies<'a>> {
+        self.sealed_among(self.reported_ids())
+    }
+
+    fn reported_ids(&self) -> BTreeSet<SegmentId> {
+        let mut ids = BTreeSet::new();
+        for report in self.reports.values() {
+            ids.extend(&report.failed);
+            ids.extend(report.unsettled.keys());
+        }
+        ids
+    }
+
+    /// Segments that the operator has given up are left out.
+    fn sealed_among(&self, ids: BTreeSet<SegmentId>) -> impl Iterator<Item = Copies<'a>> {
+        let existing = ids.into_iter().filter_map(|id| self.metadata.segment(id));
+        let sealed = existing.filter(|segment| segment.seal().is_some() && !segment.lost);
+        sealed.map(|segment| self.copies_of(segment))
     }
 }

@@ -45,8 +45,7 @@ pub(super) struct Horizon {
 
 impl Horizon {
     pub fn of(metadata: &Metadata) -> Self {
-        let unsealed = metadata.unsealed().map(|segment| segment.id).collect();
-        Self { unsealed, next_segment: metadata.next_segment() }
+        Self { unsealed: metadata.unsealed_ids().clone(), next_segment: metadata.next_segment() }
     }
 
     pub fn covers(&self, segment: SegmentId) -> bool {
@@ -56,6 +55,6 @@ impl Horizon {
     /// How many of the segments that were unsealed at that moment are sealed in `metadata`.
     pub fn count_sealed_since(&self, metadata: &Metadata) -> usize {
         let is_sealed = |id: &&SegmentId| metadata.segment(**id).is_some_and(|segment| segment.seal().is_some());
-        self.unsealed.iter().filter(is_sealed).count()
+        self.unsealed.difference(metadata.unsealed_ids()).filter(is_sealed).count()
     }
 }

@@ -13,6 +13,7 @@ use super::range::Range;
 use super::rejection::{CommandResult, Rejection, require};
 use super::segment::{Closing, Placement, Segment};
 use super::topic::Topic;
+use super::visits::visit;
 
 /// The most ranges that splitting may give one topic.
 pub const MAX_OPEN_RANGES: usize = 1024;
@@ -26,7 +27,7 @@ impl Metadata {
 
     /// A range's segments, oldest first.
     pub fn chain<'a>(&'a self, range: &'a Range) -> impl DoubleEndedIterator<Item = &'a Segment> {
-        range.segments.iter().map(|id| &self.segments[id])
+        range.segments.iter().map(|id| visit(&self.segments[id]))
     }
 
     /// A range's active or sealing segment.

@@ -90,6 +90,7 @@ impl Metadata {
     fn enrol(&mut self, disk: DiskId, name: String, peer: String) {
         let profile = Profile { peer, ..Profile::default() };
         self.members.insert(disk, Member { name, profile, ..Member::default() });
+        self.rebuild_index();
     }
 
     pub(super) fn boot(
@@ -135,6 +136,7 @@ impl Metadata {
             segment.incoming.take_if(|incoming| *incoming == disk);
             segment.revision += 1;
         }
+        self.rebuild_index();
         Ok(())
     }
 

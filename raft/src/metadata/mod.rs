@@ -25,6 +25,7 @@ mod chain;
 mod command;
 mod group;
 mod ids;
+mod index;
 mod leasing;
 mod loss;
 mod member;
@@ -37,6 +38,7 @@ mod tests;
 mod token;
 mod topic;
 mod upgrade;
+mod visits;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -47,6 +49,7 @@ pub use chain::MAX_OPEN_RANGES;
 pub use command::Command;
 pub use group::{Group, GroupCommand, Lease, MAX_MEMBERS, Standing};
 pub use ids::{BootId, DiskId, TopicId};
+pub use index::UnsealedLoad;
 pub use leasing::MAX_GROUPS;
 pub use loss::Rewind;
 pub use member::{Member, Profile};
@@ -57,6 +60,8 @@ pub use subject::Subject;
 pub use token::{MAX_TOKENS, Role, Token};
 pub use topic::{MAX_TOPICS, Settings, Topic};
 pub use upgrade::version_with_format;
+#[cfg(feature = "count-visits")]
+pub use visits::segment_visits;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Metadata {
@@ -79,6 +84,9 @@ pub struct Metadata {
     /// Stored after the rest, and only from format 2 on.
     #[serde(skip)]
     added: upgrade::Additions,
+    /// Derived from the rest, and never stored.
+    #[serde(skip)]
+    index: index::Index,
 }
 
 impl Metadata {

@@ -5,6 +5,8 @@
 //! replicas its seal quorum is 2. With only 2, because a node was down, both hold every acknowledged
 //! record, and its seal quorum is 1.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use waxwing_storage::{End, Millis, Offset, RangeId, SegmentId};
 
@@ -12,6 +14,7 @@ use super::Metadata;
 use super::ids::{BootId, DiskId, TopicId};
 use super::member::Member;
 use super::rejection::{CommandResult, Rejection, require};
+use super::visits::visit;
 
 /// A segment, and the end to seal it at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,16 +87,20 @@ impl Segment {
 
 impl Metadata {
     pub fn segment(&self, id: SegmentId) -> Option<&Segment> {
-        self.segments.get(&id)
+        self.segments.get(&id).map(visit)
     }
 
     /// Every segment from `first` on, oldest first.
     pub fn segments_from(&self, first: SegmentId) -> impl Iterator<Item = &Segment> {
-        self.segments.range(first..).map(|(_, segment)| segment)
+        self.segments.range(first..).map(|(_, segment)| visit(segment))
     }
 
     pub fn unsealed(&self) -> impl Iterator<Item = &Segment> {
-        self.unsealed.iter().map(|id| &self.segments[id])
+        self.unsealed.iter().map(|id| visit(&self.segments[id]))
+    }
+
+    pub fn unsealed_ids(&self) -> &BTreeSet<SegmentId> {
+        &self.unsealed
     }
 
     /// The id that the next segment will get. A missing segment below it has been deleted.
@@ -134,10 +141,12 @@ impl Metadata {
             revision: 0,
             lost: false,
         };
+        let id = segment.id;
         self.next_segment.0 += 1;
-        self.range_mut(topic, range).segments.push_back(segment.id);
-        self.unsealed.insert(segment.id);
-        self.segments.insert(segment.id, segment);
+        self.range_mut(topic, range).segments.push_back(id);
+        self.unsealed.insert(id);
+        self.segments.insert(id, segment);
+        self.add_to_index(id);
         Ok(())
     }
 
@@ -184,12 +193,17 @@ impl Metadata {
 
     /// Seals a segment, unless it is sealed already.
     pub(super) fn seal(&mut self, Closing { segment: id, end }: Closing) {
-        let Some(segment) = self.segments.get_mut(&id).filter(|segment| segment.seal().is_none()) else { return };
+        if !self.unsealed.contains(&id) {
+            return;
+        }
+        self.remove_from_index(id);
+        let segment = self.segments.get_mut(&id).expect("an unsealed segment exists");
         segment.state = State::Sealed(end);
         segment.replicas.retain(|disk| self.members.contains_key(disk));
         let Segment { topic, range, .. } = *segment;
         self.unsealed.remove(&id);
         self.add_to_totals(id);
+        self.add_to_index(id);
         let range = self.range_mut(topic, range);
         range.sealed_end = range.sealed_end.max(end.offset);
         range.sealed_time = range.sealed_time.max(end.time);
@@ -221,8 +235,10 @@ impl Metadata {
             self.order_removal(disk, id);
         }
         self.subtract_from_totals(id);
+        self.remove_from_index(id);
         self.segments.insert(id, new);
         self.add_to_totals(id);
+        self.add_to_index(id);
         Ok(())
     }
 
@@ -236,6 +252,7 @@ impl Metadata {
     /// Forgets a sealed segment, and orders its copies deleted.
     pub(super) fn drop_segment(&mut self, id: SegmentId) {
         self.subtract_from_totals(id);
+        self.remove_from_index(id);
         self.added.thin.remove(&id);
         let segment = self.segments.remove(&id).expect("a range lists only segments that exist");
         for disk in segment.holders() {

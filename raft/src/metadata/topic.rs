@@ -181,8 +181,12 @@ impl Metadata {
         let topic = self.topic_mut(id)?;
         require(topic.revision == revision, Rejection::Superseded)?;
         require(topic.settings.ranges == settings.ranges, Rejection::Invalid)?;
+        let changes_replicas = topic.settings.replicas != settings.replicas;
         topic.settings = settings;
         topic.revision += 1;
+        if changes_replicas {
+            self.reindex_topic(id);
+        }
         Ok(())
     }
 
@@ -192,8 +196,9 @@ impl Metadata {
     }
 
     pub(super) fn finish_delete(&mut self, id: TopicId) -> CommandResult {
-        require(self.topic_mut(id)?.deleting, Rejection::Invalid)?;
-        require(self.unsealed().all(|segment| segment.topic != id), Rejection::Superseded)?;
+        let topic = self.topic(id).ok_or(Rejection::NotFound)?;
+        require(topic.deleting, Rejection::Invalid)?;
+        require(topic.open_ranges().all(|range| self.head(range).is_none()), Rejection::Superseded)?;
         let topic = self.topics.remove(&id).ok_or(Rejection::NotFound)?;
         self.names.remove(&topic.name);
         self.added.rewinds.remove(&id);

@@ -132,10 +132,13 @@ impl Metadata {
     }
 
     pub(crate) fn decode_snapshot<P: DeserializeOwned>(bytes: &[u8]) -> Result<(P, Self), DecodeError> {
-        if codec::format_of(bytes)? == Format::ONE {
-            return codec::decode_stored(bytes);
-        }
-        let (position, first_part, added) = codec::decode_stored(bytes)?;
-        Ok((position, Self { added, ..first_part }))
+        let (position, mut metadata): (P, Self) = if codec::format_of(bytes)? == Format::ONE {
+            codec::decode_stored(bytes)?
+        } else {
+            let (position, first_part, added) = codec::decode_stored(bytes)?;
+            (position, Self { added, ..first_part })
+        };
+        metadata.rebuild_index();
+        Ok((position, metadata))
     }
 }

@@ -13,6 +13,8 @@
 //!   producer's retry could be stored twice.
 //! - **It is thin.** Dropping it would take the mark away, and a retry could then be acknowledged for
 //!   a record that too few disks ever held.
+//!
+//! So each range is looked at only from its old end, as far as the first segment that stays.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -73,25 +75,29 @@ fn plan(cluster: &Cluster<impl Seams>, unsealed_with_table: &BTreeSet<SegmentId>
 
 /// For each range with something to drop, the last segment to go. `now` is `None` while the time is not sure.
 fn expired(metadata: &Metadata, topic: &Topic, tables: &ProducerTables, now: Option<Millis>) -> Vec<SegmentId> {
-    let sealed = sealed_oldest_first(metadata, topic);
-    let mut topic_bytes: u64 = sealed.iter().map(|(_, seal)| seal.bytes).sum();
+    let mut topic_bytes = metadata.sealed_bytes(topic.id);
     let mut last_dropped = BTreeMap::<RangeId, SegmentId>::new();
     let mut ranges_keeping_some = BTreeSet::<RangeId>::new();
 
-    for (segment, seal) in sealed {
+    // The oldest segment that each range has left. Ids only rise, so the first is the topic's oldest.
+    let mut old_ends: BTreeSet<SegmentId> =
+        topic.ranges.iter().filter_map(|range| range.segments.front().copied()).collect();
+    while let Some(id) = old_ends.pop_first() {
+        let segment = metadata.segment(id).expect("a range lists only segments that exist");
+        let Some(seal) = segment.seal() else { continue };
         let range = &topic[segment.range];
         let bytes_without_it = topic_bytes - seal.bytes;
         let is_surplus = topic.settings.retention_bytes.is_some_and(|limit| bytes_without_it >= limit);
         let is_due = is_surplus || is_too_old(topic, segment, seal, now);
 
-        let something_older_stays = ranges_keeping_some.contains(&range.id)
-            || range.parents.iter().any(|parent| ranges_keeping_some.contains(parent));
+        let something_older_stays = range.parents.iter().any(|parent| ranges_keeping_some.contains(parent));
         let holds_acks_back = metadata.is_thin(segment.id) && !segment.lost;
         let must_stay = something_older_stays || !tables.is_passed_on(segment) || holds_acks_back;
 
         if is_due && !must_stay {
             last_dropped.insert(range.id, segment.id);
             topic_bytes = bytes_without_it;
+            old_ends.extend(next_in_range(range, id));
         } else {
             ranges_keeping_some.insert(range.id);
         }
@@ -99,15 +105,9 @@ fn expired(metadata: &Metadata, topic: &Topic, tables: &ProducerTables, now: Opt
     last_dropped.into_values().collect()
 }
 
-fn sealed_oldest_first<'a>(metadata: &'a Metadata, topic: &'a Topic) -> Vec<(&'a Segment, End)> {
-    let mut sealed = Vec::new();
-    for segment in topic.ranges.iter().flat_map(|range| metadata.chain(range)) {
-        if let Some(seal) = segment.seal() {
-            sealed.push((segment, seal));
-        }
-    }
-    sealed.sort_by_key(|(segment, _)| segment.id);
-    sealed
+fn next_in_range(range: &Range, segment: SegmentId) -> Option<SegmentId> {
+    let next = range.segments.partition_point(|id| *id <= segment);
+    range.segments.get(next).copied()
 }
 
 /// Nothing is old while the time is not sure. A segment with no records is as old as its opening.

@@ -97,7 +97,7 @@ impl Settler {
         let metadata = cluster.seams.metadata();
         let census = Census::new(cluster, &metadata, &observation.reports);
         let mut all = Vec::new();
-        for copies in census.exceptions() {
+        for copies in census.reported() {
             for (&disk, condition) in &copies.conditions {
                 let Condition::Unsettled(end) = condition else { continue };
                 let need = if end.bytes == copies.seal.bytes { Need::Confirm } else { Need::Cut };

@@ -71,7 +71,7 @@ impl World {
         let metadata = self.lagging.as_ref().filter(|_| applied < self.applied).unwrap_or(&self.metadata);
         let node = &self.nodes[&disk.0];
         let mut report = Report { stalled: node.stalled.clone(), ..Report::default() };
-        for segment in metadata.segments_from(SegmentId(0)).filter(|segment| segment.replicas.contains(&disk)) {
+        for segment in metadata.segments_from(self.settled_before).filter(|segment| segment.replicas.contains(&disk)) {
             let id = segment.id;
             let copy = node.copies.get(&segment.id).copied().unwrap_or_default();
             match segment.seal() {

@@ -69,6 +69,19 @@ async fn retention_keeps_the_last_producer_table_until_a_later_one_is_committed(
 }
 
 #[tokio::test(start_paused = true)]
+async fn retention_by_size_drops_the_oldest_segments_of_the_topic_whatever_their_range() {
+    // One range has the even segments and the other the odd. Those up to 5 are sealed, with 1,000 bytes each.
+    let mut world = World::new(3, 3, 2);
+    (0..6).for_each(|segment| world.roll_at(SegmentId(segment), 10));
+    world.settled_before = SegmentId(6);
+    world.configure(|settings| settings.retention_bytes = Some(2500));
+    let leader = lead(Fake::new(world));
+    leader.maintain().await;
+    let kept: Vec<_> = leader.world().metadata.segments_from(FIRST).map(|segment| segment.id.0).collect();
+    assert_eq!(kept, [3, 4, 5, 6, 7]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn retention_keeps_a_thin_segment_until_it_is_repaired() {
     let leader = cluster(3, &[9, 8, 7]);
     leader.world().configure(|settings| settings.retention_age = Some(Duration::from_secs(1)));

@@ -8,6 +8,7 @@ mod failover;
 mod fake;
 mod fill;
 mod force;
+mod growth;
 mod maintenance;
 mod orphaned_fence;
 mod quorum;

@@ -94,6 +94,8 @@ pub struct World {
     pub now: Millis,
     pub is_time_unsure: bool,
     pub nodes: BTreeMap<u64, Node>,
+    /// Nodes have settled the segments before this one, and need not look at them for a report.
+    pub settled_before: SegmentId,
     /// Every call, with its node; 0 stands for the control plane.
     pub calls: Vec<(Kind, u64)>,
     /// The sources named in each rebuild.

@@ -5,6 +5,7 @@ use waxwing_storage::{End, Offset, RangeId};
 use super::*;
 
 mod format_2;
+mod random;
 
 const TOPIC: TopicId = TopicId(0);
 const LEASE: Duration = Duration::from_secs(15);
