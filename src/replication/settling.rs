@@ -3,6 +3,9 @@
 //! Suppose that the seal is at offset 500. A copy that ends there is read back and marked settled. One
 //! that ends at 520 is cut back first. One that ends at 480 needs frames from another node, so it is
 //! left to the heal coordinator.
+//!
+//! Tiny segments under full load can be sealed faster than they are settled. So the settler keeps count of its
+//! backlog, and while that is long the node's primaries let their segments grow instead of rolling them.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -11,7 +14,7 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
-use waxwing_raft::{Closing, DiskId, Segment};
+use waxwing_raft::{Closing, DiskId, Metadata};
 use waxwing_storage::{End, Health, SegmentId, Status};
 
 use super::copies::Copies;
@@ -45,6 +48,13 @@ struct Watchlist {
     segments: BTreeSet<SegmentId>,
 }
 
+impl Watchlist {
+    fn add_new_segments(&mut self, metadata: &Metadata, me: DiskId) {
+        self.segments.extend(segments_on(me, metadata, self.first_unseen));
+        self.first_unseen = metadata.next_segment();
+    }
+}
+
 impl Settler {
     pub fn start(control: Arc<Control>, copies: Arc<Copies>) -> Arc<Self> {
         let settler = Arc::new(Self { control, copies, watchlist: Mutex::default() });
@@ -55,28 +65,43 @@ impl Settler {
     /// The first call compares all the metadata with the store, which finds files that went missing.
     pub fn unsettled(&self) -> Vec<Unsettled> {
         let metadata = self.control.metadata();
-        let lists_me = |segment: &&Segment| segment.replicas.contains(&self.control.me);
         let mut watchlist = self.watchlist.lock();
-        let new = metadata.segments_from(watchlist.first_unseen).filter(lists_me);
-        watchlist.segments.extend(new.map(|segment| segment.id));
-        watchlist.first_unseen = metadata.next_segment();
+        watchlist.add_new_segments(&metadata, self.control.me);
         // A settled copy that is found damaged is unsettled again.
         watchlist.segments.extend(self.copies.unsettled());
+        let all = watchlist.segments.iter().copied().collect();
+        self.look_at(&metadata, &mut watchlist, all)
+    }
 
+    /// The same for sealed segments only. It runs after every seal, so it skips the active ones, which may be thousands.
+    fn sealed_and_unsettled(&self) -> Vec<Unsettled> {
+        let metadata = self.control.metadata();
+        let mut watchlist = self.watchlist.lock();
+        watchlist.add_new_segments(&metadata, self.control.me);
+        let sealed = watchlist.segments.difference(metadata.unsealed_ids()).copied().collect();
+        self.look_at(&metadata, &mut watchlist, sealed)
+    }
+
+    /// Returns the copies among these that are unsettled, and takes the others off the watchlist.
+    fn look_at(&self, metadata: &Metadata, watchlist: &mut Watchlist, ids: Vec<SegmentId>) -> Vec<Unsettled> {
         let mut unsettled = Vec::new();
-        watchlist.segments.retain(|&id| {
-            let Some(segment) = metadata.segment(id).filter(lists_me) else { return false };
-            let Some(copy) = self.copies.status(id) else { return false };
-            unsettled.push(Unsettled { segment: id, seal: segment.seal(), primary: segment.primary, copy });
-            true
-        });
+        for id in ids {
+            if let Some(segment) = metadata.segment(id)
+                && segment.replicas.contains(&self.control.me)
+                && let Some(copy) = self.copies.status(id)
+            {
+                unsettled.push(Unsettled { segment: id, seal: segment.seal(), primary: segment.primary, copy });
+            } else {
+                watchlist.segments.remove(&id);
+            }
+        }
         unsettled
     }
 
     async fn run(self: Arc<Self>) {
         let mut layout = self.control.layout();
         loop {
-            self.settle_all(self.unsettled().into_iter().filter_map(whole).collect()).await;
+            self.settle_all(self.sealed_and_unsettled().into_iter().filter_map(whole).collect()).await;
             _ = timeout(self.control.config.heal_interval, layout.changed()).await;
             sleep(SETTLE_DELAY).await;
         }
@@ -88,14 +113,25 @@ impl Settler {
                 tracing::debug!(%segment, %error, "a copy was not settled");
             }
         };
-        let mut left = whole.len();
-        self.copies.note_left_to_settle(left);
+        let mut backlog = whole.len();
+        let mut first_uncounted = self.control.metadata().next_segment();
+        self.copies.note_left_to_settle(backlog);
         let mut settling = stream::iter(whole).map(settle).buffer_unordered(CONCURRENCY);
         while settling.next().await.is_some() {
-            left -= 1;
-            self.copies.note_left_to_settle(left);
+            // A new segment nearly always means that its predecessor was sealed, and waits for the next round.
+            let metadata = self.control.metadata();
+            backlog += segments_on(self.control.me, &metadata, first_uncounted).count();
+            first_uncounted = metadata.next_segment();
+            backlog -= 1;
+            self.copies.note_left_to_settle(backlog);
         }
     }
+}
+
+/// The segments from `first` on that list a node as a replica.
+fn segments_on(disk: DiskId, metadata: &Metadata, first: SegmentId) -> impl Iterator<Item = SegmentId> {
+    let listing_it = metadata.segments_from(first).filter(move |segment| segment.replicas.contains(&disk));
+    listing_it.map(|segment| segment.id)
 }
 
 /// The seal of a copy that has all of it.

@@ -6,6 +6,7 @@
 mod clocks;
 mod disks;
 mod failover;
+mod growth;
 pub(super) mod lasting;
 pub(super) mod losses;
 mod members;
