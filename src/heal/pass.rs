@@ -1,6 +1,7 @@
 //! The record of one pass: what it planned, what took effect, and what it could not touch.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use waxwing_raft::{Command, Rejection};
@@ -85,6 +86,8 @@ pub(super) struct Pass {
     pub again: bool,
     /// The control plane rejected one of this pass's commands.
     pub had_rejection: bool,
+    /// How long each of its rolls took, from the halt to the seal.
+    pub roll_times: Vec<Duration>,
 }
 
 impl Pass {

@@ -50,7 +50,8 @@ pub(super) trait Seams: Send + Sync + 'static {
     fn relinquish(&self, primary: DiskId, segments: Vec<SegmentId>) -> impl Call<Reply<Relinquish>>;
     /// Does not wait for the primary to hear it.
     fn tell_ended(&self, primary: DiskId, closings: Vec<Closing>);
-    fn roll(&self, segment: SegmentId) -> impl Call<()>;
+    /// Stops a primary for a roll, and gives the end to seal its segment at.
+    fn halt(&self, segment: SegmentId) -> impl Call<Closing>;
 }
 
 async fn call<R: Request>(node: &Replication, disk: DiskId, request: R) -> Option<R::Reply> {
@@ -169,7 +170,7 @@ impl Seams for Arc<Replication> {
         self.control.peers.send(primary, &Ended(closings), bytes::Bytes::new(), drop);
     }
 
-    fn roll(&self, segment: SegmentId) -> impl Call<()> {
-        async move { roll::roll(&self.control, segment).await.ok() }
+    fn halt(&self, segment: SegmentId) -> impl Call<Closing> {
+        async move { roll::halt(&self.control, segment).await.ok() }
     }
 }

@@ -172,6 +172,9 @@ impl Service {
         for action in pass.applied() {
             metrics.heal_actions.with_label_values(&[action.name()]).inc();
         }
+        for time in &pass.roll_times {
+            metrics.seal.observe(time.as_secs_f64());
+        }
         if pass.applied().any(|action| action == Action::Seal) {
             metrics.failover.observe(took.as_secs_f64());
         }

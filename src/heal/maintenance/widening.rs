@@ -6,28 +6,64 @@
 //!
 //! A roll loses nothing, so the only danger is rolling for ever. A segment with the right count is
 //! therefore rolled only if its successor would be strictly better.
+//!
+//! A node that returns may leave thousands of segments to widen. So a pass halts a batch of primaries at
+//! the same time, and their seals share writes to the control plane.
 
 use std::collections::BTreeSet;
 
-use waxwing_raft::{DiskId, Metadata, Placement, Segment, State};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::Instant;
+use waxwing_raft::{Closing, Command, DiskId, Metadata, Placement, Segment, State};
 use waxwing_storage::SegmentId;
 
 use crate::control::Placer;
-use crate::heal::cluster::Cluster;
-use crate::heal::pass::{Action, Attempt, Pass};
+use crate::heal::cluster::{COMMANDS_PER_WRITE, Cluster};
+use crate::heal::pass::{Action, Attempt, Pass, Planned};
 use crate::heal::seams::Seams;
 
+const DETAIL: &str = "a better set of replicas is available";
+
 pub(super) async fn run(cluster: &Cluster<impl Seams>, pass: &mut Pass) {
-    // One at a time, so that each successor is placed knowing where the last one went.
+    let began = Instant::now();
+    let halts = FuturesUnordered::new();
     for segment in segments_to_roll(cluster) {
-        let rolled = cluster.seams.roll(segment).await.is_some();
-        let detail = "a better set of replicas is available".into();
-        pass.attempts.push(Attempt { action: Action::Roll, segment: Some(segment), detail, applied: rolled });
-        if !rolled {
-            break;
-        }
-        pass.again = true;
+        halts.push(async move { (segment, cluster.seams.halt(segment).await) });
     }
+
+    // A halted primary's producers wait for its seal, so no seal waits for a slower halt.
+    let mut halts = halts.ready_chunks(COMMANDS_PER_WRITE);
+    while let Some(finished) = halts.next().await {
+        let mut closings = Vec::new();
+        for (segment, closing) in finished {
+            match closing {
+                Some(closing) => closings.push(closing),
+                None => pass.attempts.push(failed_roll(segment)),
+            }
+        }
+        let plan = plan_seals(cluster, &closings);
+        let rolled = cluster.submit(pass, plan).await;
+        pass.roll_times.extend(rolled.iter().map(|_| began.elapsed()));
+        pass.again |= !rolled.is_empty();
+    }
+}
+
+fn failed_roll(segment: SegmentId) -> Attempt {
+    Attempt { action: Action::Roll, segment: Some(segment), detail: DETAIL.into(), applied: false }
+}
+
+/// One placer serves them all, so that each successor is placed knowing where the last one went.
+fn plan_seals(cluster: &Cluster<impl Seams>, closings: &[Closing]) -> Vec<Planned> {
+    let metadata = cluster.seams.metadata();
+    let mut placer = cluster.placer(&metadata);
+    let mut plan = Vec::new();
+    for &closing in closings {
+        let Some(segment) = metadata.segment(closing.segment) else { continue };
+        let command = Command::Seal { closing, successor: placer.succeed(&metadata, segment) };
+        plan.push(Planned { action: Action::Roll, segment: Some(segment.id), detail: DETAIL.into(), command });
+    }
+    plan
 }
 
 fn segments_to_roll(cluster: &Cluster<impl Seams>) -> Vec<SegmentId> {

@@ -9,7 +9,6 @@ use waxwing_raft::{Closing, Command, CommandResult, DiskId, Metadata};
 use waxwing_storage::{End, Error, Health, Millis, SegmentId, Status};
 
 use super::world::{Copy, Kind, World, end};
-use crate::control::Placer;
 use crate::heal::seams::{Call, Seams};
 use crate::peer::{Live, Vitals};
 use crate::replication::Refusal;
@@ -217,13 +216,8 @@ impl Seams for Fake {
         self.world().calls.push((Kind::Ended, primary.0));
     }
 
-    fn roll(&self, segment: SegmentId) -> impl Call<()> {
+    fn halt(&self, segment: SegmentId) -> impl Call<Closing> {
         let primary = self.world().segment(segment).primary;
-        self.call(Kind::Roll, primary, move |world| {
-            let closing = Closing { segment, end: world.fence(primary.0, segment).end };
-            let successor =
-                Placer::new(&world.metadata, &world.live(), "zone").succeed(&world.metadata, world.segment(segment));
-            world.apply(Command::Seal { closing, successor }).ok()
-        })
+        self.call(Kind::Halt, primary, move |world| Some(Closing { segment, end: world.fence(primary.0, segment).end }))
     }
 }

@@ -25,13 +25,13 @@ async fn a_narrow_segment_is_widened_when_the_node_returns() {
     leader.sealing_pass().await;
     leader.maintain().await;
     assert_eq!(leader.world().head(), [2, 3]);
-    assert!(leader.world().called(Kind::Roll).is_empty());
+    assert!(leader.world().called(Kind::Halt).is_empty());
 
     leader.world().write(SegmentId(1), &[0, 8, 8]);
     leader.world().revive(1);
     leader.maintain().await;
     assert_eq!(leader.world().head(), [1, 2, 3]);
-    assert_eq!(leader.world().called(Kind::Roll).len(), 1);
+    assert_eq!(leader.world().called(Kind::Halt).len(), 1);
     assert_eq!(leader.world().nodes_where(SegmentId(1), |copy| copy.settled), [1, 2, 3]);
 }
 

@@ -79,7 +79,7 @@ pub enum Kind {
     Leads,
     Relinquish,
     Ended,
-    Roll,
+    Halt,
 }
 
 type Event = Box<dyn FnOnce(&mut World) + Send>;

@@ -45,3 +45,30 @@ fn segments_that_fill_faster_than_they_settle_build_no_growing_backlog() {
     assert!((256..512).contains(&longest_backlog), "{longest_backlog}");
     stage.finish();
 }
+
+#[test]
+fn the_segments_of_a_node_that_dies_and_returns_share_their_writes_to_the_control_plane() {
+    const RANGES: u32 = 255;
+    const LED: u64 = RANGES as u64 / 3;
+    let mut stage = Stage::new(0, 3, TopicSettings { ranges: Some(RANGES), ..TopicSettings::default() }, |_| {});
+    write_to_every_range(&mut stage, 0, 20);
+    let victim = stage.leader_now();
+    let victim_disk = stage.insides(victim).unwrap().control.me;
+    let survivor = (victim + 1) % 3;
+    let writes = |stage: &Stage| *stage.insides(survivor).unwrap().control.applied().borrow();
+    assert_eq!(stage.metadata(|metadata| metadata.unsealed_load(victim_disk).primaries), LED);
+    let before = writes(&stage);
+
+    stage.kill(victim);
+    stage.until("its segments are failed over", |cluster| {
+        cluster.metadata(|metadata| metadata.unsealed_load(victim_disk).primaries == 0)
+    });
+    write_to_every_range(&mut stage, survivor, 20);
+    stage.heal();
+
+    // Each of its segments was failed over, and each successor was widened and then repaired.
+    assert_eq!(stage.metadata(|metadata| metadata.next_segment().0), u64::from(RANGES) + 2 * LED);
+    let taken = writes(&stage) - before;
+    assert!(taken < LED / 2, "{taken}");
+    stage.finish();
+}
