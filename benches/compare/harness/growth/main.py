@@ -11,7 +11,7 @@ from ..text import number, table
 from .parts import PARTS, Plan
 
 # For each unit of a part's size, with room to spare.
-_DISK_BYTES = {"data": 1.2 * REPLICAS, "segments": REPLICAS * 32_768}
+_DISK_BYTES = {"data": 1.2 * REPLICAS, "segments": REPLICAS * 32_768, "topics": REPLICAS * 65_536}
 
 
 def main() -> int:

@@ -14,12 +14,13 @@ from .. import usage, web
 from ..common import RECORD_BYTES, BenchError, Figures, wait_until
 from ..systems.base import NODES, Shape
 from ..systems.waxwing import Waxwing
-from . import probes
+from . import outage, probes
 
 _LINES_A_REQUEST = 1024
 _SEGMENT_BYTES = 4096
 _SEGMENT_RANGES = 64
 _RANGE_TOPICS = 4
+_SEALS = 200
 
 
 @dataclass(frozen=True)
@@ -45,21 +46,12 @@ def data(cluster: Waxwing, plan: Plan) -> Iterator[Figures]:
 
 def segments(cluster: Waxwing, plan: Plan) -> Iterator[Figures]:
     probes.create_topic(cluster, "segments", ranges=_SEGMENT_RANGES, segment_bytes=_SEGMENT_BYTES)
-    paths = [probes.produce_path("segments", range_id) for range_id in range(_SEGMENT_RANGES)]
-    sealed = 0
     for size in plan.sizes:
-        # Each record fills a segment.
-        began = time.monotonic()
-        sent = probes.produce(cluster, paths, os.urandom(_SEGMENT_BYTES), size - sealed, plan.fill_seconds)
-        rate = sent / (time.monotonic() - began)
-        settling = probes.settle(cluster, plan.fill_seconds)
-        rest = probes.at_rest(cluster, plan.seconds)
-        sealed = _count_sealed(cluster, "segments")
         yield {
-            "sealed segments": sealed,
-            "segments filled a second": rate,
-            **settling,
-            **rest,
+            **_fill_segments(cluster, size, plan.fill_seconds),
+            **probes.settle(cluster, plan.fill_seconds),
+            **probes.at_rest(cluster, plan.seconds),
+            **probes.heal_passes(cluster),
             **probes.raft_folder(cluster),
             **probes.latency(cluster, plan.seconds),
             **probes.latency_in(cluster, "segments"),
@@ -67,14 +59,26 @@ def segments(cluster: Waxwing, plan: Plan) -> Iterator[Figures]:
         }
 
 
-def _count_sealed(cluster: Waxwing, topic: str) -> int:
-    sealed, query = 0, ""
-    while True:
-        page = web.call(cluster.addresses[0], "GET", f"/v1/topics/{topic}/segments{query}")
-        sealed += sum(segment["state"] == "sealed" for segment in page["segments"])
-        if page.get("next") is None:
-            return sealed
-        query = f"?after={page['next']}"
+def _fill_segments(cluster: Waxwing, size: int, seconds: float) -> Figures:
+    """Each record fills a segment, unless its primary is behind with settling and lets the segment grow."""
+    paths = [probes.produce_path("segments", range_id) for range_id in range(_SEGMENT_RANGES)]
+    before = sealed = _count_sealed(cluster)
+    began = time.monotonic()
+    records = 0
+    while sealed < size and (left := began + seconds - time.monotonic()) > 0:
+        records += probes.produce(cluster, paths, os.urandom(_SEGMENT_BYTES), size - sealed, left)
+        sealed = _count_sealed(cluster)
+    return {
+        "sealed segments": sealed,
+        "seals a second": (sealed - before) / (time.monotonic() - began),
+        "records a seal": records / max(sealed - before, 1),
+    }
+
+
+def _count_sealed(cluster: Waxwing) -> int:
+    """Every node has a copy of every segment, and each range has one that is not sealed."""
+    nodes = web.call(cluster.addresses[0], "GET", "/v1/cluster")["nodes"]
+    return int(max(node["copies"] for node in nodes)) - _SEGMENT_RANGES
 
 
 def ranges(cluster: Waxwing, plan: Plan) -> Iterator[Figures]:
@@ -89,10 +93,10 @@ def ranges(cluster: Waxwing, plan: Plan) -> Iterator[Figures]:
 
     for size in plan.sizes:
         each = max(size // _RANGE_TOPICS, 1)
-        topics = [f"ranges-{size}-{index}" for index in range(_RANGE_TOPICS)]
+        names = [f"ranges-{size}-{index}" for index in range(_RANGE_TOPICS)]
         # `bench append` makes and deletes topics of its own, so those that are measured at rest come after.
         loaded = probes.under_load(cluster, partial(load, each))
-        for topic in topics:
+        for topic in names:
             probes.create_topic(cluster, topic, ranges=each)
             paths = [probes.produce_path(topic, range_id) for range_id in range(each)]
             probes.produce(cluster, paths, os.urandom(RECORD_BYTES), each, plan.fill_seconds)
@@ -101,10 +105,25 @@ def ranges(cluster: Waxwing, plan: Plan) -> Iterator[Figures]:
             **loaded,
             **probes.at_rest(cluster, plan.seconds),
             **probes.latency(cluster, plan.seconds),
-            **probes.restart(cluster, topics[0]),
+            **probes.restart(cluster, names[0]),
         }
-        for topic in topics:
+        for topic in names:
             web.call(cluster.addresses[0], "DELETE", f"/v1/topics/{topic}")
+
+
+def topics(cluster: Waxwing, plan: Plan) -> Iterator[Figures]:
+    names: list[str] = []
+    for size in plan.sizes:
+        new = [f"topic-{index}" for index in range(len(names), size)]
+        names += new
+        outage.call_each(cluster.addresses, "PUT", [f"/v1/topics/{name}" for name in new], b"{}")
+        outage.write_to_each(cluster.addresses, new, sequence=0)
+        outage.wait_until_well(cluster.addresses[0], plan.fill_seconds)
+        yield {
+            "topics": size,
+            **probes.at_rest(cluster, plan.seconds),
+            **outage.kill_leader(cluster, names, sequence=size, patience=plan.fill_seconds),
+        }
 
 
 def connections(cluster: Waxwing, plan: Plan) -> Iterator[Figures]:
@@ -115,7 +134,11 @@ def connections(cluster: Waxwing, plan: Plan) -> Iterator[Figures]:
     for size in plan.sizes:
         with ExitStack() as held:
             _park_readers(cluster, size, held)
-            parked = {**probes.at_rest(cluster, plan.seconds), **probes.latency(cluster, plan.seconds)}
+            parked = {
+                **probes.at_rest(cluster, plan.seconds),
+                **probes.latency(cluster, plan.seconds),
+                "seal p50, other topic (ms)": cluster.seal(_SEALS)["p50_ms"],
+            }
         yield {"connections": size, **parked, **probes.under_load(cluster, partial(load, size))}
         # So that the next size does not inherit this one's memory.
         probes.restart(cluster, "quiet")
@@ -156,5 +179,6 @@ PARTS: dict[str, tuple[Callable[[Waxwing, Plan], Iterator[Figures]], int]] = {
     "data": (data, 10**9),
     "segments": (segments, 10_000),
     "ranges": (ranges, 100),
+    "topics": (topics, 1_000),
     "connections": (connections, 500),
 }

@@ -15,6 +15,7 @@ from ..systems.base import NODES, Shape
 from ..systems.waxwing import Waxwing
 
 _LATENCY_SAMPLES = 300
+_HEAL_SAMPLES = 50
 
 
 def create_topic(cluster: Waxwing, topic: str, **settings: int) -> None:
@@ -59,6 +60,17 @@ def settle(cluster: Waxwing, seconds: float) -> Figures:
     while web.call(cluster.addresses[0], "GET", "/v1/cluster")["unsettled"] and time.monotonic() < began + seconds:
         time.sleep(0.5)
     return {"fill to all settled (s)": time.monotonic() - began}
+
+
+def heal_passes(cluster: Waxwing) -> Figures:
+    """Both passes, with nothing to do. It includes the request that asks for them."""
+    times = []
+    with closing(web.Connection(cluster.addresses[0])) as connection:
+        for _ in range(_HEAL_SAMPLES):
+            began = time.perf_counter()
+            connection.call("POST", "/v1/cluster/heal")
+            times.append((time.perf_counter() - began) * 1000)
+    return {"quiet heal pass p50 (ms)": median(times)}
 
 
 def at_rest(cluster: Waxwing, seconds: float) -> Figures:
