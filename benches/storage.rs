@@ -38,7 +38,9 @@ impl Site {
         let disk: Arc<dyn Disk> = Arc::new(LocalDisk::open(dir.path()).unwrap());
         let runtime = Builder::new_current_thread().enable_time().build().unwrap();
         Store::format(disk.clone(), OPTIONS).unwrap();
-        Self { store: recover(&runtime, &disk), runtime, disk, _dir: dir }
+        let store = recover(&runtime, &disk);
+        store.raise_format();
+        Self { store, runtime, disk, _dir: dir }
     }
 
     fn end(&self, segment: SegmentId) -> End {
@@ -131,7 +133,7 @@ fn append(criterion: &mut Criterion) {
     }
 }
 
-/// A fence moves the copy's tail from the journal to its file, writes the marker, and journals that.
+/// A fence is one entry in the journal.
 fn fence(criterion: &mut Criterion) {
     let mut group = on_disk(criterion, "fence");
     for (name, records) in [("one_record", 1), ("64_records", 64)] {

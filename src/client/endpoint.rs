@@ -138,13 +138,16 @@ impl Endpoint {
 
     /// Resolves once the node fails a health probe. A frozen node keeps its sockets open, so nothing else tells it
     /// from one that is rightly making a request wait.
-    pub async fn frozen(&self) -> Error {
+    ///
+    /// A retry waits as long as any probe may, in case it is the request itself that fills the link.
+    pub async fn frozen(&self, is_retry: bool) -> Error {
         sleep(FIRST_PROBE).await;
         loop {
             let probe = Request::get("/healthz").body(Body::default()).expect("a fixed request");
             // Only silence counts. A node that is stopping refuses connections while it finishes its requests.
             let before = *self.answers.lock();
-            let has_timed_out = timeout(before.probe_timeout(), Box::pin(self.exchange(probe))).await.is_err();
+            let patience = if is_retry { MAX_PROBE_TIMEOUT } else { before.probe_timeout() };
+            let has_timed_out = timeout(patience, Box::pin(self.exchange(probe))).await.is_err();
             // A node that is answering other requests is only busy.
             if has_timed_out && self.answers.lock().count == before.count {
                 return self.unreachable(Outcome::Unknown, "it has stopped answering");

@@ -76,6 +76,7 @@ impl Nodes {
         endpoint: &Endpoint,
         call: &Call,
         authorization: Option<&HeaderValue>,
+        is_retry: bool,
     ) -> Result<Reply, Error> {
         let mut request = call.request().map_err(|error| error.or_outcome(Outcome::None))?;
         if let Some(token) = authorization {
@@ -87,7 +88,7 @@ impl Nodes {
         let reply = tokio::select! {
             biased;
             reply = endpoint.exchange(request) => reply?,
-            error = endpoint.frozen(), if can_go_elsewhere => return Err(error),
+            error = endpoint.frozen(is_retry), if can_go_elsewhere => return Err(error),
             () = sleep(limit) => return Err(endpoint.unreachable(Outcome::Unknown, &format!("no answer in {limit:?}"))),
         };
         self.answered.store(true, Relaxed);
@@ -116,7 +117,9 @@ impl Client {
         let mut failures = Failures::default();
         loop {
             let index = (first + failures.count) % node_count;
-            let error = match nodes.attempt(&nodes.endpoints[index], &call, self.authorization.as_ref()).await {
+            let attempt =
+                nodes.attempt(&nodes.endpoints[index], &call, self.authorization.as_ref(), failures.count > 0);
+            let error = match attempt.await {
                 Ok(reply) => {
                     lane.store(nodes.hinted(&reply).unwrap_or(index), Relaxed);
                     return Ok(reply);

@@ -253,6 +253,7 @@ fn admit_joiners(control: &Arc<Control>) {
 fn introduce_as(control: &Control, identity: &Identity) {
     control.peers.handle(identity, |identity, Introduce| async { identity });
     control.peers.raise_format(identity.format());
+    control.stored_format.send_replace(identity.format());
     if let Some(cluster) = identity.cluster {
         control.peers.set_cluster(cluster);
     }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{sleep, timeout};
 use waxwing_raft::{
-    self as raft, Applied, BootId, Command, CommandResult, Consensus, DiskId, Metadata, Subject, Watch,
+    self as raft, Applied, BootId, Command, CommandResult, Consensus, DiskId, Format, Metadata, Subject, Watch,
 };
 use waxwing_storage::SegmentId;
 
@@ -65,6 +65,8 @@ pub(crate) struct Control {
     pub me: DiskId,
     pub boot: BootId,
     pub succession: Succession,
+    /// The format that the identity file names. It follows the cluster's.
+    pub stored_format: watch::Sender<Format>,
     timekeeper: Timekeeper,
     consensus: Consensus,
     status: watch::Receiver<raft::Status>,
@@ -102,6 +104,7 @@ impl Control {
             me,
             boot,
             succession,
+            stored_format: watch::Sender::new(Format::ONE),
             timekeeper,
             status: consensus.status(),
             consensus,

@@ -35,8 +35,8 @@
 //!
 //! # Orphaned fences
 //!
-//! A primary fences itself for a roll, a split or a merge, and then submits the command that seals the
-//! segment. If that command never lands, the fence is **orphaned**. The coordinator seals such a segment
+//! A primary stops for a roll, a split or a merge, and fences itself if the command that seals the segment
+//! is not quick to land. If it never lands, the fence is **orphaned**. The coordinator seals such a segment
 //! at first sight, and so may race with a command that is merely slow. That is harmless: the first
 //! seal stands, and a split or a merge that finds a successor starts again from there.
 

@@ -86,6 +86,8 @@ pub(super) struct Pass {
     pub again: bool,
     /// The control plane rejected one of this pass's commands.
     pub had_rejection: bool,
+    /// It sealed a segment for a fault, and not only because its topic is being deleted.
+    pub has_failed_over: bool,
     /// How long each of its rolls took, from the halt to the seal.
     pub roll_times: Vec<Duration>,
 }

@@ -53,7 +53,7 @@ use super::seams::Seams;
 use super::{blocked, successors};
 use crate::control::Placer;
 
-/// Each fence takes several syncs, and a node must answer a whole request within one timeout.
+/// In format 1 each fence takes several syncs, and a node must answer a whole request within one timeout.
 const FENCES_PER_REQUEST: usize = 256;
 
 /// A case whose end has been decided.
@@ -190,6 +190,9 @@ pub(super) async fn seal(
     }
     let plan = plan_seals(cluster, decided);
     let sealed = cluster.submit(pass, plan).await;
+    let is_failover =
+        |Decided { case, .. }: &Decided<'_>| case.cause != Cause::Deleting && sealed.contains(&case.segment.id);
+    pass.has_failed_over |= decided.iter().any(is_failover);
     tell_stopped_primaries(cluster, decided, &sealed);
     sealed
 }

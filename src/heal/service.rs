@@ -14,7 +14,7 @@ use waxwing_raft::DiskId;
 use super::cluster::Cluster;
 use super::coordinator::Coordinator;
 use super::force::Consent;
-use super::pass::{Action, Pass};
+use super::pass::Pass;
 use super::removal;
 use crate::api::{HealReport, Trouble};
 use crate::control::Control;
@@ -175,7 +175,7 @@ impl Service {
         for time in &pass.roll_times {
             metrics.seal.observe(time.as_secs_f64());
         }
-        if pass.applied().any(|action| action == Action::Seal) {
+        if pass.has_failed_over {
             metrics.failover.observe(took.as_secs_f64());
         }
     }

@@ -59,6 +59,8 @@ pub(crate) struct Liveness {
     heard: Arc<Mutex<BTreeMap<DiskId, Heard>>>,
     /// The nodes whose last heartbeat went unanswered for all of `suspect_after`.
     silent: Arc<Mutex<BTreeSet<DiskId>>>,
+    /// How long each node took to answer, the last time that it did.
+    round_trips: Arc<Mutex<BTreeMap<DiskId, Duration>>>,
     condition: Arc<Mutex<Condition>>,
     blames: Arc<Mutex<BTreeMap<DiskId, Backoff>>>,
     suspect_after: Duration,
@@ -73,6 +75,7 @@ impl Liveness {
             watched: Arc::default(),
             heard: Arc::default(),
             silent: Arc::default(),
+            round_trips: Arc::default(),
             condition: Arc::default(),
             blames: Arc::default(),
             suspect_after,
@@ -202,13 +205,15 @@ impl Liveness {
 
     /// Asks a node that seems dead whether it is.
     ///
-    /// One that has just been silent through a whole heartbeat gets only a quarter as long. That is enough to
-    /// clear it if the silence was this node's own doing, as it is after a pause of this process.
+    /// One that has just been silent through a whole heartbeat gets only a quarter as long, or two of its round
+    /// trips. That is enough to clear it if the silence was this node's own doing, as it is after a pause of this process.
     pub async fn ask_again(&self, disk: DiskId) -> bool {
         if !self.silent.lock().contains(&disk) {
             return self.ping(disk).await;
         }
-        timeout(self.suspect_after / 4, self.ping(disk)).await.unwrap_or(false)
+        let round_trip = self.round_trips.lock().get(&disk).copied().unwrap_or_default();
+        let patience = (self.suspect_after / 4).max(2 * round_trip);
+        timeout(patience, self.ping(disk)).await.unwrap_or(false)
     }
 
     /// Asks a node now, and takes note of the answer.
@@ -220,6 +225,9 @@ impl Liveness {
         let answer = match timeout(self.suspect_after, exchange).await {
             Ok(exchanged) => {
                 self.silent.lock().remove(&disk);
+                if exchanged.is_ok() {
+                    self.round_trips.lock().insert(disk, asked.elapsed());
+                }
                 exchanged.ok()
             }
             Err(_elapsed) => {
@@ -250,6 +258,7 @@ impl Liveness {
         }
         self.heard().remove(&disk);
         self.silent.lock().remove(&disk);
+        self.round_trips.lock().remove(&disk);
         self.note(disk, None);
     }
 

@@ -23,7 +23,7 @@ use waxwing_storage::{Budget, End, Error, Frame, ProducerTable, Rebuild, Run, Se
 use super::refusal::Refusal;
 use crate::control::Control;
 
-/// With more sealed copies than this to settle, a node rolls no segment for its size or age.
+/// With more sealed copies than this to settle, a node rolls no segment for its size.
 const MAX_LEFT_TO_SETTLE: usize = 256;
 
 /// A change that has its place in the store's order. Awaiting it only waits for the result.
@@ -211,9 +211,9 @@ impl Copies {
         self.store.is_full()
     }
 
-    /// Has the store find out whether a full disk has room again.
-    pub(super) fn check_space(&self) {
-        self.store.check_space();
+    /// Has the store do its periodic work, such as finding out whether a full disk has room again.
+    pub(super) fn tick(&self) {
+        self.store.tick();
     }
 
     /// How many writes have failed during this boot.
@@ -231,10 +231,10 @@ impl Copies {
         self.written_bytes.load(Relaxed)
     }
 
-    /// Waits for the cluster to have format 2, and tells the store.
+    /// Tells the store of format 2 once the identity file has it, so that no older release opens what the store writes.
     pub(super) async fn follow_format(self: Arc<Self>) {
-        let mut layout = self.control.layout();
-        if layout.wait_for(|_| self.control.metadata().format() >= Format::TWO).await.is_ok() {
+        let mut stored_format = self.control.stored_format.subscribe();
+        if stored_format.wait_for(|format| *format >= Format::TWO).await.is_ok() {
             self.store.raise_format();
         }
     }

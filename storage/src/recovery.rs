@@ -58,6 +58,7 @@ enum Case {
     /// The bad last group may have made it longer.
     Uncertain,
     /// It is as long as the journal says; if the journal never heard of it, nothing was acknowledged.
+    /// A fenced copy is so even after a bad last group, since it grows only behind a marker.
     Witnessed,
 }
 
@@ -68,6 +69,7 @@ fn judge(evidence: Evidence) -> Case {
         Evidence { settled: true, .. } => Case::Settled,
         Evidence { fence: Some(marker), .. } => Case::Fenced(marker),
         Evidence { journal: Condition::Lost, .. } => Case::Unwitnessed,
+        Evidence { witness: Some(Witness { fenced: true, .. }), .. } => Case::Witnessed,
         Evidence { journal: Condition::BadTail, .. } => Case::Uncertain,
         Evidence { journal: Condition::Whole, .. } => Case::Witnessed,
     }
@@ -118,8 +120,9 @@ pub(crate) fn survey(disk: &dyn Disk, salt: u64) -> io::Result<Survey> {
         let witness = witnessed.as_ref().map(|witnessed| witnessed.witness);
         let evidence = gather(disk, segment, &listing, condition, witness)?;
         let witnessed = witnessed.unwrap_or_default();
+        let has_marker = evidence.fence.is_some() || evidence.settled;
         let examined = match (judge(evidence), fallbacks.remove(&segment)) {
-            (Case::LogMissing, Some(None)) if condition != Condition::Lost => {
+            (Case::LogMissing, Some(None)) if condition != Condition::Lost && !has_marker => {
                 unnamed.push(segment);
                 Examined::Unsettled(without_file(witnessed, condition))
             }

@@ -18,7 +18,7 @@ use super::report::Report;
 use crate::cli::Credentials;
 use crate::cli::local::{LocalCluster, LocalNode};
 
-const SETTLE_PATIENCE: Duration = Duration::from_secs(10);
+const SETTLE_PATIENCE: Duration = Duration::from_secs(60);
 /// A node makes dozens of syncs as it starts, and the benchmark waits only so long for that.
 const MAX_SYNC_DELAY: Duration = Duration::from_millis(500);
 
@@ -116,11 +116,12 @@ impl Site {
         cluster.wait_until(|view| view.under_replicated + view.unsettled == 0 && view.blocked.is_empty()).await
     }
 
-    /// Waits a while for the copies of sealed segments to be verified.
+    /// Waits for the copies of sealed segments to be verified.
     pub async fn wait_until_settled(&self) -> Result<()> {
         let deadline = Instant::now() + SETTLE_PATIENCE;
-        while self.client.cluster().await?.unsettled > 0 && Instant::now() < deadline {
-            sleep(SETTLE_PATIENCE / 500).await;
+        while self.client.cluster().await?.unsettled > 0 {
+            ensure!(Instant::now() < deadline, "the cluster still has unsettled copies after {SETTLE_PATIENCE:?}");
+            sleep(SETTLE_PATIENCE / 3000).await;
         }
         Ok(())
     }

@@ -156,7 +156,7 @@ async fn a_deleted_topic_keeps_its_name_until_its_segments_are_fenced() {
     assert!(leader.world().metadata.topic_named("t").is_some());
 
     leader.world().revive(2);
-    leader.sealing_pass().await;
+    assert!(!leader.sealing_pass().await.has_failed_over);
     assert_eq!(leader.world().fenced(FIRST), [2, 3]);
     assert!(leader.world().metadata.topic_named("t").is_none());
 }
@@ -166,7 +166,7 @@ async fn a_great_many_segments_are_fenced_a_few_hundred_at_a_time() {
     let leader = lead(Fake::new(World::new(3, 3, 600)));
     leader.world().kill(1);
     let led = leader.world().metadata.unsealed().filter(|segment| segment.primary == DiskId(1)).count();
-    leader.sealing_pass().await;
+    assert!(leader.sealing_pass().await.has_failed_over);
     assert_eq!((led, leader.world().called(Kind::Fence)), (600, [2, 3].repeat(3)));
     assert!((0..600).all(|id| leader.world().sealed_at(SegmentId(id)).is_some()));
 }

@@ -61,7 +61,7 @@ impl Announcer {
                 declining.strike();
             }
             self.has_failed_lately.store(declining.is_on(), Relaxed);
-            self.copies.check_space();
+            self.copies.tick();
             self.announce();
             if has_fault {
                 self.control.nudge();

@@ -188,7 +188,7 @@ impl Primary {
         if sequencer.untaken() >= RUN_BYTES {
             self.write();
         }
-        if self.is_full_grown() {
+        if self.should_roll_for_size() {
             self.roll();
         }
     }
@@ -340,7 +340,7 @@ impl Primary {
         self.report_forgotten_producers();
         self.watch_for_stall();
         self.reload_settings();
-        if self.is_old() || self.is_full_grown() {
+        if self.is_old() || self.should_roll_for_size() {
             self.roll();
         }
     }
@@ -375,8 +375,10 @@ impl Primary {
         self.first_record.is_some_and(|first| first.elapsed() >= max_age)
     }
 
-    fn is_full_grown(&self) -> bool {
-        self.sequencer.as_ref().is_some_and(|sequencer| sequencer.record_bytes() >= self.settings.segment_bytes)
+    /// With many copies left to settle, a roll would only add to them, so the segment outgrows its size instead.
+    fn should_roll_for_size(&self) -> bool {
+        let bytes = self.sequencer.as_ref().map_or(0, |sequencer| sequencer.record_bytes());
+        bytes >= self.settings.segment_bytes && !self.copies.is_behind_with_settling()
     }
 
     /// Counts every one, and logs the first of each segment.
@@ -393,10 +395,9 @@ impl Primary {
         self.forgotten_producers = forgotten;
     }
 
-    /// Without a control plane the roll could not finish, and with many copies left to settle it would only add to
-    /// them. In either case the segment outgrows its limits instead.
+    /// Without a control plane the roll could not finish, so the segment outgrows its limits instead.
     fn roll(&mut self) {
-        if self.phase != Phase::Leading || !self.control.has_quorum() || self.copies.is_behind_with_settling() {
+        if self.phase != Phase::Leading || !self.control.has_quorum() {
             return;
         }
         self.stop_taking_parts();

@@ -1,7 +1,7 @@
 //! The life of one copy, from its first append until it is settled.
 //!
 //! ```text
-//! (nothing) ─append─▶ Open ─close─▶ Closed ─fence─▶ Fenced ─settle─▶ (settled)
+//! (nothing) ─append─▶ Open ─close─▶ Closed ─settle─▶ (settled)
 //! ```
 //!
 //! That is the life of a copy to which nothing bad happens. In full:

@@ -108,6 +108,10 @@ impl Group {
         std::mem::take(&mut self.refused)
     }
 
+    pub fn first_segment(&self) -> Option<SegmentId> {
+        self.staged.keys().next().copied()
+    }
+
     /// How many bytes the group appends, to all copies together.
     pub fn added_bytes(&self) -> usize {
         self.staged.values().map(Staged::added_bytes).sum()
@@ -130,7 +134,8 @@ impl Group {
     pub fn choose_longest_tails(&mut self, table: &Table, target: usize) -> usize {
         let mut tails = self.unchosen_tails(table);
         tails.sort_unstable();
-        let mut total: usize = tails.iter().map(|(size, _)| size).sum();
+        let open_tails: usize = tails.iter().map(|(size, _)| size).sum();
+        let mut total = open_tails + closed_tails(table);
         for (size, segment) in tails.into_iter().rev() {
             if total <= target || size < BLOCK as usize {
                 break;
@@ -273,6 +278,12 @@ fn admit<'a>(table: &'a Table, segment: SegmentId, run: &Run) -> Result<Option<&
         return Err(Error::Full);
     }
     Ok(contents)
+}
+
+/// What the copies that are no longer open hold in their tails. Those count toward the bound until they are settled.
+fn closed_tails(table: &Table) -> usize {
+    let closed = table.unsettled().filter(|(_, copy)| !matches!(copy, Copy::Open(_)));
+    closed.map(|(_, copy)| copy.view().tail.len()).sum()
 }
 
 fn open_contents(table: &Table, segment: SegmentId) -> Option<&Contents> {

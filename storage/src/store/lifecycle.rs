@@ -140,7 +140,8 @@ impl Locked {
             disk.sync_dir(files::DIR)
         };
         self.interrupt_on_error(jobs.short(mark).await.map_err(Error::from))?;
-        self.retire(Change::Settled).await
+        // A journal write that fails may still land. The markers are then all there is, and must not be rewritten in place.
+        self.interrupt_on_error(self.retire(Change::Settled).await)
     }
 
     async fn delete(self) -> Result<(), Error> {

@@ -15,6 +15,7 @@
 //! open ──fence──▶ fenced ──settle──▶ settled ──delete──▶ gone
 //! ```
 //!
+//! A failover fences a copy. After a roll it goes straight from open to settled.
 //! [`copy`] has every state, the faulty ones too, and follows one copy through them.
 //!
 //! | To follow | Read |
@@ -183,9 +184,10 @@ impl Store {
         self.parts.table.lock().failures()
     }
 
-    /// Looks at the free space again. Call it every so often: others fill and free the disk too.
-    pub fn check_space(&self) {
-        self.parts.writer.check_space();
+    /// Call it every so often. It looks at the free space again, since others fill and free the disk too, and has an
+    /// idle journal confirm its last group.
+    pub fn tick(&self) {
+        self.parts.writer.tick();
     }
 
     /// Resolves once a copy has failed or been found damaged since the last call. For one waiter.

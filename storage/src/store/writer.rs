@@ -13,6 +13,7 @@
 //! Nobody is answered before every sync has returned. A power cut during step 3 may keep the journal's group
 //! and not a file's bytes, so the group says that it only [intends](crate::journal::entry) them. A cluster of
 //! format 1 has no such entries, and there the files are synced before the journal is written.
+//! Any later group confirms an intent, and a writer that has gone idle commits one for just that.
 //!
 //! # An example
 //!
@@ -38,7 +39,7 @@ use super::error::Error;
 use super::group::{Append, Done, FileSyncs, Files, Group};
 use super::options::Options;
 use super::space::Reserve;
-use super::table::{Change, Table};
+use super::table::{Change, Held, Table};
 use crate::disk::Disk;
 use crate::executor::{SideBySide, promise};
 use crate::journal::{Journal, entry};
@@ -69,7 +70,7 @@ enum Control {
     Close { segment: SegmentId, done: Box<dyn FnOnce(()) + Send> },
     Record { segment: SegmentId, change: Change, done: Done<()> },
     ClearAmnesia { done: Done<()> },
-    CheckSpace,
+    Tick,
 }
 
 impl Control {
@@ -89,7 +90,16 @@ impl Writer {
     ) -> io::Result<Self> {
         // Starting at the bound makes the first append count the tails that recovery found.
         let tails_at_most = options.all_tails();
-        let committer = Committer { disk, executor: executor.clone(), table, journal, reserve, options, tails_at_most };
+        let committer = Committer {
+            disk,
+            executor: executor.clone(),
+            table,
+            journal,
+            reserve,
+            options,
+            tails_at_most,
+            unconfirmed: None,
+        };
         let queue = Queue { waiting: Vec::new(), idle: Some(committer) };
         Ok(Self { queue: Arc::new(Mutex::new(queue)), executor: executor.dedicated("journal")? })
     }
@@ -119,8 +129,8 @@ impl Writer {
         result.await
     }
 
-    pub fn check_space(&self) {
-        self.submit(Request::Control(Control::CheckSpace));
+    pub fn tick(&self) {
+        self.submit(Request::Control(Control::Tick));
     }
 
     fn submit(&self, request: Request) {
@@ -146,6 +156,8 @@ struct Committer {
     options: Options,
     /// The size of all tails, or more. They are counted exactly only when this passes their bound.
     tails_at_most: usize,
+    /// A copy of the journal's last group, if that group only intends what it filed.
+    unconfirmed: Option<SegmentId>,
 }
 
 impl Committer {
@@ -222,11 +234,30 @@ impl Committer {
             }
         }
         self.sync_files(group, syncs);
-        self.commit_entries(entries_of(group, Files::Synced, controls), controls)
+        let mut entries = entries_of(group, Files::Synced, controls);
+        if entries.is_empty() && controls.iter().any(|control| matches!(control, Control::Tick)) {
+            entries = self.confirmation();
+        }
+        self.commit_entries(entries, controls)
+    }
+
+    /// An entry that changes nothing, if the last group needs one after it. Until it has one, recovery takes rot in
+    /// the bytes that it filed for a torn write.
+    fn confirmation(&self) -> Vec<u8> {
+        let mut entries = Vec::new();
+        if let Some(segment) = self.unconfirmed {
+            let witness = match self.table.lock().get(segment) {
+                Held::Unsettled(copy) => copy.witness(),
+                Held::Settled | Held::Nothing => None,
+            };
+            entry::encode(&mut entries, segment, witness, &[]);
+        }
+        entries
     }
 
     fn commit_side_by_side(&mut self, group: &mut Group, syncs: FileSyncs, entries: &[u8]) -> io::Result<()> {
         let results = self.executor.side_by_side(|| self.journal.append(entries), syncs.jobs);
+        self.unconfirmed = group.first_segment();
         // A later group would vouch for this one's files. A checkpoint says only what is true.
         if results.others.iter().any(Result::is_err) {
             self.journal.end_generation();
@@ -254,14 +285,13 @@ impl Committer {
     /// Appends the entries to the journal's log, or else starts it anew from a checkpoint that has them.
     fn commit_entries(&mut self, mut entries: Vec<u8>, controls: &[Control]) -> io::Result<()> {
         let clears_amnesia = controls.iter().any(Control::clears_amnesia);
+        if entries.is_empty() && !clears_amnesia {
+            return Ok(());
+        }
+        self.unconfirmed = None;
         // Amnesia is recorded in the checkpoint, so only a new checkpoint can clear it.
-        if !clears_amnesia {
-            if entries.is_empty() {
-                return Ok(());
-            }
-            if self.journal.has_room(&entries) {
-                return self.journal.append(&entries);
-            }
+        if self.journal.has_room(&entries) && !clears_amnesia {
+            return self.journal.append(&entries);
         }
 
         self.check_space();
@@ -292,7 +322,7 @@ impl Committer {
                 }
                 done(committed.clone());
             }
-            Control::CheckSpace => {}
+            Control::Tick => {}
         }
     }
 

@@ -118,3 +118,41 @@ async fn a_fenced_copy_that_has_lost_its_journal_is_damaged_and_never_open() {
     node.disk.lose_file(journal::LOG);
     assert_eq!(node.after_power_cut().status().health, Health::Damaged);
 }
+
+#[tokio::test]
+async fn a_fenced_copy_stays_certain_when_a_later_group_is_torn() {
+    let fence_and_append_elsewhere = async |node: &Node, _| {
+        let was_fenced = node.store.fence(ONE).await.is_ok();
+        _ = node.append(SegmentId(2), run(End::EMPTY, &[3000, 3000])).await;
+        was_fenced
+    };
+    let check = async |node: &Node, end, was_fenced: bool| {
+        assert!(!was_fenced || node.status() == Status { end, fenced: true, health: Health::Sound });
+    };
+    cut_power_at_each_step(&[10], fence_and_append_elsewhere, check).await;
+}
+
+#[tokio::test]
+async fn a_power_cut_loses_nothing_while_settling_is_tried_again_after_a_failed_sync() {
+    for failing_sync in 0..5 {
+        let settle_twice = async |node: &Node, end| {
+            node.disk.inject(Fault::Sync, failing_sync);
+            let is_settled = node.store.settle(ONE, end).await.is_ok() || node.store.settle(ONE, end).await.is_ok();
+            node.disk.clear_faults();
+            is_settled
+        };
+        let check = async |node: &Node, end, _| node.assert_holds(ONE, end).await;
+        cut_power_at_each_step(&[10], settle_twice, check).await;
+    }
+}
+
+#[tokio::test]
+async fn rot_in_what_the_last_group_filed_is_damage_once_the_writer_has_been_idle() {
+    let node = Node::new(1).in_format_2();
+    node.write(&[5000]).await;
+    node.write(&[LARGE]).await;
+    node.store.tick();
+    tokio::task::yield_now().await;
+    node.disk.flip_bit(&FileKind::Log.path(ONE), 6000);
+    assert_eq!(node.after_power_cut().status().health, Health::Damaged);
+}
