@@ -162,6 +162,15 @@ impl Liveness {
         sickness.is_some_and(Sickness::is_standstill)
     }
 
+    /// Whether a node is well, and has many copies left to settle. A sick one may never catch up, so it does not count.
+    pub fn is_behind_with_settling(&self, disk: DiskId) -> bool {
+        let is_behind = |condition: &Condition| condition.is_behind_with_settling && condition.sickness.is_none();
+        if disk == self.peers.me() {
+            return is_behind(&self.condition.lock());
+        }
+        self.heard().get(&disk).is_some_and(|heard| is_behind(&heard.pulse.condition))
+    }
+
     /// Whether a node can take part in a write, however slowly.
     pub fn is_working(&self, disk: DiskId) -> bool {
         self.is_live(disk) && !self.stands_still(disk)

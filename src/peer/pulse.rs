@@ -40,6 +40,8 @@ pub(crate) struct Condition {
     /// The longest of its last few syncs.
     pub sync_time: Duration,
     pub sickness: Option<Sickness>,
+    /// It has many sealed copies left to settle, so the segments that it holds should not roll for their size.
+    pub is_behind_with_settling: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -14,7 +14,7 @@
 //! The store is private to this file, so no other code can start a change without that check.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use futures_util::future::BoxFuture;
 use waxwing_raft::{DiskId, Format, Metadata, State};
@@ -22,9 +22,6 @@ use waxwing_storage::{Budget, End, Error, Frame, ProducerTable, Rebuild, Run, Se
 
 use super::refusal::Refusal;
 use crate::control::Control;
-
-/// With more sealed copies than this to settle, a node rolls no segment for its size.
-const MAX_LEFT_TO_SETTLE: usize = 256;
 
 /// A change that has its place in the store's order. Awaiting it only waits for the result.
 pub(super) type Started<T> = BoxFuture<'static, Result<T, Refusal>>;
@@ -41,13 +38,12 @@ pub(crate) struct Copies {
     control: Arc<Control>,
     store: Store,
     written_bytes: AtomicU64,
-    left_to_settle: AtomicUsize,
 }
 
 /// Changes to copies.
 impl Copies {
     pub(super) fn new(control: Arc<Control>, store: Store) -> Arc<Self> {
-        Arc::new(Self { control, store, written_bytes: AtomicU64::new(0), left_to_settle: AtomicUsize::new(0) })
+        Arc::new(Self { control, store, written_bytes: AtomicU64::new(0) })
     }
 
     /// Tells the store which unsealed copies it should have, so that it can find those lost with its journal.
@@ -237,14 +233,6 @@ impl Copies {
         if stored_format.wait_for(|format| *format >= Format::TWO).await.is_ok() {
             self.store.raise_format();
         }
-    }
-
-    pub(super) fn note_left_to_settle(&self, copies: usize) {
-        self.left_to_settle.store(copies, Relaxed);
-    }
-
-    pub(super) fn is_behind_with_settling(&self) -> bool {
-        self.left_to_settle.load(Relaxed) > MAX_LEFT_TO_SETTLE
     }
 
     /// Lets a test inspect a copy, or stage a fault.

@@ -5,7 +5,7 @@
 //! left to the heal coordinator.
 //!
 //! Tiny segments under full load can be sealed faster than they are settled. So the settler keeps count of its
-//! backlog, and while that is long the node's primaries let their segments grow instead of rolling them.
+//! backlog, and while that is long every segment that it holds grows instead of rolling, whichever node leads it.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -22,6 +22,8 @@ use crate::control::Control;
 
 /// How many copies are settled at once.
 const CONCURRENCY: usize = 8;
+/// With more sealed copies than this left to settle, a node is behind.
+const MAX_BACKLOG: usize = 256;
 /// How long after a seal its copies are settled. Until then the disk is left to the successor's first writes.
 const SETTLE_DELAY: Duration = Duration::from_millis(10);
 
@@ -115,7 +117,7 @@ impl Settler {
         };
         let mut backlog = whole.len();
         let mut first_uncounted = self.control.metadata().next_segment();
-        self.copies.note_left_to_settle(backlog);
+        self.announce_backlog(backlog);
         let mut settling = stream::iter(whole).map(settle).buffer_unordered(CONCURRENCY);
         while settling.next().await.is_some() {
             // A new segment nearly always means that its predecessor was sealed, and waits for the next round.
@@ -123,8 +125,13 @@ impl Settler {
             backlog += segments_on(self.control.me, &metadata, first_uncounted).count();
             first_uncounted = metadata.next_segment();
             backlog -= 1;
-            self.copies.note_left_to_settle(backlog);
+            self.announce_backlog(backlog);
         }
+    }
+
+    /// The other nodes hear of it with the next heartbeat.
+    fn announce_backlog(&self, copies: usize) {
+        self.control.liveness.describe(|condition| condition.is_behind_with_settling = copies > MAX_BACKLOG);
     }
 }
 

@@ -51,6 +51,7 @@ struct Primary {
     copies: Arc<Copies>,
     segment: SegmentId,
     topic: TopicId,
+    replicas: Vec<DiskId>,
     settings: Settings,
     inbox: Inbox,
     progress: watch::Sender<Progress>,
@@ -82,6 +83,7 @@ pub(crate) fn spawn(control: Arc<Control>, copies: Arc<Copies>, segment: &Segmen
         copies,
         segment: segment.id,
         topic: segment.topic,
+        replicas: segment.replicas.clone(),
         settings,
         inbox,
         progress,
@@ -378,7 +380,8 @@ impl Primary {
     /// With many copies left to settle, a roll would only add to them, so the segment outgrows its size instead.
     fn should_roll_for_size(&self) -> bool {
         let bytes = self.sequencer.as_ref().map_or(0, |sequencer| sequencer.record_bytes());
-        bytes >= self.settings.segment_bytes && !self.copies.is_behind_with_settling()
+        let is_behind = |replica: &DiskId| self.control.liveness.is_behind_with_settling(*replica);
+        bytes >= self.settings.segment_bytes && !self.replicas.iter().any(is_behind)
     }
 
     /// Counts every one, and logs the first of each segment.

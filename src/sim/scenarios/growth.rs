@@ -1,5 +1,6 @@
 //! How much work is left waiting, and how much is done, when there are many segments.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::stage::Stage;
@@ -23,27 +24,41 @@ fn sealed_and_unsettled(stage: &Stage, node: usize) -> usize {
     stage.metadata(|metadata| unsettled.iter().filter(|id| !metadata.unsealed_ids().contains(id)).count())
 }
 
-#[test]
-fn segments_that_fill_faster_than_they_settle_build_no_growing_backlog() {
+/// The most sealed copies that any node has had left to settle, in a thousand seals of tiny segments.
+fn longest_backlog(disk_delays_ms: [u64; 3]) -> usize {
     const SEGMENT_BYTES: usize = 4 << 10;
     const SEALS: u64 = 1000;
     let segment_bytes = Some(SEGMENT_BYTES as u64);
     let settings = TopicSettings { ranges: Some(64), segment_bytes, ..TopicSettings::default() };
     let mut stage = Stage::new(0, 3, settings, |_| {});
-    for node in 0..3 {
-        stage.machine(node).least_disk_delay.store(5, Relaxed);
+    for (node, delay) in disk_delays_ms.into_iter().enumerate() {
+        stage.machine(node).least_disk_delay.store(delay, Relaxed);
     }
 
-    let mut longest_backlog = 0;
+    let mut longest = 0;
     while stage.metadata(|metadata| metadata.next_segment().0) < SEALS {
         write_to_every_range(&mut stage, 0, SEGMENT_BYTES);
         for node in 0..3 {
-            longest_backlog = longest_backlog.max(sealed_and_unsettled(&stage, node));
+            longest = longest.max(sealed_and_unsettled(&stage, node));
         }
     }
-    // Rolls pause at a backlog of 256, and those under way still finish.
-    assert!((256..512).contains(&longest_backlog), "{longest_backlog}");
     stage.finish();
+    longest
+}
+
+/// Rolls pause at a backlog of 256. Some more begin before the next heartbeat, and those under way still finish.
+const BOUNDED: Range<usize> = 256..512;
+
+#[test]
+fn segments_that_fill_faster_than_they_settle_build_no_growing_backlog() {
+    let backlog = longest_backlog([5, 5, 5]);
+    assert!(BOUNDED.contains(&backlog), "{backlog}");
+}
+
+#[test]
+fn a_node_that_settles_more_slowly_than_the_others_builds_no_growing_backlog_as_their_follower() {
+    let backlog = longest_backlog([1, 1, 15]);
+    assert!(BOUNDED.contains(&backlog), "{backlog}");
 }
 
 #[test]
