@@ -18,7 +18,7 @@ use hyper::{Request, Response, Uri};
 use hyper_util::client::legacy::{self, Client as Pool};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::call::{Body, Reply};
 use super::connector::Connector;
@@ -32,7 +32,7 @@ const MAX_IDLE: usize = 1024;
 const MAX_IDLE_TIME: Duration = Duration::from_secs(30);
 /// Far above any page, so that only something other than a node can reach it.
 const MAX_REPLY_BYTES: usize = 1 << 30;
-/// How long a request goes unanswered before the client asks whether the node is there at all.
+/// How long a request goes unanswered, and the node answers no other, before the client asks whether the node is there at all.
 const FIRST_PROBE: Duration = Duration::from_millis(300);
 const PROBE_INTERVAL: Duration = Duration::from_secs(2);
 /// How long a probe may take, for a node that is next door and for one that is far away.
@@ -53,15 +53,15 @@ pub(super) struct Endpoint {
 /// What the node's answers so far show of it.
 #[derive(Clone, Copy)]
 struct Answers {
-    count: u64,
+    latest: Instant,
     /// A round trip to the node takes no longer than this.
     quickest: Duration,
 }
 
 impl Answers {
-    fn note(&mut self, took: Duration) {
-        self.count += 1;
-        self.quickest = self.quickest.min(took);
+    fn note(&mut self, sent: Instant) {
+        self.latest = Instant::now();
+        self.quickest = self.quickest.min(self.latest - sent);
     }
 
     fn probe_timeout(self) -> Duration {
@@ -104,7 +104,7 @@ impl Endpoint {
             address: address.parse().map_err(|_| bad("its host is malformed"))?,
             host: address.parse().map_err(|_| bad("its host is malformed"))?,
             pool,
-            answers: Mutex::new(Answers { count: 0, quickest: MAX_PROBE_TIMEOUT }),
+            answers: Mutex::new(Answers { latest: Instant::now(), quickest: MAX_PROBE_TIMEOUT }),
         })
     }
 
@@ -120,7 +120,7 @@ impl Endpoint {
             Ok(response) => response,
             Err(error) => return Err(self.unreachable(outcome_of(&error), &cause_of(&error))),
         };
-        self.answers.lock().note(sent.elapsed());
+        self.answers.lock().note(sent);
         let (head, body) = response.into_parts();
         match gather(body).await {
             Ok(body) => Ok(Response::from_parts(head, body)),
@@ -143,13 +143,17 @@ impl Endpoint {
     pub async fn frozen(&self, is_retry: bool) -> Error {
         sleep(FIRST_PROBE).await;
         loop {
+            // A node that is answering other requests is only busy, and a probe for each would make it busier.
+            let before = *self.answers.lock();
+            if before.latest.elapsed() < FIRST_PROBE {
+                sleep_until(before.latest + FIRST_PROBE).await;
+                continue;
+            }
             let probe = Request::get("/healthz").body(Body::default()).expect("a fixed request");
             // Only silence counts. A node that is stopping refuses connections while it finishes its requests.
-            let before = *self.answers.lock();
             let patience = if is_retry { MAX_PROBE_TIMEOUT } else { before.probe_timeout() };
             let has_timed_out = timeout(patience, Box::pin(self.exchange(probe))).await.is_err();
-            // A node that is answering other requests is only busy.
-            if has_timed_out && self.answers.lock().count == before.count {
+            if has_timed_out && self.answers.lock().latest == before.latest {
                 return self.unreachable(Outcome::Unknown, "it has stopped answering");
             }
             sleep(PROBE_INTERVAL).await;
