@@ -79,14 +79,8 @@ struct Tcp;
 /// the next ones, whose clients try again a second later. All the clients of a failed node arrive at once.
 const MAX_UNACCEPTED: i32 = 65_535;
 
-/// How long the other end may take nothing of what is sent to it. A stalled reader's page is then freed.
-#[cfg(target_os = "linux")]
-const MAX_UNSENT_MILLIS: u32 = 30_000;
-
 fn tuned(stream: TcpStream) -> io::Result<Box<dyn Stream>> {
     stream.set_nodelay(true)?;
-    #[cfg(target_os = "linux")]
-    rustix::net::sockopt::set_tcp_user_timeout(&stream, MAX_UNSENT_MILLIS)?;
     Ok(Box::new(stream))
 }
 

@@ -51,7 +51,7 @@ impl Default for Metrics {
                 "forgotten_producers_total",
                 "Producers that a range led here forgot before their time, since it knew too many.",
             ),
-            failed_produces: count_by("code", "failed_produces_total", "Well-formed produces that got an error."),
+            failed_produces: count_by("code", "failed_produces_total", "Produces that were refused or failed."),
             heal_actions: count_by("action", "heal_actions_total", "Steps applied by this node's heal coordinator."),
             registry,
         }

@@ -10,6 +10,7 @@ use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::Config;
+use crate::api::lines;
 use crate::env::{Listener, Network, Stream};
 use crate::secrets::read_file;
 
@@ -52,8 +53,10 @@ fn provider() -> Arc<tokio_rustls::rustls::crypto::CryptoProvider> {
 }
 
 fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, String> {
+    // A chain is often several files joined, and a mark before a later one would hide it from the parser.
+    let pem = lines::normalized(pem)?;
     let found =
-        CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>().map_err(|error| error.to_string())?;
+        CertificateDer::pem_slice_iter(&pem).collect::<Result<Vec<_>, _>>().map_err(|error| error.to_string())?;
     if found.is_empty() { Err("it holds no PEM certificate".into()) } else { Ok(found) }
 }
 

@@ -18,7 +18,7 @@ pub struct Error {
     /// Where a reader can go on, after [`Code::CursorExpired`] or [`Code::RecordsLost`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cursor: Option<String>,
-    /// The producer's last sequence, after [`Code::StaleSequence`] or [`Code::SequenceReused`].
+    /// The producer's highest sequence in any range, after [`Code::StaleSequence`] or [`Code::SequenceReused`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_seq: Option<u64>,
     /// The range's end, after [`Code::UnexpectedOffset`].
@@ -139,6 +139,10 @@ pub enum Code {
     Unreachable,
     /// The request needs a later format than the cluster has, or than one of its members knows.
     UpgradeRequired,
+    /// The topic knows no producer of this name.
+    ProducerNotFound,
+    /// The body's `Content-Encoding` is neither gzip nor zstd.
+    UnsupportedEncoding,
     /// A code from a later release, or an answer that is not Waxwing's.
     #[serde(other)]
     Other,
@@ -162,7 +166,7 @@ impl Code {
             Unauthorized => 401,
             Forbidden => 403,
             TokenNotFound | RouteNotFound | TopicNotFound | RangeNotFound | GroupNotFound | NodeNotFound
-            | SegmentNotFound => 404,
+            | SegmentNotFound | ProducerNotFound => 404,
             MethodNotAllowed => 405,
             RequestTimeout => 408,
             TokenExists | TopicExists | TopicDeleting | RangeClosed | CannotSplit | CannotMerge | StaleSequence
@@ -171,6 +175,7 @@ impl Code {
             CursorExpired | RecordsLost => 410,
             UnexpectedOffset => 412,
             RecordTooLarge | RequestTooLarge => 413,
+            UnsupportedEncoding => 415,
             Other => 500,
             NotReady | NoLeader | NoQuorum | RangeBlocked | Unavailable | Overloaded | DiskFull | Unreachable => 503,
         }

@@ -1,11 +1,13 @@
 //! Consumer groups.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::read::{DEFAULT_LIMIT, DEFAULT_MAX_BYTES};
+use super::Error;
+use super::read::{DEFAULT_LIMIT, DEFAULT_MAX_BYTES, Start};
 
 /// A member's request for records from the ranges leased to it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,6 +17,8 @@ pub struct Poll {
     pub member: String,
     /// Where its last page ended. Ranges that this does not cover start at the committed position.
     pub cursor: Option<String>,
+    /// Where the group starts, if it does not exist yet: the earliest or the latest record, or a time.
+    pub from: Start,
     /// Commit `cursor` first.
     pub commit: bool,
     /// The most records in the page.
@@ -33,6 +37,7 @@ impl Poll {
         Self {
             member: member.into(),
             cursor: None,
+            from: Start::Earliest,
             commit: false,
             limit: DEFAULT_LIMIT,
             max_bytes: DEFAULT_MAX_BYTES,
@@ -91,4 +96,26 @@ pub struct Position {
     #[serde(default = "super::yes")]
     #[schema(required)]
     pub complete: bool,
+}
+
+/// A position that a request gives for one range.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct NewPosition {
+    pub range: u32,
+    /// The first offset that the group has yet to finish.
+    pub offset: u64,
+}
+
+impl NewPosition {
+    pub fn list(offsets: &BTreeMap<u32, u64>) -> Vec<Self> {
+        offsets.iter().map(|(&range, &offset)| Self { range, offset }).collect()
+    }
+
+    pub fn by_range(positions: Vec<Self>) -> Result<BTreeMap<u32, u64>, Error> {
+        let offsets: BTreeMap<_, _> = positions.iter().map(|position| (position.range, position.offset)).collect();
+        if offsets.len() < positions.len() {
+            return Err(Error::invalid("positions names a range twice"));
+        }
+        Ok(offsets)
+    }
 }

@@ -8,12 +8,12 @@ use base64::engine::{Simd, general_purpose};
 use serde::{Deserialize, Serialize};
 use waxwing_storage::{Label, Millis, Record};
 
-use super::units::timestamp;
+use super::units::time_text;
 
 pub(crate) static BASE64: LazyLock<Simd> = LazyLock::new(|| Simd::standard(general_purpose::PAD));
 
 /// How keys, values and the values of headers are written.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Encoding {
     /// As strings where they are UTF-8, and else as base64.
@@ -85,7 +85,7 @@ pub(crate) fn put(out: &mut Vec<u8>, value: &impl Serialize) {
 }
 
 fn put_time(out: &mut Vec<u8>, time: Millis) {
-    write!(out, "\"{:.3}\"", timestamp(time)).expect("a Vec takes every write");
+    write!(out, "\"{}\"", time_text(time)).expect("a Vec takes every write");
 }
 
 fn put_text(out: &mut Vec<u8>, text: &str) {

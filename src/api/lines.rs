@@ -1,4 +1,7 @@
 //! Text as people save it, a record a line. A request's body and a file given to `produce` follow the same rules.
+//!
+//! A line ends at LF, CRLF or CR. Files are often joined, so any line may be the start of one: a byte-order mark is
+//! dropped there, and so is the end-of-file mark that DOS leaves.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -8,12 +11,20 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 const MAX_JSON_DEPTH: usize = 128;
+const BOM: &[u8] = b"\xEF\xBB\xBF";
+const DOS_END_OF_FILE: &[u8] = b"\x1A";
 
 /// The start of a text without its UTF-8 byte-order mark.
-pub fn without_bom(text: &[u8]) -> Result<&[u8], String> {
+pub fn without_bom(mut text: &[u8]) -> Result<&[u8], String> {
+    while let Some(rest) = text.strip_prefix(BOM) {
+        text = rest;
+    }
     match text {
-        [0xEF, 0xBB, 0xBF, rest @ ..] => Ok(rest),
-        // Without a mark, UTF-16 shows by the zero half of each ASCII character.
+        // Without a mark, a wide encoding shows by the zeros in each ASCII character.
+        [0xFF, 0xFE, 0, 0, ..]
+        | [0, 0, 0xFE, 0xFF, ..]
+        | [1..=0x7F, 0, 0, 0, 1..=0x7F, 0, 0, 0, ..]
+        | [0, 0, 0, 1..=0x7F, 0, 0, 0, 1..=0x7F, ..] => Err("the text is UTF-32; save it as UTF-8".into()),
         [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] | [1..=0x7F, 0, 1..=0x7F, 0, ..] | [0, 1..=0x7F, 0, 1..=0x7F, ..] => {
             Err("the text is UTF-16; save it as UTF-8".into())
         }
@@ -21,30 +32,131 @@ pub fn without_bom(text: &[u8]) -> Result<&[u8], String> {
     }
 }
 
-/// A line without its LF or CRLF, unless it is blank.
-pub fn content(line: &[u8]) -> Option<&[u8]> {
-    let line = line.strip_suffix(b"\n").unwrap_or(line);
-    let line = line.strip_suffix(b"\r").unwrap_or(line);
-    (!line.trim_ascii_start().is_empty()).then_some(line)
+/// A way in which a text may have been compressed.
+#[derive(Clone, Copy)]
+pub struct Compression {
+    /// What it is called.
+    pub name: &'static str,
+    /// The command that prints the text of such a file.
+    pub command: &'static str,
 }
 
-/// Checks that a line is JSON, and returns its top-level field `key_field` as a key.
-pub fn json_key<'a>(line: &'a [u8], key_field: Option<&str>) -> Result<Option<Cow<'a, [u8]>>, String> {
-    let line = str::from_utf8(line).map_err(|error| format!("not UTF-8 at column {}", error.valid_up_to() + 1))?;
-    check_depth(line)?;
-    let not_json = |error: serde_json::Error| format!("not JSON: {} at column {}", cause(&error), error.column());
-    let Some(name) = key_field else {
-        return serde_json::from_str::<IgnoredAny>(line).map(|_| None).map_err(not_json);
+/// Recognises compressed bytes by how they start, so that they are not stored as lines of junk.
+pub fn compression(bytes: &[u8]) -> Option<Compression> {
+    let found = |name, command| Some(Compression { name, command });
+    match bytes {
+        [0x1F, 0x8B, ..] => found("gzip", "gzip -dc"),
+        [0x28, 0xB5, 0x2F, 0xFD, ..] => found("zstd", "zstd -dc"),
+        [0xFD, b'7', b'z', b'X', b'Z', 0, ..] => found("xz", "xz -dc"),
+        [b'B', b'Z', b'h', b'1'..=b'9', b'1', b'A', b'Y', b'&', b'S', b'Y', ..] => found("bzip2", "bzip2 -dc"),
+        [0x04, 0x22, 0x4D, 0x18, ..] => found("lz4", "lz4 -dc"),
+        [b'P', b'K', 3, 4, ..] => found("zip", "unzip -p"),
+        _ => None,
+    }
+}
+
+/// The index of the first byte that ends a line.
+pub fn find_end(text: &[u8]) -> Option<usize> {
+    memchr::memchr2(b'\n', b'\r', text)
+}
+
+/// A whole text's lines, without their ends.
+pub fn split(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        if text.is_empty() {
+            return None;
+        }
+        let (line, rest) = text.split_at(find_end(text).unwrap_or(text.len()));
+        text = rest.strip_prefix(b"\r").unwrap_or(rest);
+        text = text.strip_prefix(b"\n").unwrap_or(text);
+        Some(line)
+    })
+}
+
+/// What a line holds, once the marks of a file's start and end are gone. It is empty for a blank line.
+pub fn content(line: &[u8]) -> Result<&[u8], String> {
+    let line = without_bom(line)?;
+    let is_blank = line.trim_ascii_start().is_empty() || line == DOS_END_OF_FILE;
+    Ok(if is_blank { &[] } else { line })
+}
+
+/// A text with LF after every line, and no byte-order marks, for a parser that knows no other form.
+pub fn normalized(text: &[u8]) -> Result<Vec<u8>, String> {
+    let mut normal = Vec::with_capacity(text.len());
+    for line in split(text) {
+        normal.extend_from_slice(content(line)?);
+        normal.push(b'\n');
+    }
+    Ok(normal)
+}
+
+/// The top-level field that holds each line's key.
+#[derive(Clone, Debug)]
+pub struct KeyField {
+    /// The field's name.
+    pub name: String,
+    /// What becomes of a line without it.
+    pub missing: MissingKey,
+}
+
+/// What becomes of a line that lacks the key field, or has null there.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, clap::ValueEnum, utoipa::ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum MissingKey {
+    /// It is an error
+    #[default]
+    Refuse,
+    /// It is stored with no key
+    Keyless,
+}
+
+/// Why a line of JSON is refused.
+#[derive(Debug)]
+pub enum BadJson {
+    /// It is not JSON that can be stored.
+    Malformed(String),
+    /// It has no key.
+    LacksKey(String),
+}
+
+/// A line's key, if it has one.
+type Key<'a> = Option<Cow<'a, [u8]>>;
+
+/// Checks that a line is JSON, and finds its key.
+pub fn json_key<'a>(line: &'a [u8], key_field: Option<&KeyField>) -> Result<Key<'a>, BadJson> {
+    let not_utf8 = |error: std::str::Utf8Error| format!("not UTF-8 at column {}", error.valid_up_to() + 1);
+    let line = str::from_utf8(line).map_err(not_utf8).map_err(BadJson::Malformed)?;
+    check_depth(line).map_err(BadJson::Malformed)?;
+    let Some(KeyField { name, missing }) = key_field else {
+        check_json(line)?;
+        return Ok(None);
     };
     let mut parser = serde_json::Deserializer::from_str(line);
     let field = parser.deserialize_map(Field(name)).and_then(|field| parser.end().map(|()| field));
-    match field {
-        Ok(Some(field)) if field.get() != "null" => stored_form(field).map(Some),
-        Ok(Some(_)) => Err(format!("the key field {name:?} is null")),
-        Ok(None) => Err(format!("the key field {name:?} is missing")),
-        Err(error) if error.is_data() => Err(format!("not a JSON object, so it has no key field {name:?}")),
-        Err(error) => Err(not_json(error)),
+    let lack = match field {
+        Ok(Some(field)) if field.get() != "null" => return stored_form(field).map(Some).map_err(BadJson::Malformed),
+        Ok(Some(_)) => format!("the key field {name:?} is null"),
+        Ok(None) => format!("the key field {name:?} is missing"),
+        Err(_) => {
+            check_json(line)?;
+            format!("not a JSON object, so it has no key field {name:?}")
+        }
+    };
+    match missing {
+        MissingKey::Refuse => Err(BadJson::LacksKey(lack)),
+        MissingKey::Keyless => Ok(None),
     }
+}
+
+fn check_json(line: &str) -> Result<(), BadJson> {
+    let Err(error) = serde_json::from_str::<IgnoredAny>(line) else { return Ok(()) };
+    let column = error.column();
+    let is_at_a_mark = line.as_bytes().get(column.saturating_sub(1)..).is_some_and(|rest| rest.starts_with(BOM));
+    Err(BadJson::Malformed(if is_at_a_mark {
+        format!("a byte-order mark is at column {column}, as when a file is joined to one that has no last line end")
+    } else {
+        format!("not JSON: {} at column {column}", cause(&error))
+    }))
 }
 
 /// A string's UTF-8 bytes, or the exact text of any other JSON, so that no number is ever rounded.

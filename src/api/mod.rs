@@ -22,10 +22,13 @@ pub use record::{Page, Record, StoredRecord};
 pub use token::{Role, Token};
 pub use topic::{Range, RangeState, Segment, SegmentPage, SegmentState, Topic, TopicSettings};
 
-pub(crate) use {group::GroupList, read::Place, token::IssuedToken, token::TokenList, topic::TopicList};
+pub(crate) use group::{GroupList, NewPosition};
+pub(crate) use {produce::KnownProducer, read::Place, token::IssuedToken, token::TokenList, topic::TopicList};
 
 /// The media type of the binary form: whole frames, one after another.
 pub(crate) const BATCH_MEDIA_TYPE: &str = "application/vnd.waxwing.batch";
+/// How the `User-Agent` of [`Client`](crate::Client) starts.
+pub(crate) const OWN_AGENT: &str = "waxwing/";
 /// On a binary page: the cursor after it.
 pub(crate) const CURSOR_HEADER: &str = "waxwing-cursor";
 /// On a binary page of a group: the ranges leased to the member, separated by commas.

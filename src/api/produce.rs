@@ -48,3 +48,10 @@ pub struct Appended {
     /// How many there are.
     pub count: u32,
 }
+
+/// What a topic knows of a named producer.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub(crate) struct KnownProducer {
+    /// The highest sequence that any range has stored.
+    pub last_seq: u64,
+}

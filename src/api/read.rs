@@ -3,11 +3,11 @@
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use waxwing_storage::Millis;
 
 use super::Error;
-use super::units::{Unit, duration_text, millis, timestamp};
+use super::units::{Unit, duration_text, millis, parse_time, system_time, time_text};
 
 pub(super) const DEFAULT_LIMIT: u32 = 1_000;
 pub(super) const DEFAULT_MAX_BYTES: usize = 4 << 20;
@@ -41,26 +41,36 @@ impl FromStr for Start {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
+        const FORMS: &str = "earliest, latest, a time like 2030-01-31T12:00:00Z or a duration like 24h";
         let text = text.trim();
+        let is_number = |text: &str| text.parse::<f64>().is_ok_and(f64::is_finite);
         if text.eq_ignore_ascii_case("earliest") {
             Ok(Self::Earliest)
         } else if text.eq_ignore_ascii_case("latest") {
             Ok(Self::Latest)
-        } else if let Ok(time) = text.parse::<Timestamp>().or_else(|_| text.replace(' ', "+").parse()) {
-            // A query turns the unescaped `+` of a time zone into a space.
-            Ok(Self::Time(time.into()))
+        } else if is_number(text) {
+            Err(Error::invalid(format!(
+                "a bare number could be an offset or a time; give {FORMS}, or else a range and an offset, like --range 0 --offset 0 or range=0&offset=0"
+            )))
+        } else if let Ok(span) = Duration::parse(text) {
+            Ok(Self::Ago(span))
+        } else if text.get(..4).is_some_and(is_number) {
+            let time = parse_time(text).or_else(|cause| with_plus_restored(text).ok_or(cause));
+            time.map(|time| Self::Time(system_time(time))).map_err(Error::invalid)
         } else {
-            Duration::parse(text).map(Self::Ago).map_err(|_| {
-                Error::invalid(format!(
-                    "{text:?} is not earliest, latest, a time like 2030-01-31T12:00:00Z or a duration like 24h"
-                ))
-            })
+            Err(Error::invalid(format!("{text:?} is not {FORMS}")))
         }
     }
 }
 
+/// A query turns the unescaped `+` of a time zone into a space.
+fn with_plus_restored(text: &str) -> Option<Millis> {
+    let (time, zone) = text.rsplit_once(' ')?;
+    parse_time(&format!("{time}+{zone}")).ok()
+}
+
 /// A [`Start`] as the fields of a query or a body.
-#[derive(Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Place {
     pub from: Option<String>,
     pub cursor: Option<String>,
@@ -88,7 +98,7 @@ impl From<&Start> for Place {
         match *start {
             Start::Earliest => from("earliest".into()),
             Start::Latest => from("latest".into()),
-            Start::Time(time) => from(timestamp(millis(time)).to_string()),
+            Start::Time(time) => from(time_text(millis(time)).to_string()),
             Start::Ago(span) => from(duration_text(span)),
             Start::Cursor(ref cursor) => Self { cursor: Some(cursor.clone()), ..Self::default() },
             Start::Offset { range, offset } => Self { range: Some(range), offset: Some(offset), ..Self::default() },
@@ -102,6 +112,8 @@ impl From<&Start> for Place {
 pub struct ReadOptions {
     /// Where to start.
     pub start: Start,
+    /// A cursor to stop at. An empty page then means that it has been reached.
+    pub until: Option<String>,
     /// The most records in the page.
     pub limit: u32,
     /// The most bytes in the page. One record always fits.
@@ -112,7 +124,13 @@ pub struct ReadOptions {
 
 impl Default for ReadOptions {
     fn default() -> Self {
-        Self { start: Start::Earliest, limit: DEFAULT_LIMIT, max_bytes: DEFAULT_MAX_BYTES, wait: Duration::ZERO }
+        Self {
+            start: Start::Earliest,
+            until: None,
+            limit: DEFAULT_LIMIT,
+            max_bytes: DEFAULT_MAX_BYTES,
+            wait: Duration::ZERO,
+        }
     }
 }
 

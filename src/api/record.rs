@@ -6,7 +6,7 @@ use bytes::Bytes;
 use waxwing_storage::{self as storage, Batch, BatchBuilder, Frame, FrameContents, Label, Offset, RangeId};
 
 use super::json::{Encoding, RecordWriter};
-use super::units::{millis, timestamp};
+use super::units::{millis, system_time};
 
 /// A record to produce.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -94,11 +94,11 @@ impl StoredRecord {
     fn all_in(frame: &Frame) -> impl Iterator<Item = Self> {
         let FrameContents { label, batch } = &**frame;
         let share = |field: &[u8]| batch.bytes().slice_ref(field);
-        let append_time = timestamp(label.append_time).into();
+        let append_time = system_time(label.append_time);
         batch.records().zip(label.first.0..).map(move |(record, offset)| Self {
             range: label.range.0,
             offset,
-            timestamp: record.timestamp.map_or(append_time, |time| timestamp(time).into()),
+            timestamp: record.timestamp.map_or(append_time, system_time),
             append_time,
             key: record.key.map(share),
             value: record.value.map(share),

@@ -1,8 +1,12 @@
 //! Durations, sizes and times as people write them.
 
+use std::fmt;
+use std::ops::RangeInclusive;
 use std::time::{Duration, SystemTime};
 
-use jiff::Timestamp;
+use jiff::SignedDuration;
+use jiff::civil::{DateTime, datetime};
+use jiff::fmt::temporal::Pieces;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
@@ -114,16 +118,54 @@ pub(crate) mod clearable {
     }
 }
 
-/// The time that RFC 3339 can write that is nearest to `millis`.
-pub(crate) fn timestamp(millis: Millis) -> Timestamp {
-    const YEAR_ZERO: i64 = -62_167_219_200_000;
-    Timestamp::from_millisecond(millis.0.max(YEAR_ZERO)).unwrap_or(Timestamp::MAX)
+/// The years 0000 to 9999 in UTC, which is all that RFC 3339 can write. jiff's `Timestamp` ends a day sooner.
+const WRITABLE_MILLIS: RangeInclusive<i64> = -62_167_219_200_000..=253_402_300_799_999;
+const EPOCH: DateTime = datetime(1970, 1, 1, 0, 0, 0, 0);
+
+/// Reads an RFC 3339 time, and rounds it down to a millisecond.
+pub(crate) fn parse_time(text: &str) -> Result<Millis, String> {
+    const EXAMPLE: &str = "an RFC 3339 time like 2030-01-31T12:00:00Z";
+    let shown: String = text.chars().take(64).collect();
+    let pieces = Pieces::parse(text).map_err(|_| format!("{shown:?} is not {EXAMPLE}"))?;
+    let time = pieces.time().ok_or_else(|| format!("{shown:?} has no time of day; give {EXAMPLE}"))?;
+    let offset = pieces.to_numeric_offset().ok_or_else(|| format!("{shown:?} has no time zone; give {EXAMPLE}"))?;
+
+    let local = pieces.date().to_datetime(time).duration_since(EPOCH);
+    let millis = floor_millis(local.as_nanos()) - i64::from(offset.seconds()) * 1000;
+    if !WRITABLE_MILLIS.contains(&millis) {
+        return Err(format!("{shown:?} is outside the years 0000 to 9999 in UTC, so it could not be read back"));
+    }
+    Ok(Millis(millis))
 }
 
-/// Saturates far beyond any time that [`timestamp`] can write.
+/// The time that RFC 3339 can write that is nearest to `time`.
+pub(crate) fn writable(time: Millis) -> Millis {
+    Millis(time.0.clamp(*WRITABLE_MILLIS.start(), *WRITABLE_MILLIS.end()))
+}
+
+/// In RFC 3339, with milliseconds.
+pub(crate) fn time_text(time: Millis) -> impl fmt::Display {
+    let in_utc = EPOCH + SignedDuration::from_millis(writable(time).0);
+    fmt::from_fn(move |out| write!(out, "{in_utc:.3}Z"))
+}
+
+pub(crate) fn system_time(time: Millis) -> SystemTime {
+    let Millis(millis) = writable(time);
+    let span = Duration::from_millis(millis.unsigned_abs());
+    if millis < 0 { SystemTime::UNIX_EPOCH - span } else { SystemTime::UNIX_EPOCH + span }
+}
+
+/// Saturates far beyond any time that is [`writable`].
 pub(crate) fn millis(time: SystemTime) -> Millis {
-    let count = |span: Duration| i64::try_from(span.as_millis()).unwrap_or(i64::MAX);
-    Millis(time.duration_since(SystemTime::UNIX_EPOCH).map_or_else(|before| -count(before.duration()), count))
+    let nanos = match time.duration_since(SystemTime::UNIX_EPOCH) {
+        Ok(after) => after.as_nanos() as i128,
+        Err(before) => -(before.duration().as_nanos() as i128),
+    };
+    Millis(floor_millis(nanos))
+}
+
+fn floor_millis(nanos: i128) -> i64 {
+    nanos.div_euclid(1_000_000).clamp(i64::MIN.into(), i64::MAX.into()) as i64
 }
 
 #[cfg(test)]
@@ -141,6 +183,29 @@ mod tests {
     fn a_duration_too_long_to_count_in_nanoseconds_can_be_read_back() {
         for duration in [Duration::parse("900y 1ns").unwrap(), Duration::MAX] {
             assert_eq!(Duration::parse(&duration_text(duration)), Ok(duration));
+        }
+    }
+
+    #[test]
+    fn a_time_at_an_edge_is_read_back_as_it_was_given_or_refused_for_the_true_reason() {
+        for (given, read_back) in [
+            ("9999-12-31T23:59:59.999999Z", "9999-12-31T23:59:59.999Z"),
+            ("0000-01-01T00:00:00Z", "0000-01-01T00:00:00.000Z"),
+            ("0001-01-01t00:00:00+01:00", "0000-12-31T23:00:00.000Z"),
+            ("1969-12-31 23:59:59.9995z", "1969-12-31T23:59:59.999Z"),
+        ] {
+            let time = parse_time(given).unwrap();
+            assert_eq!(time_text(time).to_string(), read_back);
+            assert_eq!(millis(system_time(time)), time);
+        }
+        for (given, cause) in [
+            ("9999-12-31T23:59:59-01:00", "years 0000 to 9999"),
+            ("0000-01-01T00:00:00+01:00", "years 0000 to 9999"),
+            ("2030-01-31T12:00:00", "no time zone"),
+            ("2030-01-31", "no time of day"),
+            ("2030-02-30T12:00:00Z", "is not an RFC 3339 time"),
+        ] {
+            assert!(parse_time(given).unwrap_err().contains(cause), "{given}");
         }
     }
 

@@ -1,6 +1,7 @@
 //! Budgets for the bytes that a node holds on behalf of its clients.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -44,6 +45,20 @@ impl ByteBudget {
 
     fn used(&self) -> usize {
         self.size - self.free.available_permits()
+    }
+}
+
+/// Counts the times that a reader found the budget for pages spent.
+#[derive(Clone, Default)]
+pub(crate) struct Shortages(Arc<AtomicU64>);
+
+impl Shortages {
+    pub fn note(&self) {
+        self.0.fetch_add(1, Relaxed);
+    }
+
+    pub fn count(&self) -> u64 {
+        self.0.load(Relaxed)
     }
 }
 

@@ -117,6 +117,17 @@ impl Cursor {
         }
     }
 
+    /// A position in each range that this frontier has reached: its ancestors are at their ends.
+    pub fn every_position(&self, topic: &Topic) -> BTreeMap<RangeId, Offset> {
+        let mut positions = self.positions.clone();
+        for range in topic.ranges.iter().rev() {
+            if range.children.iter().any(|child| positions.contains_key(child)) {
+                positions.insert(range.id, range.sealed_end);
+            }
+        }
+        positions
+    }
+
     fn has_drained(&self, closed: &Range) -> bool {
         self.positions.get(&closed.id).is_some_and(|position| *position >= closed.sealed_end)
     }

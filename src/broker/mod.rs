@@ -18,6 +18,7 @@ mod gauges;
 mod groups;
 mod page;
 mod produce;
+mod producers;
 mod ranges;
 mod read;
 mod readiness;
@@ -29,7 +30,7 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
-pub(crate) use self::budget::{Permit, SMALL_BYTES};
+pub(crate) use self::budget::{Permit, SMALL_BYTES, Shortages};
 use self::catalog::Catalog;
 use self::cluster::ClusterAdmin;
 use self::describe::Describer;

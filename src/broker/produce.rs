@@ -6,11 +6,12 @@ use std::time::Duration;
 use tokio::time::Instant;
 use waxwing_raft::{DiskId, TopicId};
 use waxwing_storage::{Batch, Interval, RangeId, Record, Stamp};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::budget::RequestBudget;
 use super::catalog::{Catalog, range_in, topic_in};
 use super::delivery::{Delivered, Delivery, Stored, key_point};
+use super::producers::{Inquiry, LastSequence, producer_id};
 use crate::api::names::check_label;
 use crate::api::{Appended, Code, Error, Outcome, ProduceOptions, Produced};
 use crate::range_log::RangeLog;
@@ -61,6 +62,41 @@ impl Writes {
         result
     }
 
+    /// The highest sequence of a producer that any range has stored.
+    pub async fn last_sequence(&self, topic: &str, producer: &str) -> Result<u64, Error> {
+        check_label("producer", producer)?;
+        let id = self.catalog.find_topic(topic).await?;
+        match self.inquiry(id, producer).last_sequence().await? {
+            LastSequence::Is(sequence) => Ok(sequence),
+            LastSequence::NeverWrote => {
+                let detail = format!(
+                    "{topic} knows no producer {producer:?}: it has stored nothing, or has been forgotten since"
+                );
+                Err(Error::new(Code::ProducerNotFound, detail))
+            }
+        }
+    }
+
+    fn inquiry<'a>(&'a self, topic: TopicId, producer: &'a str) -> Inquiry<'a> {
+        Inquiry { control: &self.catalog.control, log: &self.log, topic, producer }
+    }
+
+    /// One range has refused a sequence. The producer must go on from the highest in any range, so the error gives that.
+    async fn with_highest_sequence(&self, error: Error, delivery: &Delivery<'_>) -> Error {
+        let (Some(refused_at), Some((producer, _))) = (error.last_seq, &delivery.options.producer) else {
+            return error;
+        };
+        let inquiry = self.inquiry(delivery.topic, producer);
+        match Box::pin(inquiry.last_sequence()).await {
+            Ok(LastSequence::Is(highest)) if highest > refused_at => {
+                let detail = format!("{}; its highest seq in any range is {highest}", error.detail);
+                Error { last_seq: Some(highest), detail, ..error }
+            }
+            Ok(_) => error,
+            Err(unknown) => unknown,
+        }
+    }
+
     async fn store(&self, topic: &str, batch: Batch, options: &ProduceOptions) -> Result<Receipt, Error> {
         let delivery = self.prepare(topic, &batch, options).await.map_err(|error| error.or_outcome(Outcome::None))?;
         let count = batch.count();
@@ -70,7 +106,8 @@ impl Writes {
         let parts = delivery.deliver_request(batch).await;
         if let Some(error) = most_final_error(&parts) {
             let outcome = if parts.iter().any(may_have_written) { Outcome::Unknown } else { Outcome::None };
-            return Err(Error { outcome: Some(outcome), ..error.clone() });
+            let error = self.with_highest_sequence(error.clone(), &delivery).await;
+            return Err(Error { outcome: Some(outcome), ..error });
         }
         let stored: Vec<Stored> = parts.into_iter().flatten().collect();
         Ok(Receipt { produced: sum_up(count, &stored), primary: self.address_of_lone_primary(&stored) })
@@ -136,7 +173,7 @@ impl Writes {
         let Some((producer, sequence)) = &options.producer else { return Ok(None) };
         check_label("producer", producer)?;
         Ok(Some(Stamp {
-            producer: xxh3_128(producer.as_bytes()),
+            producer: producer_id(producer),
             epoch: 0,
             sequence: *sequence,
             digest: xxh3_64(batch.bytes()),

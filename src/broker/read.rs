@@ -22,10 +22,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tokio::time::Instant;
-use waxwing_raft::Rewind;
+use waxwing_raft::{Rewind, TopicId};
 use waxwing_storage::{Budget, Frame, Offset, RangeId};
 
-use super::budget::{ByteBudget, Permit, SMALL_BYTES, overloaded};
+use super::budget::{ByteBudget, Permit, SMALL_BYTES, Shortages, overloaded};
 use super::catalog::{Catalog, PATIENCE, topic_in};
 use super::cursor::Cursor;
 use super::errors::unreadable;
@@ -71,12 +71,17 @@ pub(crate) struct Pager {
     starts: Starts,
     /// For the pages that are not small.
     budget: ByteBudget,
+    shortages: Shortages,
 }
 
 impl Pager {
     pub(super) fn new(catalog: Catalog, log: RangeLog, starts: Starts) -> Self {
         let budget = ByteBudget::new(catalog.control.config.max_inflight_bytes);
-        Self { catalog, log, starts, budget }
+        Self { catalog, log, starts, budget, shortages: Shortages::default() }
+    }
+
+    pub fn shortages(&self) -> Shortages {
+        self.shortages.clone()
     }
 
     pub async fn read(&self, topic: &str, options: &ReadOptions) -> Result<FramePage, Error> {
@@ -86,12 +91,25 @@ impl Pager {
         if cursor.is_for_group() {
             return Err(Error::new(Code::InvalidCursor, "the cursor belongs to a group; pass it to that group's poll"));
         }
-        self.page_at(cursor, limits).await
+        let mut draft = Draft::new(self, cursor, limits.size);
+        if let Some(until) = &options.until {
+            draft.until = self.until(topic, until).await?;
+        }
+        self.fill_page(draft, limits).await
     }
 
     pub(super) async fn page_at(&self, cursor: Cursor, limits: Limits) -> Result<FramePage, Error> {
-        let full_wait = Wait::in_full(&cursor, limits.deadline);
-        let mut draft = Draft::new(self, cursor, limits.size);
+        self.fill_page(Draft::new(self, cursor, limits.size), limits).await
+    }
+
+    async fn until(&self, topic: TopicId, cursor: &str) -> Result<Until, Error> {
+        let cursor = self.starts.decode(topic, cursor).await?;
+        let metadata = self.catalog.control.metadata();
+        Ok(Until::Offsets(cursor.every_position(topic_in(&metadata, topic)?)))
+    }
+
+    async fn fill_page(&self, mut draft: Draft<'_>, limits: Limits) -> Result<FramePage, Error> {
+        let full_wait = Wait::in_full(&draft.cursor, limits.deadline);
         let is_long_poll = limits.deadline > Instant::now() + IDLE_AFTER;
         match self.budget.try_take(weight(limits.size)) {
             Some(permit) if !is_long_poll => {
@@ -105,7 +123,7 @@ impl Pager {
                     return self.finish(draft, Some(permit));
                 }
             }
-            None => {}
+            None => self.shortages.note(),
         }
         // With no share of the budget, the page is small.
         draft.room = smaller(draft.room, SMALL_PAGE);
@@ -163,10 +181,36 @@ impl Wait {
     }
 }
 
+/// Where a read stops.
+enum Until {
+    NoEnd,
+    /// A range that is not listed is younger than the end, and is not read at all.
+    Offsets(BTreeMap<RangeId, Offset>),
+}
+
+impl Until {
+    fn end_in(&self, range: RangeId) -> Offset {
+        match self {
+            Self::NoEnd => Offset(u64::MAX),
+            Self::Offsets(ends) => ends.get(&range).copied().unwrap_or_default(),
+        }
+    }
+
+    /// The part of a frame that lies before the end.
+    fn cut(&self, frame: Frame) -> Option<Frame> {
+        let room = self.end_in(frame.label.range).0.saturating_sub(frame.label.first.0);
+        if room >= frame.batch.count().into() {
+            return Some(frame);
+        }
+        (room > 0).then(|| frame.trim(0, room as u32, usize::MAX))
+    }
+}
+
 /// A page that is being filled. Its cursor is always just past its frames.
 struct Draft<'a> {
     pager: &'a Pager,
     cursor: Cursor,
+    until: Until,
     frames: Vec<Frame>,
     room: Budget,
     waypoints: BTreeMap<usize, Cursor>,
@@ -175,7 +219,7 @@ struct Draft<'a> {
 impl<'a> Draft<'a> {
     fn new(pager: &'a Pager, cursor: Cursor, room: Budget) -> Self {
         let waypoints = BTreeMap::from([(0, cursor.clone())]);
-        Self { pager, cursor, frames: Vec::new(), room, waypoints }
+        Self { pager, cursor, until: Until::NoEnd, frames: Vec::new(), room, waypoints }
     }
 
     /// What has been read before an error is kept. The reader's next request meets the error by itself.
@@ -189,6 +233,9 @@ impl<'a> Draft<'a> {
     async fn fill(&mut self, first_wait: Wait) -> Result<(), Error> {
         loop {
             let offsets = self.update_cursor()?;
+            if offsets.is_empty() && matches!(self.until, Until::Offsets(_)) {
+                return Ok(());
+            }
             let wait = if self.frames.is_empty() { first_wait } else { Wait::none() };
             let fetch = Fetch {
                 topic: self.cursor.topic,
@@ -235,6 +282,9 @@ impl<'a> Draft<'a> {
         }
         let mut offsets = self.cursor.positions.clone();
         offsets.retain(|range, offset| topic[*range].is_open() || *offset < topic[*range].sealed_end);
+        if let Until::Offsets(_) = self.until {
+            offsets.retain(|range, offset| *offset < self.until.end_in(*range));
+        }
         Ok(offsets)
     }
 
@@ -245,7 +295,10 @@ impl<'a> Draft<'a> {
         if is_too_large && !self.frames.is_empty() {
             return false;
         }
-        self.cursor.positions.extend(ranges.iter().map(|(range, bounds)| (*range, bounds.next)));
+        for (range, bounds) in ranges {
+            self.cursor.positions.insert(*range, bounds.next.min(self.until.end_in(*range)));
+        }
+        let frames = frames.into_iter().filter_map(|frame| self.until.cut(frame));
         self.room.take(&mut self.frames, frames)
     }
 

@@ -5,9 +5,10 @@
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use waxwing_raft::{Command, MAX_TOKENS, Rejection, Role, Token};
 
-use super::catalog::Catalog;
+use super::catalog::{Catalog, Freshness};
 use crate::api::names::check_name;
 use crate::api::{self, Code, Error, IssuedToken};
+use crate::control::NoLeader;
 use crate::secrets::Digest;
 
 /// What a caller may do.
@@ -62,8 +63,13 @@ impl Tokens {
         if let Some(grant) = find(name) {
             return Ok(grant);
         }
-        self.catalog.refresh().await?;
-        find(name).ok_or_else(unknown)
+        let freshness = self.catalog.refresh().await?;
+        match find(name) {
+            Some(grant) => Ok(grant),
+            // The token may be newer than this node's metadata, and a browser that is refused never comes back.
+            None if freshness == Freshness::Unsure => Err(NoLeader.into()),
+            None => Err(unknown()),
+        }
     }
 
     /// Fails once the token behind a grant has been revoked.

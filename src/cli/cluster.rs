@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use waxwing::{Client, Code, ForcedSeal, HealReport, Trouble};
 
 use super::Remote;
-use super::output::{Output, Text, list, printable};
+use super::output::{Output, Text, list, note, printable};
 
 const DRAIN_POLL: Duration = Duration::from_millis(500);
 
@@ -109,7 +109,7 @@ async fn upgrade(client: &Client) -> Result<waxwing::Cluster> {
 async fn remove(client: &Client, node: &str, force: bool) -> Result<()> {
     match client.remove_node(node, false).await {
         Err(refusal) if force && refusal.code == Code::LastCopy => {
-            eprintln!("warning: {}", printable(&refusal.detail));
+            note(format_args!("warning: {}", refusal.detail));
             Ok(client.remove_node(node, true).await?)
         }
         result => Ok(result?),
@@ -129,7 +129,7 @@ async fn follow_drain(client: &Client, name: &str, output: Output) -> Result<()>
         if node.draining && reported != Some(node.copies) {
             reported = Some(node.copies);
             let caveat = if node.alive { "" } else { "; it is down, and any that only it holds wait for its return" };
-            eprintln!("copies left on {}: {}{caveat}", printable(name), node.copies);
+            note(format_args!("copies left on {name}: {}{caveat}", node.copies));
         }
         sleep(DRAIN_POLL).await;
     }

@@ -1,12 +1,12 @@
 //! `waxwing group`.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use serde_json::json;
-use waxwing::Start;
+use waxwing::{Code, Start};
 
 use super::Remote;
-use super::output::{Text, at_least, list};
+use super::output::{Text, at_least, list, note};
 
 #[derive(Args)]
 pub struct Group {
@@ -27,8 +27,14 @@ enum Action {
         topic: String,
         group: String,
         /// earliest, latest, an RFC 3339 time, or a duration ago like 24h
-        #[arg(long, visible_alias = "to")]
-        from: Start,
+        #[arg(long, visible_alias = "to", required_unless_present = "range", conflicts_with = "range")]
+        from: Option<Start>,
+        /// Move only this range, to --offset
+        #[arg(long, requires = "offset")]
+        range: Option<u32>,
+        /// The first offset of --range that the group is to get
+        #[arg(long, requires = "range", conflicts_with = "from")]
+        offset: Option<u64>,
     },
     /// Forget a group and its positions
     Delete { topic: String, group: String },
@@ -49,8 +55,15 @@ impl Group {
                 })
             }
             Action::Show { topic, group } => output.show(&client.group(&topic, &group).await?, describe),
-            Action::Reset { topic, group, from } => {
-                output.show(&client.reset_group(&topic, &group, &from).await?, describe)
+            Action::Reset { topic, group, from, range, offset } => {
+                let position = range.zip(offset).map(|(range, offset)| Start::Offset { range, offset });
+                let start = from.or(position).context("give --from, or --range and --offset")?;
+                let is_new = client.group(&topic, &group).await.is_err_and(|error| error.code == Code::GroupNotFound);
+                let described = client.reset_group(&topic, &group, &start).await?;
+                if is_new {
+                    note(format_args!("warning: {topic} had no group {group}, so this has made one"));
+                }
+                output.show(&described, describe)
             }
             Action::Delete { topic, group } => {
                 client.delete_group(&topic, &group).await?;

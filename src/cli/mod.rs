@@ -24,12 +24,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::error::ErrorKind;
-use clap::{Args, CommandFactory, Parser};
+use clap::{Args, CommandFactory, FromArgMatches, Parser};
 use tokio::runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use waxwing::Client;
 
-use output::{Output, printable};
+use output::{Output, note};
 
 /// A replicated log broker that fsyncs on a quorum before it acknowledges.
 #[derive(Parser)]
@@ -110,33 +110,35 @@ impl Remote {
 }
 
 pub fn main() -> ExitCode {
-    let mut arguments: Vec<_> = std::env::args_os().collect();
-    match config_file::flags(Command::command(), &arguments) {
-        Ok(flags) => arguments.extend(flags),
+    let arguments: Vec<_> = std::env::args_os().collect();
+    let definition = match config_file::apply(Command::command(), &arguments) {
+        Ok(definition) => definition,
         Err(error) => return failure(&error),
-    }
-    let command = match Command::try_parse_from(arguments) {
+    };
+    let command = match definition.try_get_matches_from(arguments).and_then(|given| Command::from_arg_matches(&given)) {
         Ok(command) => command,
         Err(help) if !help.use_stderr() || help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
             help.exit()
         }
         Err(misuse) => {
-            eprintln!("{}", printable(&one_line(&misuse)));
+            note(one_line(&misuse));
             return ExitCode::from(2);
         }
     };
     match run(command) {
         Ok(()) => ExitCode::SUCCESS,
         // Whoever reads the output, such as `head`, has had enough.
-        Err(error) if error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe) => {
-            ExitCode::SUCCESS
-        }
+        Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => failure(&error),
     }
 }
 
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
 fn failure(error: &anyhow::Error) -> ExitCode {
-    eprintln!("error: {}", printable(&format!("{error:#}")));
+    note(format_args!("error: {error:#}"));
     ExitCode::FAILURE
 }
 

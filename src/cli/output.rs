@@ -75,6 +75,19 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     text.chars().map(escape).collect::<String>().into()
 }
 
+/// Prints a line on standard error. If that is closed, there is no one left to tell.
+pub fn note(line: impl Display) {
+    _ = writeln!(io::stderr(), "{}", printable(&line.to_string()));
+}
+
+/// A word as a shell takes it, for advice that is to be pasted.
+pub fn quoted(word: &str) -> Cow<'_, str> {
+    if word.chars().all(|c| c.is_ascii_alphanumeric() || "._-/".contains(c)) {
+        return word.into();
+    }
+    format!("'{}'", word.replace('\'', r"'\''")).into()
+}
+
 pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     let list = items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",");
     if list.is_empty() { "-".into() } else { list }

@@ -46,6 +46,8 @@ enum Action {
     Delete { topic: String },
     /// List a topic's segments, oldest first
     Segments { topic: String },
+    /// Show a named producer's last sequence
+    Producer { topic: String, name: String },
     /// Seal a range's active segment and open its successor
     Seal(Target),
     /// Split a range into two halves
@@ -142,6 +144,10 @@ impl Topic {
             Action::Segments { topic } => {
                 let segments = all_segments(&client, &topic).await?;
                 return output.show(&json!({"segments": segments}), |_, text| describe_segments(&segments, text));
+            }
+            Action::Producer { topic, name } => {
+                let last_seq = client.last_sequence(&topic, &name).await?;
+                return output.show(&json!({"last_seq": last_seq}), |_, text| text.line(last_seq));
             }
             Action::Delete { topic } => {
                 client.delete_topic(&topic).await?;

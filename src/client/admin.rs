@@ -1,5 +1,7 @@
 //! Managing topics, groups, tokens and the cluster.
 
+use std::collections::BTreeMap;
+
 use hyper::Method;
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -7,8 +9,8 @@ use serde_json::json;
 use super::Client;
 use super::call::{Call, parse};
 use crate::api::{
-    Cluster, Error, ForcedSeal, Group, GroupList, HealReport, IssuedToken, Place, Role, SegmentPage, Start, Token,
-    TokenList, Topic, TopicList, TopicSettings,
+    Cluster, Error, ForcedSeal, Group, GroupList, HealReport, IssuedToken, NewPosition, Place, Role, SegmentPage,
+    Start, Token, TokenList, Topic, TopicList, TopicSettings,
 };
 
 impl Client {
@@ -73,6 +75,17 @@ impl Client {
     pub async fn reset_group(&self, topic: &str, group: &str, start: &Start) -> Result<Group, Error> {
         let call = Call::new(Method::PUT, &["topics", topic, "groups", group, "position"]);
         self.ask(call.json(&Place::from(start))).await
+    }
+
+    /// The same for the ranges in `offsets`, each to its offset. The other ranges keep their positions.
+    pub async fn reset_positions(
+        &self,
+        topic: &str,
+        group: &str,
+        offsets: &BTreeMap<u32, u64>,
+    ) -> Result<Group, Error> {
+        let call = Call::new(Method::PUT, &["topics", topic, "groups", group, "position"]);
+        self.ask(call.json(&json!({"positions": NewPosition::list(offsets)}))).await
     }
 
     /// Hands a member's ranges to the others without waiting for its lease to end.

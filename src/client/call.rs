@@ -6,15 +6,17 @@ use std::time::Duration;
 use bytes::buf::Chain;
 use bytes::{Buf, Bytes};
 use http_body_util::Full;
-use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderValue};
-use hyper::{Method, Request, Response, Uri};
+use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderValue, USER_AGENT};
+use hyper::{Method, Request, Response, StatusCode, Uri};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use waxwing_storage::{Batch, Frame, Label};
 
-use crate::api::{BATCH_MEDIA_TYPE, Code, Error, json};
+use crate::api::{BATCH_MEDIA_TYPE, Code, Error, Outcome, json};
 
+/// It starts with [`OWN_AGENT`](crate::api::OWN_AGENT).
+const AGENT: &str = concat!("waxwing/", env!("CARGO_PKG_VERSION"));
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 /// Two pieces, so that a frame's header goes out with its batch and neither is copied.
@@ -114,6 +116,7 @@ impl Call {
         let mut request = Request::new(Full::new(body));
         *request.method_mut() = self.method.clone();
         *request.uri_mut() = uri;
+        request.headers_mut().insert(USER_AGENT, HeaderValue::from_static(AGENT));
         if let Some(media_type) = self.content_type {
             request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
         }
@@ -135,11 +138,17 @@ pub(super) fn unintelligible(cause: impl Display) -> Error {
 /// The error in a reply that is not a success. A proxy's, or a later release's, is still retried if it is a 503.
 pub(super) fn refusal(reply: &Reply, address: &str) -> Error {
     let status = reply.status();
-    let foreign =
-        |_| Error::new(Code::Other, format!("{address} answered {status}; is it a Waxwing node's HTTP port?"));
+    let advice = match status {
+        StatusCode::PAYLOAD_TOO_LARGE => "if it is a proxy, raise its limit on a body's size",
+        _ => "is it a Waxwing node's HTTP port?",
+    };
+    let foreign = |_| Error::new(Code::Other, format!("{address} answered {status}; {advice}"));
     let mut error = serde_json::from_slice(reply.body()).unwrap_or_else(foreign);
     if error.code == Code::Other && matches!(status.as_u16(), 502..=504) {
         error.code = Code::Unavailable;
+    }
+    if status == StatusCode::PAYLOAD_TOO_LARGE {
+        return error.or_outcome(Outcome::None);
     }
     error
 }

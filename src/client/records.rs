@@ -1,5 +1,7 @@
 //! Producing, reading and polling, all in the binary form.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use hyper::{HeaderMap, Method};
 use serde_json::json;
@@ -10,7 +12,8 @@ use super::Client;
 use super::call::{Call, Reply, parse, unintelligible};
 use crate::api::units::duration_text;
 use crate::api::{
-    CURSOR_HEADER, Error, Outcome, Page, Place, Poll, ProduceOptions, Produced, RANGES_HEADER, ReadOptions, Record,
+    CURSOR_HEADER, Error, KnownProducer, NewPosition, Outcome, Page, Place, Poll, ProduceOptions, Produced,
+    RANGES_HEADER, ReadOptions, Record, Start,
 };
 
 impl Client {
@@ -61,6 +64,14 @@ impl Client {
         parse(&reply).map_err(|error| error.or_outcome(Outcome::Unknown))
     }
 
+    /// The highest sequence of a named producer that the topic has stored, to go on from after a restart. It fails with
+    /// [`Code::ProducerNotFound`](crate::Code::ProducerNotFound) if there is none.
+    pub async fn last_sequence(&self, topic: &str, producer: &str) -> Result<u64, Error> {
+        let reply = self.send(Call::new(Method::GET, &["topics", topic, "producers", producer])).await?;
+        let known: KnownProducer = parse(&reply)?;
+        Ok(known.last_seq)
+    }
+
     /// Reads one page. An empty one means that nothing acknowledged before the call lies past its cursor.
     pub async fn read(&self, topic: &str, options: &ReadOptions) -> Result<Page, Error> {
         let place = Place::from(&options.start);
@@ -69,6 +80,7 @@ impl Client {
             .text("cursor", place.cursor.as_deref())
             .number("range", place.range)
             .number("offset", place.offset)
+            .text("until", options.until.as_deref())
             .number("limit", Some(options.limit))
             .number("max_bytes", Some(options.max_bytes as u64))
             .text("wait", Some(&duration_text(options.wait)));
@@ -77,7 +89,7 @@ impl Client {
 
     /// Reads one page as a member of a group, which this joins or creates, and renews the member's lease.
     pub async fn poll(&self, topic: &str, group: &str, poll: &Poll) -> Result<Page, Error> {
-        let body = json!({
+        let mut body = json!({
             "member": poll.member,
             "cursor": poll.cursor,
             "commit": poll.commit,
@@ -86,6 +98,12 @@ impl Client {
             "wait": duration_text(poll.wait),
             "lease": duration_text(poll.lease),
         });
+        // The default is left out, since a node of the first release does not know the field.
+        if poll.from != Start::Earliest {
+            let not_a_time =
+                || Error::invalid("a group starts at earliest, latest or a time; reset it to go elsewhere");
+            body["from"] = Place::from(&poll.from).from.ok_or_else(not_a_time)?.into();
+        }
         let call = Call::new(Method::POST, &["topics", topic, "groups", group, "poll"]);
         page(self.send(call.json(&body).page(poll.wait)).await?)
     }
@@ -95,6 +113,22 @@ impl Client {
     pub async fn commit(&self, topic: &str, group: &str, member: &str, cursor: &str) -> Result<(), Error> {
         let call = Call::new(Method::POST, &["topics", topic, "groups", group, "commit"]);
         self.send(call.json(&json!({"member": member, "cursor": cursor}))).await.map(drop)
+    }
+
+    /// Commits part of a page. `offsets` gives, by range, the first offset that the member has yet to finish.
+    ///
+    /// Pass the page's `cursor` too, so that this cannot undo a reset of the group that has come since.
+    pub async fn commit_positions(
+        &self,
+        topic: &str,
+        group: &str,
+        member: &str,
+        offsets: &BTreeMap<u32, u64>,
+        cursor: Option<&str>,
+    ) -> Result<(), Error> {
+        let body = json!({"member": member, "cursor": cursor, "positions": NewPosition::list(offsets)});
+        let call = Call::new(Method::POST, &["topics", topic, "groups", group, "commit"]);
+        self.send(call.json(&body)).await.map(drop)
     }
 }
 

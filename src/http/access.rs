@@ -124,9 +124,12 @@ fn check_origin(parts: &Parts, config: &Config) -> Result<(), Error> {
     }
     // Any site can point a name of its own at loopback, and its page then has this node's origin.
     let is_open = config.admin_token_file.is_none() && !config.insecure;
-    if is_open && host.is_some_and(|host| !is_known_host(host, config)) {
-        let detail =
-            "this node has no tokens, so it answers only to localhost, an IP address, or its --advertise-http name";
+    if let Some(host) = host.filter(|host| is_open && !is_known_host(host, config)) {
+        let detail = format!(
+            "this node has no tokens, so it answers only to localhost, an IP address, or its --advertise-http name, and \
+             the request's Host is {host:?}. Have a proxy pass its client's on (in nginx, `proxy_set_header Host \
+             $http_host`), and give the node --admin-token-file to serve it under any name"
+        );
         return Err(Error::new(Code::Forbidden, detail));
     }
     Ok(())

@@ -12,12 +12,12 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::http::header::CACHE_CONTROL;
 use axum::http::{HeaderMap, HeaderValue};
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 
 use super::access::Caller;
-use super::page::{EVENTS_MEDIA_TYPE, json_size};
+use super::page::{EVENTS_MEDIA_TYPE, Form, json_size};
 use super::respond;
 use crate::api::json::{Encoding, RecordWriter};
 use crate::api::{Code, Error, ReadOptions, Start};
@@ -35,6 +35,9 @@ pub(super) async fn tail(
     encoding: Encoding,
     headers: &HeaderMap,
 ) -> Result<Response, Error> {
+    if options.until.is_some() {
+        return Err(Error::invalid("until goes only with pages, since a stream of events has no end"));
+    }
     let resumed = headers.get("last-event-id").filter(|id| !id.is_empty());
     let start = resumed.map_or(options.start, |id| Start::Cursor(String::from_utf8_lossy(id.as_bytes()).into()));
     let mut opening = PREAMBLE.to_vec();
@@ -62,9 +65,24 @@ pub(super) async fn tail(
         })
     });
     let body = Body::from_stream(stream::iter([opening.into()]).chain(pages).map(Ok::<_, Infallible>));
+    Ok(event_stream(body))
+}
+
+/// Answers a request that was stopped before its route. If it asked for events, and the fault will pass, the answer
+/// is a stream that ends at once.
+pub(super) fn refuse(headers: &HeaderMap, error: Error) -> Response {
+    if Form::accepted(headers) == Form::Events && error.code.is_transient() {
+        return event_stream([PREAMBLE, &farewell(&error)].concat().into());
+    }
+    error.into_response()
+}
+
+fn event_stream(body: Body) -> Response {
     let mut response = respond::typed(EVENTS_MEDIA_TYPE, body);
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    Ok(response)
+    // Without this, nginx holds events back until its buffer is full.
+    response.headers_mut().insert("x-accel-buffering", HeaderValue::from_static("no"));
+    response
 }
 
 struct Tail {

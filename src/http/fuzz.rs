@@ -9,12 +9,12 @@ use super::extract::parse_json;
 use super::formats::{Format, Keys};
 use super::groups::{Commit, PollBody};
 use crate::api::json::{Encoding, RecordWriter};
-use crate::api::units::timestamp;
+use crate::api::units::writable;
 use crate::api::{Code, Error, Place, TopicSettings};
 
 /// Each checks a body, and returns whether it was accepted. Beside it is a sound one.
 #[allow(clippy::type_complexity)]
-const PARSERS: [(fn(&[u8]) -> bool, &[u8]); 11] = [
+const PARSERS: [(fn(&[u8]) -> bool, &[u8]); 12] = [
     (
         |body| produce(Format::Json, None, body).is_some(),
         br#"{"records":[{"key":"k\n","value":{"a":[1e9,null]},"timestamp":"2030-01-31T12:00:00.5+01:00"},
@@ -30,6 +30,7 @@ const PARSERS: [(fn(&[u8]) -> bool, &[u8]); 11] = [
     (place, br#"{"from":"24h 1ns"}"#),
     (|body| json::<PollBody>(body).is_some(), br#"{"member":"m","commit":true,"max_bytes":"1MiB","wait":"1.5s"}"#),
     (|body| json::<Commit>(body).is_some(), br#"{"member":"m","cursor":"AQ"}"#),
+    (|body| produce(Format::Array, Some("id"), body).is_some(), br#"[{"id": "a"}, {"n": [], "id": 2}]"#),
 ];
 
 /// Sound inputs to start from.
@@ -47,7 +48,7 @@ fn accepted<T>(parsed: Result<T, Error>) -> Option<T> {
 }
 
 fn parse(format: Format, key_field: Option<&str>, body: &[u8]) -> Result<Batch, Error> {
-    format.parse(Bytes::copy_from_slice(body), Keys::new(format, None, key_field.map(str::to_owned))?)
+    format.parse(Bytes::copy_from_slice(body), Keys::new(format, None, key_field.map(str::to_owned), None)?)
 }
 
 /// Whatever is accepted can be stored, and what a read shows of it can be produced again unchanged.
@@ -61,8 +62,7 @@ fn produce(format: Format, key_field: Option<&str>, body: &[u8]) -> Option<Batch
         shown.retain(|name, _| !["range", "offset", "append_time"].contains(&name.as_str()));
         let body = format!(r#"{{"records":[{}]}}"#, Value::Object(shown));
         let again = parse(Format::Json, None, body.as_bytes()).unwrap_or_else(|error| panic!("{body}: {error}"));
-        let time = timestamp(record.timestamp.unwrap_or_default()).as_millisecond();
-        let expected = Record { timestamp: Some(waxwing_storage::Millis(time)), ..record };
+        let expected = Record { timestamp: Some(writable(record.timestamp.unwrap_or_default())), ..record };
         assert_eq!(again.records().collect::<Vec<_>>(), [expected]);
     }
     Some(batch)
@@ -76,8 +76,13 @@ fn raw(body: &[u8]) -> bool {
 
 fn lines(format: Format, key_field: Option<&str>, body: &[u8]) -> bool {
     let Some(batch) = produce(format, key_field, body) else { return false };
-    let lines = body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(body).split(|&byte| byte == b'\n');
-    let lines = lines.filter(|line| !line.trim_ascii().is_empty()).map(|line| line.strip_suffix(b"\r").unwrap_or(line));
+    let lines = body.split(|byte| b"\r\n".contains(byte)).map(|mut line| {
+        while let Some(rest) = line.strip_prefix(b"\xEF\xBB\xBF") {
+            line = rest;
+        }
+        line
+    });
+    let lines = lines.filter(|line| !line.trim_ascii().is_empty() && *line != b"\x1A");
     assert!(batch.records().map(|record| record.value).eq(lines.map(Some)));
     assert!(batch.records().all(|record| record.key.is_some() == key_field.is_some()));
     true

@@ -13,7 +13,7 @@ use super::page::{Form, binary_page, json_page};
 use super::respond::{json, no_content};
 use crate::api::json::Encoding;
 use crate::api::units::{Size, Written};
-use crate::api::{Error, Group, GroupList, Place, Poll};
+use crate::api::{Error, Group, GroupList, NewPosition, Place, Poll};
 
 /// A topic and a group.
 type Names = Path<(String, String)>;
@@ -53,7 +53,7 @@ pub(super) async fn delete(api: Admin, Path((topic, group)): Names, _: Query, _:
 #[into_params(parameter_in = Query)]
 pub(super) struct PollParams {
     /// `base64` encodes every key and value.
-    #[param(value_type = Option<String>)]
+    #[param(value_type = Option<Encoding>, inline)]
     values: Option<AnyCase<Encoding>>,
 }
 
@@ -62,6 +62,8 @@ pub(super) struct PollParams {
 pub(super) struct PollBody {
     member: String,
     cursor: Option<String>,
+    /// Where the group starts if it does not exist yet: `earliest`, `latest`, a time, or a duration ago like `24h`.
+    from: Option<String>,
     /// Commit `cursor` first.
     commit: Option<bool>,
     limit: Option<u32>,
@@ -83,6 +85,10 @@ pub(super) struct PollBody {
     request_body = PollBody,
     responses((status = 200, description = "A page", content(
         (shapes::Page = "application/json"), ("application/vnd.waxwing.batch"),
+    ), headers(
+        ("Waxwing-Cursor" = String, description = "On a binary page: where to go on from"),
+        ("Waxwing-Ranges" = String, description = "On a binary page: the member's ranges, separated by commas"),
+        ("Content-Encoding" = String, description = "gzip or zstd, if Accept-Encoding lists it"),
     ))),
 )]
 pub(super) async fn poll(
@@ -95,6 +101,7 @@ pub(super) async fn poll(
     let defaults = Poll::new(body.member);
     let poll = Poll {
         cursor: body.cursor,
+        from: Place { from: body.from, ..Place::default() }.start()?.unwrap_or_default(),
         commit: body.commit.unwrap_or(defaults.commit),
         limit: body.limit.unwrap_or(defaults.limit),
         max_bytes: body.max_bytes.map_or(defaults.max_bytes, |bytes| bytes.0),
@@ -113,10 +120,13 @@ pub(super) async fn poll(
 #[serde(deny_unknown_fields)]
 pub(super) struct Commit {
     member: String,
-    cursor: String,
+    /// A page's cursor. With `positions`, it only makes sure that the group has not been reset since that page.
+    cursor: Option<String>,
+    /// How far the member has come, if that is not the end of a page.
+    positions: Option<Vec<NewPosition>>,
 }
 
-/// Commit a member's cursor
+/// Commit a member's cursor, or its positions
 #[utoipa::path(
     post, path = "/v1/topics/{topic}/groups/{group}/commit",
     params(("topic" = String, Path), ("group" = String, Path)),
@@ -129,25 +139,55 @@ pub(super) async fn commit(
     _: Query,
     Json(commit): Json<Commit>,
 ) -> Result<Response, Error> {
-    api.broker.groups.commit(&topic, &group, &commit.member, &commit.cursor).await?;
+    let Commit { member, cursor, positions } = commit;
+    let groups = &api.broker.groups;
+    match (cursor.as_deref(), positions) {
+        (cursor, Some(positions)) => {
+            groups.commit_positions(&topic, &group, &member, &NewPosition::by_range(positions)?, cursor).await?;
+        }
+        (Some(cursor), None) => groups.commit(&topic, &group, &member, cursor).await?,
+        (None, None) => return Err(Error::invalid("say what to commit, with cursor or positions")),
+    }
     Ok(json(&Done {}))
+}
+
+/// One of `from`, `cursor`, `range` with `offset`, and `positions`.
+#[derive(Deserialize, utoipa::ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Reset {
+    /// `earliest`, `latest`, an RFC 3339 time, or a duration ago like `24h`.
+    from: Option<String>,
+    /// From a read of the whole topic.
+    cursor: Option<String>,
+    /// Move only this range, to `offset`.
+    range: Option<u32>,
+    offset: Option<u64>,
+    /// Move only these ranges.
+    positions: Option<Vec<NewPosition>>,
 }
 
 /// Move a group's positions, and void its earlier cursors
 #[utoipa::path(
     put, path = "/v1/topics/{topic}/groups/{group}/position", operation_id = "reset_group",
     params(("topic" = String, Path), ("group" = String, Path)),
-    request_body = Place,
+    request_body = Reset,
     responses((status = 200, description = "The group", body = Group)),
 )]
 pub(super) async fn reset(
     api: Admin,
     Path((topic, group)): Names,
     _: Query,
-    Json(place): Json<Place>,
+    Json(reset): Json<Reset>,
 ) -> Result<Response, Error> {
-    let start = place.start()?.ok_or_else(|| Error::invalid(r#"say where to reset to, like {"from": "earliest"}"#))?;
-    Ok(json(&api.broker.groups.reset(&topic, &group, &start).await?))
+    let Reset { from, cursor, range, offset, positions } = reset;
+    let start = Place { from, cursor, range, offset }.start()?;
+    let groups = &api.broker.groups;
+    let described = match (start, positions) {
+        (Some(start), None) => groups.reset(&topic, &group, &start).await?,
+        (None, Some(positions)) => groups.reset_positions(&topic, &group, &NewPosition::by_range(positions)?).await?,
+        _ => return Err(Error::invalid(r#"say where to reset to, with either {"from": "earliest"} or positions"#)),
+    };
+    Ok(json(&described))
 }
 
 /// Hand a member's ranges to the others

@@ -5,6 +5,7 @@ mod body;
 mod capacity;
 mod cluster;
 mod console;
+mod decompress;
 mod events;
 mod extract;
 mod formats;
@@ -18,6 +19,7 @@ mod produce;
 mod read;
 mod respond;
 mod server;
+mod socket;
 mod tokens;
 mod topics;
 
@@ -28,10 +30,13 @@ use axum::Router;
 use axum::http::{Method, Uri};
 use bytes::Bytes;
 use tokio_util::sync::CancellationToken;
+use tower_http::CompressionLevel;
+use tower_http::compression::CompressionLayer;
 use tower_http::cors::{AllowHeaders, AllowMethods, AllowOrigin, Any, CorsLayer};
-use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouterExt};
 use utoipa_axum::routes;
 
+use self::decompress::Decompressor;
 use crate::api::{Code, Error};
 use crate::broker::{Broker, FramePage};
 
@@ -40,6 +45,7 @@ pub(crate) use server::serve;
 /// What every route is given.
 struct Api {
     broker: Broker,
+    decompressor: Decompressor,
     stop: CancellationToken,
     openapi: Bytes,
 }
@@ -60,17 +66,20 @@ impl Api {
 }
 
 fn router(broker: Broker, stop: CancellationToken) -> Router {
+    let compress = || CompressionLayer::new().quality(CompressionLevel::Fastest);
     let (router, document) = OpenApiRouter::with_openapi(openapi::outline())
         .routes(routes!(topics::list))
         .routes(routes!(topics::create, topics::show, topics::set, topics::delete))
-        .routes(routes!(produce::produce, read::read))
+        .routes(routes!(produce::produce))
+        .routes(routes!(produce::producer))
+        .routes(routes!(read::read).layer(compress()))
         .routes(routes!(topics::segments))
         .routes(routes!(topics::seal))
         .routes(routes!(topics::split))
         .routes(routes!(topics::merge))
         .routes(routes!(groups::list))
         .routes(routes!(groups::show, groups::delete))
-        .routes(routes!(groups::poll))
+        .routes(routes!(groups::poll).layer(compress()))
         .routes(routes!(groups::commit))
         .routes(routes!(groups::reset))
         .routes(routes!(groups::leave))
@@ -89,8 +98,14 @@ fn router(broker: Broker, stop: CancellationToken) -> Router {
         .routes(routes!(console::page))
         .split_for_parts();
     let origins = broker.config().cors_origins.clone();
-    let api = Arc::new(Api { broker, stop, openapi: openapi::finish(document) });
+    let decompressor = Decompressor::new(broker.env().executor.clone());
+    let api = Arc::new(Api { broker, decompressor, stop, openapi: openapi::finish(document) });
     let router = router.fallback(no_route).method_not_allowed_fallback(wrong_method).with_state(api);
+    allowing_origins(router, origins)
+}
+
+/// Lets the pages of these origins see a router's answers.
+fn allowing_origins(router: Router, origins: Vec<String>) -> Router {
     if origins.is_empty() {
         return router;
     }

@@ -1,8 +1,8 @@
 //! The OpenAPI document. Each route describes itself where it is handled; this adds what they all share.
 
 use serde::Serialize;
-use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
-use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
+use utoipa::openapi::security::{ApiKey, ApiKeyValue, Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
+use utoipa::openapi::{Content, HeaderBuilder, OpenApi, Ref, ResponseBuilder};
 use utoipa::{OpenApi as _, ToSchema};
 
 use axum::response::Response;
@@ -24,21 +24,31 @@ pub(super) fn outline() -> OpenApi {
 pub(super) fn finish(mut document: OpenApi) -> bytes::Bytes {
     let problem = |description: &str| {
         let content = Content::new(Some(Ref::from_schema_name("Problem")));
-        ResponseBuilder::new().description(description).content(PROBLEM_MEDIA_TYPE, content).build().into()
+        ResponseBuilder::new().description(description).content(PROBLEM_MEDIA_TYPE, content)
     };
+    let retry_after = HeaderBuilder::new().description(Some("Seconds to wait")).build();
+    // A cluster without an admin token needs none.
+    let security = vec![SecurityRequirement::new("token", [""; 0]), SecurityRequirement::default()];
+    let security_of_reads = [security.clone(), vec![SecurityRequirement::new("access_token", [""; 0])]].concat();
     for path in document.paths.paths.values_mut() {
+        if let Some(read) = &mut path.get {
+            read.security.get_or_insert_with(|| security_of_reads.clone());
+        }
         for operation in
             [&mut path.get, &mut path.put, &mut path.post, &mut path.patch, &mut path.delete].into_iter().flatten()
         {
             let responses = &mut operation.responses.responses;
-            responses.insert("4XX".into(), problem("The request is refused, and would be again"));
-            responses.insert("503".into(), problem("Try again"));
+            responses.insert("4XX".into(), problem("The request is refused, and would be again").build().into());
+            responses
+                .insert("503".into(), problem("Try again").header("Retry-After", retry_after.clone()).build().into());
         }
     }
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
-    document.components.get_or_insert_default().add_security_scheme("token", bearer);
-    // A cluster without an admin token needs none.
-    document.security = Some(vec![SecurityRequirement::new("token", [""; 0]), SecurityRequirement::default()]);
+    let in_query = SecurityScheme::ApiKey(ApiKey::Query(ApiKeyValue::new("access_token")));
+    let components = document.components.get_or_insert_default();
+    components.add_security_scheme("token", bearer);
+    components.add_security_scheme("access_token", in_query);
+    document.security = Some(security);
     document.to_json().expect("the document is JSON").into()
 }
 
@@ -60,6 +70,14 @@ pub(super) struct Done {}
 pub(super) mod shapes {
     use serde_json::Value;
     use utoipa::ToSchema;
+
+    /// A produce's body with `format=json`, or with `format=array`.
+    #[derive(ToSchema)]
+    #[serde(untagged)]
+    pub enum JsonBody {
+        Records(Records),
+        Array(Vec<Value>),
+    }
 
     /// Records to produce.
     #[derive(ToSchema)]

@@ -28,6 +28,8 @@ pub(super) struct Params {
     range: Option<u32>,
     /// The first offset to read in `range`.
     offset: Option<u64>,
+    /// A cursor to stop at.
+    until: Option<String>,
     /// The most records in the page; 1,000 by default.
     limit: Option<u32>,
     /// The most bytes in the page; `4MiB` by default. One record always fits.
@@ -37,28 +39,40 @@ pub(super) struct Params {
     #[param(value_type = Option<String>)]
     wait: Option<Written<Duration>>,
     /// `base64` encodes every key and value.
-    #[param(value_type = Option<String>)]
+    #[param(value_type = Option<Encoding>, inline)]
     values: Option<AnyCase<Encoding>>,
 }
 
 /// Read a page, or tail as server-sent events
 #[utoipa::path(
     get, path = "/v1/topics/{topic}/records",
-    params(("topic" = String, Path), Params),
+    params(
+        ("topic" = String, Path), Params,
+        ("Last-Event-ID" = Option<String>, Header, description = "For events: a cursor, which overrides the query"),
+    ),
     responses((status = 200, description = "A page; an empty one means caught up", content(
         (shapes::Page = "application/json"), ("application/vnd.waxwing.batch"), (String = "text/event-stream"),
+    ), headers(
+        ("Waxwing-Cursor" = String, description = "On a binary page: where to go on from"),
+        ("Content-Encoding" = String, description = "gzip or zstd, if Accept-Encoding lists it"),
     ))),
 )]
 pub(super) async fn read(
-    api: Reader,
-    Path(topic): Path<String>,
-    Query(params): Query<Params>,
+    api: Result<Reader, Error>,
+    topic: Result<Path<String>, Error>,
+    params: Result<Query<Params>, Error>,
     headers: HeaderMap,
 ) -> Result<Response, Error> {
-    let Params { cursor, from, range, offset, limit, max_bytes, wait, values } = params;
+    let api = match api {
+        Ok(api) => api,
+        Err(error) => return Ok(events::refuse(&headers, error)),
+    };
+    let Path(topic) = topic?;
+    let Query(Params { cursor, from, range, offset, until, limit, max_bytes, wait, values }) = params?;
     let defaults = ReadOptions::default();
     let options = ReadOptions {
         start: Place { from, cursor, range, offset }.start()?.unwrap_or_default(),
+        until,
         limit: limit.unwrap_or(defaults.limit),
         max_bytes: max_bytes.map_or(defaults.max_bytes, |bytes| bytes.0),
         wait: wait.map_or(defaults.wait, |wait| wait.0),

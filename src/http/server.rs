@@ -7,10 +7,13 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::http::header::CONNECTION;
+use axum::http::{HeaderMap, Request};
 use axum::middleware::map_response;
 use axum::response::Response;
 use axum::routing::any_service;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::task::JoinSet;
@@ -20,9 +23,10 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{debug, warn};
 
 use super::capacity::{Capacity, MAX_OVERFLOW};
-use super::router;
+use super::socket::Socket;
+use super::{allowing_origins, events, router};
 use crate::api::{Code, Error, Outcome};
-use crate::broker::Broker;
+use crate::broker::{Broker, Shortages};
 use crate::env::{Listener, Network, Stream};
 
 /// How long requests in flight have to finish at a stop. Their connections are then cut.
@@ -49,8 +53,13 @@ pub(crate) async fn serve(mut listener: Box<dyn Listener>, broker: Broker, stop:
         warn!("{}", capacity.explain());
     }
     let network = broker.env().network.clone();
+    let shortages = broker.pages.shortages();
+    let origins = broker.config().cors_origins.clone();
     let router = router(broker, stop.clone());
-    let refuser = refuser(&router, capacity);
+    let refuser = allowing_origins(refuser(&router, capacity), origins);
+    let serve_with = |router: &Router, stream| {
+        connection(network.clone(), stream, router.clone(), shortages.clone(), stop.child_token())
+    };
     let mut connections = JoinSet::new();
     let mut overflow = Overflow::default();
     loop {
@@ -60,9 +69,9 @@ pub(crate) async fn serve(mut listener: Box<dyn Listener>, broker: Broker, stop:
             Some(ended) = connections.join_next() => ended.expect("a route panicked"),
             accepted = listener.accept() => match accepted {
                 Ok(stream) if connections.len() < capacity.connections() => {
-                    connections.spawn(connection(network.clone(), stream, router.clone(), stop.child_token()));
+                    connections.spawn(serve_with(&router, stream));
                 }
-                Ok(stream) => overflow.admit(connection(network.clone(), stream, refuser.clone(), stop.child_token())).await,
+                Ok(stream) => overflow.admit(serve_with(&refuser, stream)).await,
                 Err(error) => {
                     warn!(%error, "cannot accept an HTTP connection");
                     sleep(ACCEPT_PAUSE).await;
@@ -79,7 +88,7 @@ pub(crate) async fn serve(mut listener: Box<dyn Listener>, broker: Broker, stop:
 /// Answers one request on a connection past the limit: a probe as `router` does, and any other with a refusal.
 fn refuser(router: &Router, capacity: Capacity) -> Router {
     let refusal = Error::new(Code::Overloaded, capacity.explain()).or_outcome(Outcome::None);
-    let mut refuser = Router::new().fallback(async move || refusal);
+    let mut refuser = Router::new().fallback(async move |headers: HeaderMap| events::refuse(&headers, refusal));
     for probe in PROBES {
         refuser = refuser.route(probe, any_service(router.clone()));
     }
@@ -117,17 +126,29 @@ impl Overflow {
     }
 }
 
-async fn connection(network: Arc<dyn Network>, stream: Box<dyn Stream>, router: Router, stop: CancellationToken) {
-    let mut stream = match timeout(BRIEF_TIMEOUT, network.greet(stream)).await.unwrap_or_else(|late| Err(late.into())) {
+/// Once `stop` is cancelled, the connection ends after its current request.
+async fn connection(
+    network: Arc<dyn Network>,
+    stream: Box<dyn Stream>,
+    router: Router,
+    shortages: Shortages,
+    stop: CancellationToken,
+) {
+    let stream = match timeout(BRIEF_TIMEOUT, network.greet(stream)).await.unwrap_or_else(|late| Err(late.into())) {
         Ok(stream) => stream,
         Err(error) => return debug!(%error, "a TLS handshake failed"),
     };
+    let mut socket = Socket::new(stream, stop.clone(), shortages);
+    let half_close = socket.half_close();
+    let routes = TowerToHyperService::new(router);
+    let service = service_fn(|request: Request<Incoming>| {
+        half_close.note_request(request.headers());
+        routes.call(request)
+    });
     let served = {
         let mut builder = http1::Builder::new();
-        // hyper would read the system's clock for a Date header, and nothing here may be cached anyway.
-        builder.auto_date_header(false);
         builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(BUFFER_BYTES);
-        let mut serving = pin!(builder.serve_connection(TokioIo::new(&mut stream), TowerToHyperService::new(router)));
+        let mut serving = pin!(builder.serve_connection(TokioIo::new(&mut socket), service));
         tokio::select! {
             biased;
             served = &mut serving => served,
@@ -143,5 +164,5 @@ async fn connection(network: Arc<dyn Network>, stream: Box<dyn Stream>, router: 
     // Closing on unread bytes resets the connection, and a client that is still sending a refused body would
     // never see why. However this ends, the connection is done with.
     let mut sink = tokio::io::sink();
-    stop.run_until_cancelled(timeout(LINGER, tokio::io::copy(&mut stream, &mut sink))).await;
+    stop.run_until_cancelled(timeout(LINGER, tokio::io::copy(&mut socket, &mut sink))).await;
 }

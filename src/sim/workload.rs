@@ -191,8 +191,10 @@ impl Workload {
         let limit = self.dice.among([1, 7, 1000, 1000]);
         let max_bytes = self.dice.among([1, 900, 1 << 20, 1 << 20]);
         let wait = self.dice.among([Duration::ZERO, self.dice.millis(0..500)]);
-        self.ask(async move |broker| broker.pages.read(topic, &ReadOptions { start, limit, max_bytes, wait }).await)
-            .await
+        self.ask(async move |broker| {
+            broker.pages.read(topic, &ReadOptions { start, until: None, limit, max_bytes, wait }).await
+        })
+        .await
     }
 
     /// Tails the topic with one cursor.

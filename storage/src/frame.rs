@@ -191,7 +191,7 @@ impl Frame {
     }
 
     /// The records that [`Batch::window`] picks. Only a frame that loses some gets a new header.
-    pub(crate) fn trim(self, skip: u32, limit: u32, max_bytes: usize) -> Self {
+    pub fn trim(self, skip: u32, limit: u32, max_bytes: usize) -> Self {
         let batch = self.batch.window(skip, limit, max_bytes);
         if batch.count() == self.batch.count() {
             return self;

@@ -80,7 +80,7 @@ async fn a_failure_is_one_line_that_names_the_cause() {
         ("produce t missing.txt", "missing.txt"),
         ("consume absent", "absent"),
         ("consume t --from soon", "earliest"),
-        ("consume t --from latest --group g", "--group"),
+        ("consume t --range 0 --group g", "--group"),
         ("topic create u --segment-age 5", "--segment-age"),
         ("topic show \x1b[2J", "name"),
         ("topic set t", "setting"),
@@ -154,7 +154,8 @@ async fn consume_in_a_group_reports_a_gap_once_and_then_goes_on_past_it() {
     run("topic set t --retention-age none").await.ok();
     cluster.command("produce t").feed(b"c\n").await.ok();
 
-    run("consume t --group g").await.fails("run this command again");
+    run("consume t --group g").await.fails("run this command again to go on: `waxwing consume t --group g`");
+    assert_eq!(cluster.client().group("t", "g").await.unwrap().members, []);
     assert_eq!(run("consume t --group g").await.ok(), "c\n");
 }
 

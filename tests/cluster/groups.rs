@@ -73,3 +73,53 @@ async fn members_share_the_ranges_and_a_silent_one_loses_its_own() {
     poll(&http, json!({"member": "m", "timeout": "1s"})).await.problem(400, "invalid_request", "timeout");
     http.put(&format!("{GROUP}/position"), "").await.problem(400, "invalid_request", "from");
 }
+
+#[tokio::test]
+async fn a_group_is_started_committed_and_reset_by_position() {
+    let cluster = Cluster::start(1).await;
+    cluster.create("t", json!({"ranges": 2})).await;
+    let http = cluster.http(0);
+    let produce = async |range: u32, lines| {
+        http.post(&format!("/v1/topics/t/records?format=lines&range={range}"), lines).await.ok()
+    };
+    let post = async |route, body| http.post(&format!("{GROUP}/{route}"), body).await;
+    let at = |offset: u64| json!([{"range": 0, "offset": offset}]);
+    produce(0, "old").await;
+    produce(1, "old").await;
+    assert!(poll(&http, json!({"member": "m", "from": "latest"})).await.values().is_empty());
+    produce(0, "a\nb\nc").await;
+    let page = poll(&http, json!({"member": "m", "from": "latest"})).await;
+    assert_eq!(page.values(), ["a", "b", "c"]);
+
+    post("commit", json!({"member": "m", "positions": at(2)})).await.ok();
+    assert_eq!(poll(&http, json!({"member": "m"})).await.values(), ["b", "c"]);
+    post("commit", json!({"member": "m", "positions": at(5)})).await.problem(
+        400,
+        "invalid_request",
+        "ends at offset 4",
+    );
+    post("commit", json!({"member": "other", "positions": at(3)})).await.problem(409, "lease_lost", "");
+    post("commit", json!({"member": "m"})).await.problem(400, "invalid_request", "cursor or positions");
+
+    http.put(&format!("{GROUP}/position"), json!({"positions": at(0)})).await.ok();
+    let late = json!({"member": "m", "positions": at(3), "cursor": page.cursor()});
+    post("commit", late).await.problem(409, "lease_lost", "reset");
+    assert_eq!(poll(&http, json!({"member": "m"})).await.values(), ["old", "a", "b", "c"]);
+}
+
+#[tokio::test]
+async fn a_poll_undoes_neither_a_leave_nor_a_deletion() {
+    let cluster = Cluster::start(1).await;
+    cluster.create("t", json!({})).await;
+    let http = cluster.http(0);
+    let leave = async {
+        until("the member has joined", async || http.get(GROUP).await.status, |status| *status == 200).await;
+        http.delete(&format!("{GROUP}/members/m")).await.expect(204);
+    };
+    let (parked, ()) = tokio::join!(poll(&http, json!({"member": "m", "wait": "50s"})), leave);
+    assert_eq!([&parked.ok()["ranges"], &http.get(GROUP).await.ok()["members"]], [&json!([]); 2]);
+
+    http.delete(GROUP).await.expect(204);
+    poll(&http, json!({"member": "m", "cursor": parked.cursor()})).await.problem(404, "group_not_found", "deleted");
+    http.get(GROUP).await.problem(404, "group_not_found", "g");
+}

@@ -47,12 +47,13 @@ async fn a_flag_beats_a_variable_which_beats_the_config_file() {
     let dir = tempfile::tempdir().unwrap();
     let file = dir.path().join("waxwing.toml");
     let settings = "name = 'file'\nMax_Request_Records = 2\njournal-bytes = 'nonsense'\nlog-format = 'json'\n\
-        insecure = false\n\n[label]\nzone = 'a'\n";
+        insecure = false\n\n[label]\nzone = 'a'\nsite = 'Paris, row=2'\n";
     fs::write(&file, format!("\u{feff}{}", settings.replace('\n', "\r\n"))).unwrap();
     // The fixture gives the name as a flag, and the journal's size as a variable.
     let mut cluster = Cluster::start_with(1, &["--config", file.to_str().unwrap()]).await;
     let node = cluster.healthy().await.nodes.remove(0);
     assert_eq!((node.name, node.labels["zone"].as_str()), (name(0), "a"));
+    assert_eq!(node.labels["site"], "Paris, row=2");
     cluster.http(0).post("/v1/topics/t/records?format=lines", "a\nb\nc").await.problem(
         413,
         "request_too_large",
@@ -66,6 +67,7 @@ async fn a_flag_beats_a_variable_which_beats_the_config_file() {
         ("name = 'a'\nheal-intervall = '1s'", "\"heal-intervall\" is not a setting"),
         ("name = 'a'\ndata-dir = 'd'\ncut-timeout = 'soon'", "--cut-timeout"),
         ("name = 'a'\nname 'b'", "line 2"),
+        ("name = 'a'\rlabel = ['note=a,b']\rjoin = ['a:1', 'b:1']", "it takes one value"),
     ] {
         fs::write(&file, settings).unwrap();
         waxwing("serve --config waxwing.toml").within(dir.path()).run().await.fails(words);

@@ -17,6 +17,7 @@ use super::latency::Latency;
 use super::report::Report;
 use crate::cli::Credentials;
 use crate::cli::local::{LocalCluster, LocalNode};
+use crate::cli::output::note;
 
 const SETTLE_PATIENCE: Duration = Duration::from_secs(60);
 /// A node makes dozens of syncs as it starts, and the benchmark waits only so long for that.
@@ -102,7 +103,7 @@ impl Site {
         {
             let syncs = sync_time.count_in(latency);
             report.field(key, syncs);
-            report.row("  p50 in syncs", format_args!("{syncs:.2}, one after another"));
+            report.row("  p50 in syncs", format_args!("{syncs:.2} times the disk's sync"));
         }
     }
 
@@ -169,7 +170,10 @@ impl Temporary {
     fn start(parent: &Path, nodes: u8, sync_delay: Duration) -> Result<Self> {
         let dir = TempDir::with_prefix_in("waxwing-bench-", parent).context("cannot make a temporary directory")?;
         if is_in_memory(dir.path())? {
-            eprintln!("warning: {} is in memory, where fsync costs nothing; give --dir on a disk", parent.display());
+            note(format_args!(
+                "warning: {} is in memory, where fsync costs nothing; give --dir on a disk",
+                parent.display()
+            ));
         }
         let sync_time = SyncTime::measure(dir.path(), sync_delay).context("cannot time the disk's sync")?;
         let mut ports = Vec::new();

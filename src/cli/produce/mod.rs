@@ -1,24 +1,33 @@
 //! `waxwing produce`: one thread divides the input into batches while the last one is being sent.
+//!
+//! Bytes come from a `source`, the `reader` makes records of their lines, and `batches` groups those. With
+//! `--producer`, each batch's sequence is its `mark`, and `naming` finds the mark at which an earlier run stopped.
 
-mod input;
+mod batches;
 mod mark;
+mod naming;
+mod reader;
+mod source;
 
-use std::fs::File;
-use std::io::{self, IsTerminal};
-use std::os::fd::AsFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::thread;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use tokio::sync::mpsc;
-use waxwing::{Error, Outcome, ProduceOptions};
+use tokio::task::spawn_blocking;
+use waxwing::lines::{KeyField, MissingKey};
+use waxwing::{Client, Code, Error, Outcome, ProduceOptions, Produced, Producer};
 
-use super::Remote;
 use super::output::counted;
-use input::{Batch, Batches, Flush};
+use super::{Remote, interruption};
+use batches::{Batch, Batches, Repeat};
+use mark::Mark;
+use naming::{Arrived, Naming};
+use reader::Reader;
+use source::Input;
 
 /// How many batches may wait to be sent, which bounds the memory used.
 const BATCHES_AHEAD: usize = 2;
@@ -32,9 +41,15 @@ pub struct Produce {
     /// Read each line as a JSON object, and use this field as its key
     #[arg(long, value_name = "FIELD")]
     key_field: Option<String>,
-    /// Name this input, so that running the command again stores only what is missing or new. Lines are then sent only in full batches, so leave it out for a slow stream
+    /// What becomes of a line that lacks that field, or is not JSON [default: refuse]
+    #[arg(long, requires = "key_field", ignore_case = true)]
+    missing_key: Option<MissingKey>,
+    /// Name this input, so that running the command again stores only what is missing or new
     #[arg(long, value_name = "NAME")]
     producer: Option<String>,
+    /// Wait for the file to grow, and for each line's end, and go on with the new file when it is rotated
+    #[arg(long, short, requires = "file")]
+    follow: bool,
     #[command(flatten)]
     remote: Remote,
 }
@@ -50,67 +65,138 @@ struct Summary {
 impl Produce {
     pub async fn run(self) -> Result<()> {
         let client = self.remote.client()?;
-        let input = self.open()?;
-        let progress = progress_bar(&input)?;
+        let input = Input::open(self.path())?;
         let mut options = ProduceOptions::default();
         options.timeout = options.timeout.min(self.remote.timeout);
-        let resume = match &self.producer {
-            Some(name) => mark::last(&client, &self.topic, name, options.clone()).await?,
-            None => None,
-        };
-        let flush = if self.producer.is_some() { Flush::WhenFull } else { Flush::AlsoWhenIdle };
-        let mut batches = read_ahead(Batches::new(input, self.key_field.clone(), flush, resume));
-
-        let mut anonymous = client.producer(&self.topic).with_timeout(options.timeout);
-        let mut summary = Summary { produced: 0, skipped: resume.map_or(0, |mark| mark.start()) };
-        let mut resending = resume.is_some();
-        while let Some(batch) = batches.recv().await {
-            let batch = batch?;
-            let sent = match &self.producer {
-                Some(name) => {
-                    options.producer = Some((name.clone(), batch.mark.sequence()?));
-                    client.produce(&self.topic, &batch.records, &options).await
-                }
-                None => anonymous.send(&batch.records).await,
-            };
-            let produced = sent.map_err(|error| failure(&batch, &error))?;
-            // Only the first batch can be one that an earlier run stored. Any later duplicate is this run's own retry.
-            if resending && produced.duplicate {
-                summary.skipped += u64::from(produced.count);
-            } else {
-                summary.produced += u64::from(produced.count);
+        let unnamed = client.producer(&self.topic).with_timeout(options.timeout);
+        let progress = self.progress_bar(&input)?;
+        let mut sender = Sender { args: &self, client, options, unnamed, progress, summary: Summary::default() };
+        if self.follow {
+            tokio::select! {
+                () = interruption()? => {}
+                result = sender.follow(input) => result?,
             }
-            resending = false;
-            progress.set_position(batch.bytes_read);
-            progress.set_message(counted(summary.produced, "record"));
+        } else {
+            sender.send_input(&input, Arrived::ToRead).await?;
         }
-        drop(progress);
-        self.remote.output.show(&summary, |Summary { produced, skipped }, text| {
+        drop(sender.progress);
+        self.remote.output.show(&sender.summary, |Summary { produced, skipped }, text| {
             let earlier = if *skipped > 0 { format!("; an earlier run had stored {skipped}") } else { String::new() };
             text.line(format_args!("produced {} to {}{earlier}", counted(*produced, "record"), self.topic));
         })
     }
 
-    fn open(&self) -> Result<File> {
-        match self.file.as_ref().filter(|path| path.as_os_str() != "-") {
-            Some(path) => File::open(path).with_context(|| format!("cannot read {}", path.display())),
-            None => Ok(io::stdin().as_fd().try_clone_to_owned().context("cannot read standard input")?.into()),
+    fn path(&self) -> Option<&Path> {
+        self.file.as_deref().filter(|path| path.as_os_str() != "-")
+    }
+
+    fn key_field(&self) -> Option<KeyField> {
+        let name = self.key_field.clone()?;
+        Some(KeyField { name, missing: self.missing_key.unwrap_or_default() })
+    }
+
+    /// It draws only on a terminal, and not over someone who is typing the input.
+    fn progress_bar(&self, input: &Input) -> Result<ProgressBar> {
+        if input.is_terminal() {
+            return Ok(ProgressBar::hidden());
         }
+        let (bar, template) = if input.metadata.is_file() && !self.follow {
+            (ProgressBar::new(input.metadata.len()), "{wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {msg}")
+        } else {
+            (ProgressBar::no_length(), "{bytes}, {bytes_per_sec}, {msg}")
+        };
+        Ok(bar.with_style(ProgressStyle::with_template(template)?).with_finish(ProgressFinish::AndClear))
     }
 }
 
-/// It draws only on a terminal, and not over someone who is typing the input.
-fn progress_bar(input: &File) -> Result<ProgressBar> {
-    let metadata = input.metadata()?;
-    if input.is_terminal() {
-        return Ok(ProgressBar::hidden());
+struct Sender<'a> {
+    args: &'a Produce,
+    client: Client,
+    /// With `--producer`, they hold the name that the current input is sent under.
+    options: ProduceOptions,
+    unnamed: Producer,
+    progress: ProgressBar,
+    summary: Summary,
+}
+
+impl Sender<'_> {
+    async fn follow(&mut self, first: Input) -> Result<()> {
+        self.send_input(&first, Arrived::ToFollow).await?;
+        // A rotated file must not keep its space once it is deleted.
+        drop(first);
+        loop {
+            self.send_input(&Input::open(self.args.path())?, Arrived::ByRotation).await?;
+        }
     }
-    let (bar, template) = if metadata.is_file() {
-        (ProgressBar::new(metadata.len()), "{wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {msg}")
-    } else {
-        (ProgressBar::no_length(), "{bytes}, {bytes_per_sec}, {msg}")
-    };
-    Ok(bar.with_style(ProgressStyle::with_template(template)?).with_finish(ProgressFinish::AndClear))
+
+    async fn send_input(&mut self, input: &Input, arrived: Arrived) -> Result<()> {
+        let source = if arrived == Arrived::ToRead { input.read() } else { input.follow()? };
+        let mut batches = Batches::new(Reader::new(source, self.args.key_field()));
+        if let Some(given) = &self.args.producer {
+            let naming =
+                Naming { client: &self.client, topic: &self.args.topic, given, key_field: self.args.key_field() };
+            let named = naming.choose(input, arrived).await?;
+            self.options.producer = Some((named.name, 0));
+            if let Some(mark) = named.last {
+                batches = self.resume(batches, mark).await?;
+            }
+        }
+        let mut batches = read_ahead(batches);
+        while let Some(batch) = batches.recv().await {
+            match batch {
+                Ok(batch) => self.send_new(&batch).await?,
+                Err(fault) if self.summary.produced > 0 => bail!("{fault}; the lines before it are stored"),
+                Err(fault) => return Err(fault),
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends an earlier run's last batch again, since a kill may have left it in only some ranges.
+    async fn resume(&mut self, mut batches: Batches, mark: Mark) -> Result<Batches> {
+        let (repeats, batches) = spawn_blocking(move || (batches.resume(mark), batches)).await?;
+        for Repeat { batch, completion } in repeats? {
+            let produced = match self.send(&batch, mark.sequence()?).await {
+                Ok(produced) => produced,
+                Err(error) if error.code == Code::SequenceReused => continue,
+                Err(error) => return Err(failure(&batch, &error)),
+            };
+            let stored_now = if produced.duplicate { 0 } else { u64::from(produced.count) };
+            self.summary.produced += stored_now;
+            self.summary.skipped += mark.end - stored_now;
+            if let Some(completion) = completion {
+                self.summary.skipped = self.summary.skipped.saturating_sub(1);
+                self.send_new(&completion).await?;
+            }
+            return Ok(batches);
+        }
+        bail!(
+            "the input does not begin with the {} records, and the keys, that this --producer has already sent; \
+             nothing was stored. Give it the same input from its start, as `tail -f -n +1` does, or use another name to \
+             store all of this one",
+            mark.end
+        )
+    }
+
+    /// If it turns out to be a duplicate, that is by this run's own retry.
+    async fn send_new(&mut self, batch: &Batch) -> Result<()> {
+        let sent = match self.options.producer {
+            Some(_) => self.send(batch, batch.mark.sequence()?).await,
+            None => self.unnamed.send(&batch.records).await,
+        };
+        let produced = sent.map_err(|error| failure(batch, &error))?;
+        self.summary.produced += u64::from(produced.count);
+        self.progress.set_position(batch.bytes_read);
+        self.progress.set_message(counted(self.summary.produced, "record"));
+        Ok(())
+    }
+
+    async fn send(&mut self, batch: &Batch, sequence: u64) -> Result<Produced, Error> {
+        if let Some((_, last)) = &mut self.options.producer {
+            *last = sequence;
+        }
+        self.client.produce(&self.args.topic, &batch.records, &self.options).await
+    }
 }
 
 fn read_ahead(batches: Batches) -> mpsc::Receiver<Result<Batch>> {

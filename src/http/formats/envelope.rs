@@ -7,7 +7,6 @@ use std::borrow::Cow;
 use std::fmt;
 
 use base64::Engine;
-use jiff::Timestamp;
 use serde::de::{DeserializeSeed, Error as _, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
@@ -15,19 +14,22 @@ use waxwing_storage::{Batch, BatchBuilder, Millis, Record};
 
 use crate::api::json::BASE64;
 use crate::api::lines;
+use crate::api::units::parse_time;
 use crate::http::extract::Object;
 
 const FORMATS: &str =
-    r#"send {"records": [{"value": "hello"}]}, or choose ?format=raw, ?format=lines or ?format=ndjson"#;
+    r#"send {"records": [{"value": "hello"}]}, or choose ?format=raw, ?format=lines, ?format=ndjson or ?format=array"#;
 
 pub(super) fn parse(body: &[u8]) -> Result<Batch, String> {
-    let text = str::from_utf8(lines::without_bom(body)?)
-        .map_err(|error| format!("the body is not UTF-8 at byte {}; {FORMATS}", error.valid_up_to()))?;
+    let text = super::json_text(body).map_err(|cause| format!("{cause}; {FORMATS}"))?;
     let mut envelope = Envelope { builder: super::builder_for(body), in_records: false };
     let mut parser = serde_json::Deserializer::from_str(text);
     match parser.deserialize_map(&mut envelope).and_then(|()| parser.end()) {
         Ok(()) => Ok(envelope.builder.finish()),
         Err(error) if envelope.in_records => Err(format!("record {}: {error}", envelope.builder.count())),
+        Err(_) if text.trim_start().starts_with('[') => {
+            Err(format!("the body is a JSON array, whose elements ?format=array stores as records; or {FORMATS}"))
+        }
         Err(error) => Err(format!("the body is not a list of records ({error}); {FORMATS}")),
     }
 }
@@ -142,7 +144,6 @@ fn bytes<'a>(name: &str, json: Option<&'a RawValue>, base64: Option<String>) -> 
 }
 
 fn time(json: &RawValue) -> Result<Millis, String> {
-    let time = serde_json::from_str::<Timestamp>(json.get());
-    time.map(|time| Millis(time.as_millisecond()))
-        .map_err(|_| r#"timestamp is not an RFC 3339 time like "2030-01-31T12:00:00Z""#.into())
+    let text = lines::stored_form(json)?;
+    parse_time(&String::from_utf8_lossy(&text)).map_err(|cause| format!("timestamp: {cause}"))
 }

@@ -1,5 +1,6 @@
 //! The bodies that a produce takes, each parsed in one pass into a batch.
 
+mod array;
 mod envelope;
 #[cfg(test)]
 mod tests;
@@ -10,15 +11,17 @@ use serde::Deserialize;
 use waxwing_storage::{Batch, BatchBuilder, Frame, Record};
 
 use super::extract::is_media_type;
-use crate::api::{BATCH_MEDIA_TYPE, Error, lines};
+use crate::api::lines::{self, BadJson, Compression, KeyField, MissingKey};
+use crate::api::{BATCH_MEDIA_TYPE, Error};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Format {
     Json,
     Raw,
     Lines,
     Ndjson,
+    Array,
     Batch,
 }
 
@@ -26,17 +29,26 @@ pub(super) enum Format {
 #[derive(Debug, Default)]
 pub(super) struct Keys {
     fixed: Option<String>,
-    field: Option<String>,
+    field: Option<KeyField>,
 }
 
 impl Keys {
-    pub fn new(format: Format, key: Option<String>, field: Option<String>) -> Result<Self, Error> {
+    pub fn new(
+        format: Format,
+        key: Option<String>,
+        field: Option<String>,
+        missing: Option<MissingKey>,
+    ) -> Result<Self, Error> {
         if key.is_some() && format != Format::Raw {
             return Err(Error::invalid("key goes only with format=raw"));
         }
-        if field.is_some() && format != Format::Ndjson {
-            return Err(Error::invalid("key_field goes only with format=ndjson"));
+        if field.is_some() && ![Format::Ndjson, Format::Array].contains(&format) {
+            return Err(Error::invalid("key_field goes only with format=ndjson or format=array"));
         }
+        if missing.is_some() && field.is_none() {
+            return Err(Error::invalid("missing_key goes only with key_field"));
+        }
+        let field = field.map(|name| KeyField { name, missing: missing.unwrap_or_default() });
         Ok(Self { fixed: key, field })
     }
 }
@@ -59,28 +71,68 @@ impl Format {
         let batch = match self {
             Self::Json => envelope::parse(&body),
             Self::Raw => Ok(raw(&body, keys.fixed.as_ref().map(String::as_bytes))),
-            Self::Lines | Self::Ndjson => self.lines(&body, keys.field.as_deref()),
+            Self::Lines | Self::Ndjson => self.lines(&body, keys.field.as_ref()),
+            Self::Array => array::parse(&body, keys.field.as_ref()),
             Self::Batch => frames(body),
         };
         batch.map_err(Error::invalid)
     }
 
-    fn lines(self, body: &[u8], key_field: Option<&str>) -> Result<Batch, String> {
+    fn lines(self, body: &[u8], key_field: Option<&KeyField>) -> Result<Batch, String> {
+        // UTF-16 with very short lines shows only across their ends.
         let text = lines::without_bom(body)?;
         let mut builder = builder_for(text);
-        let mut start = 0;
-        for (number, end) in (1..).zip(memchr::memchr_iter(b'\n', text).chain([text.len()])) {
-            let line = &text[start..end];
-            start = end + 1;
-            let Some(line) = lines::content(line) else { continue };
-            let key = match self {
-                Self::Ndjson => lines::json_key(line, key_field).map_err(|cause| format!("line {number}: {cause}"))?,
-                _ => None,
-            };
-            builder.push(&Record { key: key.as_deref(), value: Some(line), ..Record::default() });
+        for (number, line) in (1u64..).zip(lines::split(text)) {
+            let added = self.add_line(&mut builder, line, key_field);
+            added.map_err(|cause| format!("line {number}: {cause}{}", self.advice_on_arrays(body)))?;
         }
         Ok(builder.finish())
     }
+
+    fn add_line(self, builder: &mut BatchBuilder, line: &[u8], key_field: Option<&KeyField>) -> Result<(), String> {
+        refuse_compressed(line)?;
+        let line = lines::content(line)?;
+        if line.is_empty() {
+            return Ok(());
+        }
+        let key = match self {
+            Self::Ndjson => lines::json_key(line, key_field).map_err(explain)?,
+            _ => None,
+        };
+        builder.push(&Record { key: key.as_deref(), value: Some(line), ..Record::default() });
+        Ok(())
+    }
+
+    fn advice_on_arrays(self, body: &[u8]) -> &'static str {
+        let is_array = lines::without_bom(body).is_ok_and(|text| text.trim_ascii_start().starts_with(b"["));
+        if self == Self::Ndjson && is_array { ". If the body is one JSON array, send it with format=array" } else { "" }
+    }
+}
+
+fn explain(bad: BadJson) -> String {
+    match bad {
+        BadJson::Malformed(cause) => cause,
+        BadJson::LacksKey(cause) => format!("{cause} (missing_key=keyless would store it with no key)"),
+    }
+}
+
+fn refuse_compressed(bytes: &[u8]) -> Result<(), String> {
+    match lines::compression(bytes) {
+        None => Ok(()),
+        Some(Compression { name: name @ ("gzip" | "zstd"), .. }) => {
+            Err(format!("it is compressed with {name}; send such a body with `Content-Encoding: {name}`"))
+        }
+        Some(Compression { name, command }) => {
+            Err(format!("it is compressed with {name}; send what `{command}` prints"))
+        }
+    }
+}
+
+/// The text of a body that is one JSON value.
+fn json_text(body: &[u8]) -> Result<&str, String> {
+    refuse_compressed(body).map_err(|cause| format!("the body is not JSON: {cause}"))?;
+    str::from_utf8(lines::without_bom(body)?)
+        .map_err(|error| format!("the body is not UTF-8 at byte {}", error.valid_up_to()))
 }
 
 /// Has room for the body and its records' framing, unless they are tiny, so that it seldom grows.

@@ -6,14 +6,18 @@ use waxwing_storage::{Label, Millis, Offset};
 use super::*;
 use crate::api::Code;
 
-const ALL: [Format; 5] = [Format::Json, Format::Raw, Format::Lines, Format::Ndjson, Format::Batch];
+const ALL: [Format; 6] = [Format::Json, Format::Raw, Format::Lines, Format::Ndjson, Format::Array, Format::Batch];
 
 fn parse(format: Format, body: impl AsRef<[u8]>) -> Result<Batch, Error> {
     format.parse(Bytes::copy_from_slice(body.as_ref()), Keys::default())
 }
 
 fn keyed(body: &'static str) -> Result<Batch, Error> {
-    Format::Ndjson.parse(body.into(), Keys { fixed: None, field: Some("id".into()) })
+    keyed_as(Format::Ndjson, MissingKey::Refuse, body)
+}
+
+fn keyed_as(format: Format, missing: MissingKey, body: &'static str) -> Result<Batch, Error> {
+    format.parse(body.into(), Keys::new(format, None, Some("id".into()), Some(missing))?)
 }
 
 fn values(batch: &Batch) -> Vec<Option<&str>> {
@@ -86,12 +90,57 @@ fn a_key_field_keeps_huge_numbers_exact() {
 #[test]
 fn utf16_is_refused_by_name() {
     for format in [Format::Json, Format::Lines, Format::Ndjson] {
-        for text in ["\u{feff}{\"a\": 1}", "{\"a\": 1}"] {
+        for text in ["\u{feff}{\"a\": 1}", "{\"a\": 1}", "1\n2\n"] {
             for order in [u16::to_le_bytes, u16::to_be_bytes] {
                 assert_refused(parse(format, text.encode_utf16().flat_map(order).collect::<Vec<_>>()), &["UTF-16"]);
             }
         }
     }
+}
+
+#[test]
+fn each_element_of_an_array_is_a_record_and_the_other_formats_name_that_one() {
+    let body = "\u{feff}[{\"log\":\"a\"},\r\n \"b\", 1e999]\r\n";
+    assert_eq!(values(&parse(Format::Array, body).unwrap()), [Some(r#"{"log":"a"}"#), Some(r#""b""#), Some("1e999")]);
+    assert_refused(parse(Format::Json, body), &["is a JSON array", "format=array"]);
+    assert_refused(parse(Format::Ndjson, body), &["line 1", "format=array"]);
+    assert_refused(keyed(r#"[{"id": 1}]"#), &["format=array"]);
+    assert_refused(parse(Format::Array, "[1, oops]"), &["record 1"]);
+    assert_refused(parse(Format::Array, "{}\n{}"), &["not one JSON array", "format=ndjson"]);
+    assert_refused(parse(Format::Array, "[1][2]"), &["not one JSON array"]);
+}
+
+#[test]
+fn a_record_without_the_key_field_is_keyless_on_request() {
+    for (format, body) in
+        [(Format::Ndjson, "{\"id\": 1}\n{}\n{\"id\": null}\n7"), (Format::Array, r#"[{"id": 1}, {}, {"id": null}, 7]"#)]
+    {
+        assert_refused(keyed_as(format, MissingKey::Refuse, body), &["is missing", "missing_key=keyless"]);
+        let batch = keyed_as(format, MissingKey::Keyless, body).unwrap();
+        let keys: Vec<_> = batch.records().map(|record| record.key).collect();
+        assert_eq!(keys, [Some(&b"1"[..]), None, None, None]);
+    }
+    assert_refused(keyed_as(Format::Ndjson, MissingKey::Keyless, "[1, oops"), &["not JSON"]);
+}
+
+#[test]
+fn compressed_bytes_are_refused_by_name_also_behind_a_plain_file() {
+    for format in [Format::Json, Format::Lines, Format::Ndjson, Format::Array] {
+        assert_refused(parse(format, b"\x1f\x8b\x08\0\n"), &["Content-Encoding: gzip"]);
+        assert_refused(parse(format, b"\xfd7zXZ\0\0\n"), &["xz -dc"]);
+    }
+    assert_refused(parse(Format::Lines, b"a\n\x28\xb5\x2f\xfd\x04"), &["line 2", "zstd"]);
+}
+
+#[test]
+fn joined_files_give_their_lines_or_the_true_cause() {
+    let joined = "\u{feff}1\r\n\u{feff}\u{feff}2\r3\r\r\n\u{feff}\r\n4\n\x1a";
+    for format in [Format::Lines, Format::Ndjson] {
+        assert_eq!(values(&parse(format, joined).unwrap()), ["1", "2", "3", "4"].map(Some));
+        assert_refused(parse(format, b"1\r\n\xff\xfe2\0\r\0\n\0"), &["line 2", "UTF-16"]);
+        assert_refused(parse(format, b"\xff\xfe\0\x001\0\0\0"), &["UTF-32"]);
+    }
+    assert_refused(parse(Format::Ndjson, "{}\r{}\u{feff}{}"), &["line 2", "byte-order mark"]);
 }
 
 #[test]
@@ -125,7 +174,7 @@ fn a_media_type_may_have_any_case_and_parameters() {
 proptest! {
     #[test]
     fn text_as_people_save_it_gives_the_same_batch(
-        lines in vec((".*", prop::sample::select(&["\n", "\r\n", "\n\n", "\r\n \t\r\n"][..])), 1..8),
+        lines in vec((".*", prop::sample::select(&["\n", "\r\n", "\r", "\n\n", "\r\n \t\r\n"][..])), 1..8),
         bom: bool,
         last_newline: bool,
     ) {

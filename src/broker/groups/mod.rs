@@ -1,0 +1,308 @@
+//! Consumer groups. All their state is in the control plane, so a member may poll any node.
+//!
+//! A member holds a lease on some ranges, and a poll is a read of those ranges that also renews the lease.
+//! A group's cursor says how far the member has *read*, and a commit says how far it has *finished*.
+//!
+//! Suppose that member `a` holds ranges 0 and 1, has committed offset 50 in range 1, and is parked at 80.
+//! Member `b` joins. The parked poll wakes, renews, and goes on with range 0 alone. Member `b` starts range 1
+//! at 50, so records 50 to 79 are delivered again.
+
+mod named;
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use waxwing_raft::{Group, GroupCommand, Metadata, Rejection, Topic};
+use waxwing_storage::{Millis, Offset, RangeId};
+
+use self::named::{NamedGroup, Progress, Requires};
+use super::catalog::{Catalog, Freshness, topic_in};
+use super::cursor::{Cursor, Scope};
+use super::describe::Describer;
+use super::page::FramePage;
+use super::read::{Limits, Pager};
+use super::start::Starts;
+use crate::api::names::{check_label, check_name};
+use crate::api::{self, Code, Error, Poll, Start};
+use crate::control::NoLeader;
+
+const LEASES: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);
+
+#[derive(Clone)]
+pub(crate) struct Groups {
+    catalog: Catalog,
+    pages: Arc<Pager>,
+    starts: Starts,
+    describer: Describer,
+}
+
+impl Groups {
+    pub(super) fn new(catalog: Catalog, pages: Arc<Pager>, starts: Starts, describer: Describer) -> Self {
+        Self { catalog, pages, starts, describer }
+    }
+
+    pub async fn poll(&self, topic: &str, group: &str, poll: &Poll) -> Result<FramePage, Error> {
+        let limits = Limits::new(poll.limit, poll.max_bytes, poll.wait)?;
+        check_label("member", &poll.member)?;
+        if !LEASES.contains(&poll.lease) {
+            return Err(Error::invalid("lease is from 100ms to 1h"));
+        }
+        let group = self.find(topic, group).await?;
+        let progress = match &poll.cursor {
+            Some(text) => Some(self.decode(group, text).await?),
+            None => {
+                self.catalog.refresh().await?;
+                self.create_at(group, &poll.from).await?;
+                None
+            }
+        };
+        if let Some(progress) = progress.as_ref().filter(|_| poll.commit) {
+            group.commit_if_ahead(&poll.member, progress).await?;
+        }
+        group.renew_if_due(poll, if progress.is_some() { Requires::Group } else { Requires::Nothing }).await?;
+        loop {
+            let cursor = group.cursor_for(&poll.member, progress.as_ref())?.ok_or_else(|| group.deleted())?;
+            let changed = tokio::select! {
+                biased;
+                page = self.pages.page_at(cursor.clone(), limits) => return page,
+                changed = group.renew_until_changed(poll, progress.as_ref(), &cursor) => changed,
+            };
+            if changed.as_ref().is_err_and(|error| error.code == Code::LeaseLost) {
+                let no_ranges = Cursor { positions: BTreeMap::new(), ..cursor };
+                return self.pages.page_at(no_ranges, Limits::new(1, 1, Duration::ZERO)?).await;
+            }
+            changed?;
+        }
+    }
+
+    /// Makes the group at `start`, unless it exists. A renewal would make it at the earliest records.
+    async fn create_at(&self, group: NamedGroup<'_>, start: &Start) -> Result<(), Error> {
+        if *start == Start::Earliest || group.look(|_, _| ())?.is_some() {
+            return Ok(());
+        }
+        let cursor = self.starts.cursor_at(group.topic, start).await?;
+        let positions = cursor.every_position(topic_in(&group.control.metadata(), group.topic)?);
+        match group.propose(GroupCommand::Reset { epoch: None, positions }).await? {
+            // Another member may have been first.
+            Ok(()) | Err(Rejection::Superseded) => Ok(()),
+            Err(rejection) => Err(group.error(rejection)),
+        }
+    }
+
+    pub async fn commit(&self, topic: &str, group: &str, member: &str, cursor: &str) -> Result<(), Error> {
+        check_label("member", member)?;
+        let group = self.find(topic, group).await?;
+        group.commit(member, self.decode(group, cursor).await?).await
+    }
+
+    /// With the `cursor` of the page that the offsets lie in, this fails if the group has been reset since that page.
+    pub async fn commit_positions(
+        &self,
+        topic: &str,
+        group: &str,
+        member: &str,
+        offsets: &BTreeMap<u32, u64>,
+        cursor: Option<&str>,
+    ) -> Result<(), Error> {
+        check_label("member", member)?;
+        let group = self.find(topic, group).await?;
+        let Some(cursor) = cursor else {
+            let positions = self.check_positions(group, offsets).await?;
+            let epoch = group.look(|_, state| state.epoch)?.ok_or_else(|| group.error(Rejection::NotFound))?;
+            return group.commit(member, Progress { epoch, positions }).await;
+        };
+        let read = self.decode(group, cursor).await?;
+        let positions: BTreeMap<_, _> =
+            offsets.iter().map(|(range, offset)| (RangeId(*range), Offset(*offset))).collect();
+        for (range, offset) in &positions {
+            if read.positions.get(range).is_none_or(|reached| reached < offset) {
+                return Err(Error::invalid(format!("the cursor has not reached offset {offset} of range {range}")));
+            }
+        }
+        group.commit(member, Progress { positions, ..read }).await
+    }
+
+    /// Refuses an offset past its range's end, at which the group would skip records that have yet to be written.
+    /// Afterwards the local metadata is current.
+    async fn check_positions(
+        &self,
+        group: NamedGroup<'_>,
+        offsets: &BTreeMap<u32, u64>,
+    ) -> Result<BTreeMap<RangeId, Offset>, Error> {
+        group.control.catch_up().await?;
+        let topic = self.describer.topic(group.topic, Freshness::Current).await?;
+        let mut positions = BTreeMap::new();
+        for (&id, &offset) in offsets {
+            let Some(range) = topic.ranges.iter().find(|range| range.id == id) else {
+                return Err(Error::new(Code::RangeNotFound, format!("topic {} has no range {id}", topic.name)));
+            };
+            if offset > range.end_offset && !range.complete {
+                return Err(Error::new(
+                    Code::Unavailable,
+                    format!("the end of range {id} cannot be learnt now; try again"),
+                ));
+            }
+            if offset > range.end_offset {
+                return Err(Error::invalid(format!("range {id} ends at offset {}, before {offset}", range.end_offset)));
+            }
+            positions.insert(RangeId(id), Offset(offset));
+        }
+        Ok(positions)
+    }
+
+    pub async fn reset(&self, topic: &str, group: &str, start: &Start) -> Result<api::Group, Error> {
+        if let Start::Offset { range, offset } = *start {
+            return self.reset_positions(topic, group, &[(range, offset)].into()).await;
+        }
+        let group = self.find(topic, group).await?;
+        let mut cursor = self.starts.cursor_at(group.topic, start).await?;
+        if cursor.scope != Scope::Topic {
+            return Err(Error::invalid(
+                "a group is reset to earliest, latest, a time, positions, or a cursor from a read of the whole topic",
+            ));
+        }
+        group.control.catch_up().await?;
+        let positions = |metadata: &Metadata, topic: &Topic| {
+            cursor.rewind(metadata.rewinds(topic.id));
+            cursor.every_position(topic)
+        };
+        self.reset_to(group, positions).await
+    }
+
+    /// The ranges that are not named keep their positions.
+    pub async fn reset_positions(
+        &self,
+        topic: &str,
+        group: &str,
+        offsets: &BTreeMap<u32, u64>,
+    ) -> Result<api::Group, Error> {
+        let group = self.find(topic, group).await?;
+        let moved = self.check_positions(group, offsets).await?;
+        let positions = |_: &Metadata, topic: &Topic| {
+            let mut positions = BTreeMap::new();
+            for range in &topic.ranges {
+                let kept = topic.groups.get(group.name).map_or(range.start, |state| state.position(range.id));
+                // An offset that retention has passed stands for the oldest record that is left.
+                positions.insert(range.id, moved.get(&range.id).map_or(kept, |offset| range.start.max(*offset)));
+            }
+            positions
+        };
+        self.reset_to(group, positions).await
+    }
+
+    async fn reset_to(
+        &self,
+        group: NamedGroup<'_>,
+        mut positions: impl FnMut(&Metadata, &Topic) -> BTreeMap<RangeId, Offset>,
+    ) -> Result<api::Group, Error> {
+        loop {
+            let reset = {
+                let metadata = group.control.metadata();
+                let topic = topic_in(&metadata, group.topic)?;
+                let epoch = topic.groups.get(group.name).map(|group| group.epoch);
+                GroupCommand::Reset { epoch, positions: positions(&metadata, topic) }
+            };
+            match group.propose(reset).await? {
+                Ok(()) => return self.describe_found(group, Freshness::Current).await,
+                // A first poll has just created the group, or it was reset or deleted meanwhile.
+                Err(Rejection::Superseded) => {}
+                Err(rejection) => return Err(group.error(rejection)),
+            }
+        }
+    }
+
+    pub async fn leave(&self, topic: &str, group: &str, member: &str) -> Result<(), Error> {
+        check_label("member", member)?;
+        let group = self.find(topic, group).await?;
+        group
+            .change_member(member, Requires::Nothing, |seen| GroupCommand::LeaveFrom {
+                member: member.to_owned(),
+                seen,
+            })
+            .await
+    }
+
+    pub async fn delete(&self, topic: &str, group: &str) -> Result<(), Error> {
+        let group = self.find(topic, group).await?;
+        group.control.catch_up().await?;
+        let epoch = group.look(|_, state| state.epoch)?.ok_or_else(|| group.error(Rejection::NotFound))?;
+        match group.propose(GroupCommand::Delete { epoch }).await? {
+            Ok(()) | Err(Rejection::NotFound) => Ok(()),
+            Err(rejection) => Err(group.error(rejection)),
+        }
+    }
+
+    pub async fn describe(&self, topic: &str, group: &str) -> Result<api::Group, Error> {
+        let freshness = self.catalog.refresh().await?;
+        let group = self.find(topic, group).await?;
+        self.describe_found(group, freshness).await
+    }
+
+    pub async fn list(&self, topic: &str) -> Result<Vec<api::Group>, Error> {
+        let freshness = self.catalog.refresh().await?;
+        let id = self.catalog.find_topic(topic).await?;
+        let ranges = self.describer.topic(id, freshness).await?.ranges;
+        let now = self.catalog.control.clock.now();
+        let metadata = self.catalog.control.metadata();
+        Ok(topic_in(&metadata, id)?.groups.iter().map(|(name, group)| describe(name, group, &ranges, now)).collect())
+    }
+
+    async fn find<'a>(&'a self, topic: &str, name: &'a str) -> Result<NamedGroup<'a>, Error> {
+        check_name("group", name)?;
+        let topic = self.catalog.find_topic(topic).await?;
+        Ok(NamedGroup { control: &self.catalog.control, topic, name })
+    }
+
+    /// Afterwards the local metadata is no older than the cursor.
+    async fn decode(&self, group: NamedGroup<'_>, text: &str) -> Result<Progress, Error> {
+        let cursor = self.starts.decode(group.topic, text).await?;
+        let Scope::Group(epoch) = cursor.scope else {
+            let detail = "the cursor is from a plain read; pass one from this group's poll";
+            return Err(Error::new(Code::InvalidCursor, detail));
+        };
+        let known_epoch = group.look(|_, state| state.epoch)?;
+        if known_epoch.is_none_or(|known| known < epoch) {
+            group.control.catch_up().await?;
+        }
+        Ok(Progress { epoch, positions: cursor.positions })
+    }
+
+    async fn describe_found(&self, group: NamedGroup<'_>, freshness: Freshness) -> Result<api::Group, Error> {
+        let ranges = self.describer.topic(group.topic, freshness).await?.ranges;
+        let now = group.control.clock.now();
+        match group.look(|_, state| describe(group.name, state, &ranges, now))? {
+            Some(described) => Ok(described),
+            None if freshness == Freshness::Unsure => Err(NoLeader.into()),
+            None => Err(group.error(Rejection::NotFound)),
+        }
+    }
+}
+
+pub(super) fn describe(name: &str, group: &Group, ranges: &[api::Range], now: Millis) -> api::Group {
+    let position = |range: &api::Range| {
+        let offset = group.position(RangeId(range.id)).0;
+        let end_offset = range.end_offset.max(offset);
+        api::Position {
+            range: range.id,
+            offset,
+            end_offset,
+            complete: range.complete,
+            lag: end_offset - offset.max(range.start_offset).min(end_offset),
+        }
+    };
+    let positions: Vec<_> = ranges.iter().map(position).collect();
+    let present = group.members.iter().filter(|(_, lease)| !lease.has_expired(now));
+    let members = present.map(|(name, lease)| api::GroupMember {
+        name: name.clone(),
+        ranges: lease.ranges.iter().map(|range| range.0).collect(),
+    });
+    api::Group {
+        name: name.to_owned(),
+        members: members.collect(),
+        lag: positions.iter().map(|position| position.lag).sum(),
+        complete: positions.iter().all(|position| position.complete),
+        positions,
+    }
+}
