@@ -16,6 +16,7 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
@@ -53,16 +54,17 @@ pub(crate) async fn serve(mut listener: Box<dyn Listener>, broker: Broker, stop:
         warn!("{}", capacity.explain());
     }
     let network = broker.env().network.clone();
-    let shortages = broker.pages.shortages();
+    let shared = Arc::new(Shared { network, shortages: broker.pages.shortages(), crowded: Notify::new() });
     let origins = broker.config().cors_origins.clone();
     let router = router(broker, stop.clone());
     let refuser = allowing_origins(refuser(&router, capacity), origins);
-    let serve_with = |router: &Router, stream| {
-        connection(network.clone(), stream, router.clone(), shortages.clone(), stop.child_token())
-    };
+    let serve_with = |router: &Router, stream| connection(shared.clone(), stream, router.clone(), stop.child_token());
     let mut connections = JoinSet::new();
     let mut overflow = Overflow::default();
     loop {
+        if connections.len() * 4 > capacity.connections() * 3 {
+            shared.crowded.notify_waiters();
+        }
         tokio::select! {
             biased;
             () = stop.cancelled() => break,
@@ -126,19 +128,22 @@ impl Overflow {
     }
 }
 
-/// Once `stop` is cancelled, the connection ends after its current request.
-async fn connection(
+/// What all of a listener's connections have in common.
+struct Shared {
     network: Arc<dyn Network>,
-    stream: Box<dyn Stream>,
-    router: Router,
     shortages: Shortages,
-    stop: CancellationToken,
-) {
+    /// Notified while more than three quarters of the places for connections are taken.
+    crowded: Notify,
+}
+
+/// Once `stop` is cancelled, the connection ends after its current request.
+async fn connection(shared: Arc<Shared>, stream: Box<dyn Stream>, router: Router, stop: CancellationToken) {
+    let Shared { network, shortages, crowded } = &*shared;
     let stream = match timeout(BRIEF_TIMEOUT, network.greet(stream)).await.unwrap_or_else(|late| Err(late.into())) {
         Ok(stream) => stream,
         Err(error) => return debug!(%error, "a TLS handshake failed"),
     };
-    let mut socket = Socket::new(stream, stop.clone(), shortages);
+    let mut socket = Socket::new(stream, stop.clone(), shortages.clone());
     let half_close = socket.half_close();
     let routes = TowerToHyperService::new(router);
     let service = service_fn(|request: Request<Incoming>| {
@@ -154,7 +159,12 @@ async fn connection(
             served = &mut serving => served,
             () = stop.cancelled() => {
                 serving.as_mut().graceful_shutdown();
-                serving.await
+                tokio::select! {
+                    biased;
+                    served = serving => served,
+                    // A client that has closed its half has most likely gone, and a live one needs its place.
+                    () = crowded.notified() => return,
+                }
             }
         }
     };

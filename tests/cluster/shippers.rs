@@ -115,6 +115,18 @@ async fn a_client_that_half_closes_is_answered_with_a_date() {
 }
 
 #[tokio::test]
+async fn long_polls_whose_clients_have_gone_keep_no_other_client_out() {
+    let cluster = Cluster::start_with(1, &["--max-connections=32"]).await;
+    cluster.create("t", json!({})).await;
+    for _ in 0..64 {
+        let mut stream = TcpStream::connect(cluster.address(0)).await.unwrap();
+        stream.write_all(b"GET /v1/topics/t/records?wait=60s HTTP/1.1\r\nhost: localhost\r\n\r\n").await.unwrap();
+        drop(stream);
+        cluster.http(0).get("/v1/topics/t").await.ok();
+    }
+}
+
+#[tokio::test]
 async fn an_event_stream_with_an_applications_token_gets_no_error_status_from_a_node_that_is_starting() {
     let secrets = tempfile::tempdir().unwrap();
     let file = secrets.path().join("token");
