@@ -48,6 +48,8 @@ pub(super) struct Endpoint {
     host: HeaderValue,
     pool: Pool<Connector, Body>,
     answers: Mutex<Answers>,
+    /// When a probe last met silence. It is held during a probe, so that all waiting requests share that one.
+    last_silence: tokio::sync::Mutex<Option<Instant>>,
 }
 
 /// What the node's answers so far show of it.
@@ -104,6 +106,7 @@ impl Endpoint {
             address: address.parse().map_err(|_| bad("its host is malformed"))?,
             host: address.parse().map_err(|_| bad("its host is malformed"))?,
             pool,
+            last_silence: tokio::sync::Mutex::default(),
             answers: Mutex::new(Answers { latest: Instant::now(), quickest: MAX_PROBE_TIMEOUT }),
         })
     }
@@ -143,21 +146,39 @@ impl Endpoint {
     pub async fn frozen(&self, is_retry: bool) -> Error {
         sleep(FIRST_PROBE).await;
         loop {
-            // A node that is answering other requests is only busy, and a probe for each would make it busier.
-            let before = *self.answers.lock();
-            if before.latest.elapsed() < FIRST_PROBE {
-                sleep_until(before.latest + FIRST_PROBE).await;
+            // A node that is answering other requests is only busy, and a probe would make it busier.
+            let latest = self.answers.lock().latest;
+            if latest.elapsed() < FIRST_PROBE {
+                sleep_until(latest + FIRST_PROBE).await;
                 continue;
             }
-            let probe = Request::get("/healthz").body(Body::default()).expect("a fixed request");
-            // Only silence counts. A node that is stopping refuses connections while it finishes its requests.
-            let patience = if is_retry { MAX_PROBE_TIMEOUT } else { before.probe_timeout() };
-            let has_timed_out = timeout(patience, Box::pin(self.exchange(probe))).await.is_err();
-            if has_timed_out && self.answers.lock().latest == before.latest {
+            if self.is_silent_since(latest, is_retry).await {
                 return self.unreachable(Outcome::Unknown, "it has stopped answering");
             }
             sleep(PROBE_INTERVAL).await;
         }
+    }
+
+    /// Whether a probe goes unanswered, and the node's `latest` answer is still its last.
+    async fn is_silent_since(&self, latest: Instant, is_retry: bool) -> bool {
+        let asked = Instant::now();
+        let mut last_silence = self.last_silence.lock().await;
+        let answers = *self.answers.lock();
+        if answers.latest > latest {
+            return false;
+        }
+        if last_silence.is_some_and(|time| time >= asked) {
+            return true;
+        }
+        let probe = Request::get("/healthz").body(Body::default()).expect("a fixed request");
+        let patience = if is_retry { MAX_PROBE_TIMEOUT } else { answers.probe_timeout() };
+        // Only silence counts. A node that is stopping refuses connections while it finishes its requests.
+        let has_timed_out = timeout(patience, Box::pin(self.exchange(probe))).await.is_err();
+        let is_silent = has_timed_out && self.answers.lock().latest == latest;
+        if is_silent {
+            *last_silence = Some(Instant::now());
+        }
+        is_silent
     }
 
     pub fn unreachable(&self, outcome: Outcome, cause: &str) -> Error {
