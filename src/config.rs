@@ -1,5 +1,6 @@
 //! A node's settings.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -81,6 +82,9 @@ pub struct Config {
     /// The most bytes of produce requests to hold at once; more wait. Pages for readers have a budget of the same size, and shrink to fit it
     #[arg(long, env = "WAXWING_MAX_INFLIGHT_BYTES", default_value = "64MiB", value_parser = u64::parse, help_heading = "Limits")]
     pub max_inflight_bytes: u64,
+    /// How many topics have metrics of their own, the oldest first
+    #[arg(long, env = "WAXWING_MAX_METRIC_TOPICS", default_value = "1000", help_heading = "Limits")]
+    pub max_metric_topics: usize,
     /// How long after a producer's last write its retries are still known as duplicates
     #[arg(long, env = "WAXWING_PRODUCER_EXPIRY", default_value = "7d", value_parser = Duration::parse, help_heading = "Limits")]
     pub producer_expiry: Duration,
@@ -231,6 +235,25 @@ impl Config {
         }
         Ok(())
     }
+
+    /// Debian gives a host's own name the address 127.0.1.1, so a node that binds its name is deaf to the others.
+    pub(crate) async fn warn_if_cut_off_by_loopback(self) {
+        let Some(own) = first_address(&self.peer).await.filter(IpAddr::is_loopback) else { return };
+        for other in self.bootstrap.iter().chain(&self.join) {
+            if first_address(other.trim()).await.is_some_and(|ip| !ip.is_loopback()) {
+                let port = self.peer.rsplit(':').next().unwrap_or_default();
+                return tracing::warn!(
+                    "--peer {} is {own}, which is loopback, so the node at {other} cannot dial this one; bind \
+                     --peer 0.0.0.0:{port}, and give this host's name in --advertise-peer",
+                    self.peer
+                );
+            }
+        }
+    }
+}
+
+async fn first_address(host_and_port: &str) -> Option<IpAddr> {
+    Some(tokio::net::lookup_host(host_and_port).await.ok()?.next()?.ip())
 }
 
 #[cfg(test)]

@@ -22,17 +22,21 @@ mod metrics;
 mod node;
 mod peer;
 mod range_log;
+/// For the `waxwing` binary. It is no part of the public API.
+#[doc(hidden)]
+pub mod recovery;
 mod replication;
 mod secrets;
+mod secured;
 #[cfg(test)]
 mod sim;
 mod tasks;
 mod tls;
 
 pub use api::{
-    Appended, Cluster, Code, Error, ForcedSeal, Group, GroupMember, HealAction, HealReport, NodeStatus, Outcome, Page,
-    Poll, Position, ProduceOptions, Produced, Range, RangeState, ReadOptions, Record, Role, Segment, SegmentPage,
-    SegmentState, Start, StoredRecord, Token, Topic, TopicSettings, Trouble,
+    Appended, Checkpoint, Cluster, Code, Error, ForcedSeal, Group, GroupMember, HealAction, HealReport, NodeStatus,
+    Outcome, Page, Poll, Position, ProduceOptions, Produced, Range, RangeState, ReadOptions, Record, Role, Segment,
+    SegmentPage, SegmentState, Start, StoredRecord, Token, Topic, TopicSettings, Trouble,
 };
 pub use client::{Client, Producer};
 pub use config::Config;

@@ -10,7 +10,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use waxwing_raft::{Consensus, DiskId, OpenError, Profile, version_with_format};
-use waxwing_storage::disk::LocalDisk;
+use waxwing_storage::disk::{Disk, LocalDisk};
 use waxwing_storage::{self as storage, Executor, Store};
 
 use crate::api::{Error, Outcome, Page, ProduceOptions, Produced, ReadOptions, Record, Topic, TopicSettings};
@@ -20,12 +20,12 @@ use crate::env::{Env, Listener};
 use crate::metrics::Metrics;
 use crate::replication::Replication;
 use crate::secrets::Secrets;
-use crate::{Config, heal, http, tls};
+use crate::{Config, heal, http, recovery, secured};
 
 /// How long a stopping node tries to hand its work over, and then to let go of its directory.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Why a node could not start, or cannot go on. The message names the cause, and what to do.
+/// Why a node could not start or reload, or cannot go on. The message names the cause, and what to do.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct StartError(String);
@@ -55,7 +55,7 @@ pub struct Node {
     failure: watch::Receiver<Option<StartError>>,
     stop: DropGuard,
     life: JoinHandle<()>,
-    disk: std::sync::Weak<dyn storage::disk::Disk>,
+    disk: std::sync::Weak<dyn Disk>,
 }
 
 impl Node {
@@ -77,7 +77,8 @@ impl Node {
             Executor::threads().run(move || LocalDisk::create(&dir)).await.map_err(|error| unusable(&config, error))?;
         let fsync = metrics.fsync.clone();
         let env = Env::real(disk.slowed(delay).timed(move |time| fsync.observe(time.as_secs_f64())), metrics);
-        let network = tls::secure(env.network.clone(), &config).await.map_err(StartError)?;
+        let network = secured::secure(env.network.clone(), &secrets);
+        tokio::spawn(config.clone().warn_if_cut_off_by_loopback());
         Self::start_in(config, Env { network, secrets, ..env }).await
     }
 
@@ -126,6 +127,13 @@ impl Node {
     pub async fn failed(&self) -> StartError {
         let cause = self.failure.clone().wait_for(Option::is_some).await.ok().and_then(|cause| cause.clone());
         cause.unwrap_or_else(|| StartError("the node has stopped".into()))
+    }
+
+    /// Reads the certificate, the authorities, the admin token and the cluster secret from their files again.
+    ///
+    /// If any of them is bad, all stay as they were. Connections that are open stay open.
+    pub async fn reload(&self) -> Result<(), StartError> {
+        self.broker.env().secrets.reload(self.broker.config()).await.map_err(StartError)
     }
 
     /// Hands its work to the other nodes, finishes the requests in flight, and releases its directory.
@@ -252,7 +260,7 @@ async fn listen(env: &Env, flag: &str, address: &str, advertise: &Option<String>
 /// Recovers a directory, having first formatted it if it has never been in a cluster.
 async fn open_directory(config: &Config, env: &Env) -> io::Result<(Identity, Store)> {
     let disk = env.disk.clone();
-    let found = env.executor.run(move || Identity::read(&*disk)).await?;
+    let found = env.executor.run(move || read_identity(&*disk)).await?;
     let identity = match found {
         Some(identity) if identity.name == config.name => identity,
         Some(Identity { cluster: Some(_), name, .. }) => {
@@ -271,6 +279,14 @@ async fn open_directory(config: &Config, env: &Env) -> io::Result<(Identity, Sto
     let executor = env.executor.clone();
     let store = env.executor.run(move || Store::open(disk, executor, options)).await?;
     Ok((identity, store))
+}
+
+fn read_identity(disk: &dyn Disk) -> io::Result<Option<Identity>> {
+    let Some(identity) = Identity::read(disk)? else { return Ok(None) };
+    if recovery::unfinished(disk, &identity)?.is_some() {
+        return Err(io::Error::other("its recovery was interrupted; run `waxwing recover` on it again, with --yes"));
+    }
+    Ok(Some(identity))
 }
 
 fn unusable(config: &Config, error: impl std::fmt::Display) -> StartError {

@@ -9,6 +9,6 @@ mod metadata;
 
 #[cfg(fuzzing)]
 pub use consensus::fuzz;
-pub use consensus::{Applied, Consensus, Error, OpenError, Options, Status, Transport, Watch};
+pub use consensus::{Applied, Consensus, Error, OpenError, Options, Status, Transport, Watch, offline};
 pub use format::Format;
 pub use metadata::*;

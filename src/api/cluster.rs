@@ -29,6 +29,10 @@ pub struct Cluster {
     pub blocked: Vec<Trouble>,
     /// A sample of what is under-replicated or unsettled.
     pub repairs: Vec<Trouble>,
+    /// Whether copies are being moved to even out the nodes.
+    #[serde(default)]
+    #[schema(required)]
+    pub rebalancing: bool,
 }
 
 /// One member of a cluster.
@@ -53,6 +57,12 @@ pub struct NodeStatus {
     pub draining: bool,
     /// How many copies it holds.
     pub copies: u64,
+    /// How many segments it is the primary of. Absent if a node of the first release answers.
+    pub primaries: Option<u64>,
+    /// The size of its copies, if it could be asked.
+    pub used_bytes: Option<u64>,
+    /// The free space under its data directory, if it could be asked.
+    pub free_bytes: Option<u64>,
     /// The latest format that its release knows. 0 if it has yet to start.
     #[serde(default = "first_format")]
     #[schema(required)]

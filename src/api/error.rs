@@ -143,6 +143,8 @@ pub enum Code {
     ProducerNotFound,
     /// The body's `Content-Encoding` is neither gzip nor zstd.
     UnsupportedEncoding,
+    /// Someone else has saved the checkpoint since it was read.
+    CheckpointConflict,
     /// A code from a later release, or an answer that is not Waxwing's.
     #[serde(other)]
     Other,
@@ -171,7 +173,7 @@ impl Code {
             RequestTimeout => 408,
             TokenExists | TopicExists | TopicDeleting | RangeClosed | CannotSplit | CannotMerge | StaleSequence
             | SequenceReused | LeaseLost | NotBlocked | LastCopy | LimitReached | ConfirmationRequired
-            | UpgradeRequired => 409,
+            | UpgradeRequired | CheckpointConflict => 409,
             CursorExpired | RecordsLost => 410,
             UnexpectedOffset => 412,
             RecordTooLarge | RequestTooLarge => 413,

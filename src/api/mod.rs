@@ -4,6 +4,7 @@ mod cluster;
 mod error;
 mod group;
 pub(crate) mod json;
+pub(crate) mod json_record;
 pub mod lines;
 pub(crate) mod names;
 mod produce;
@@ -20,7 +21,7 @@ pub use produce::{Appended, ProduceOptions, Produced};
 pub use read::{ReadOptions, Start};
 pub use record::{Page, Record, StoredRecord};
 pub use token::{Role, Token};
-pub use topic::{Range, RangeState, Segment, SegmentPage, SegmentState, Topic, TopicSettings};
+pub use topic::{Checkpoint, Range, RangeState, Segment, SegmentPage, SegmentState, Topic, TopicSettings};
 
 pub(crate) use group::{GroupList, NewPosition};
 pub(crate) use {produce::KnownProducer, read::Place, token::IssuedToken, token::TokenList, topic::TopicList};

@@ -5,7 +5,9 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use waxwing_storage::{self as storage, Batch, BatchBuilder, Frame, FrameContents, Label, Offset, RangeId};
 
+use super::Error;
 use super::json::{Encoding, RecordWriter};
+use super::json_record::{JsonRecord, Object};
 use super::units::{millis, system_time};
 
 /// A record to produce.
@@ -31,6 +33,27 @@ impl Record {
     /// The same record with a key.
     pub fn with_key(self, key: impl Into<Bytes>) -> Self {
         Self { key: Some(key.into()), ..self }
+    }
+
+    /// Parses a record as [`StoredRecord::write_json`] writes it, or as it stands in a produce's JSON body.
+    pub fn from_json(json: &[u8]) -> Result<Self, Error> {
+        let Object(parsed) = serde_json::from_slice(json).map_err(|error| Error::invalid(error.to_string()))?;
+        let mut builder = BatchBuilder::with_capacity(json.len());
+        JsonRecord::add_to(parsed, &mut builder).map_err(Error::invalid)?;
+        let batch = builder.finish();
+        let record = batch.records().next().expect("one was just added");
+        let share = |field: &[u8]| batch.bytes().slice_ref(field);
+        Ok(Self {
+            key: record.key.map(share),
+            value: record.value.map(share),
+            headers: record.headers.iter().map(|&(name, value)| (name.to_owned(), share(value))).collect(),
+            timestamp: record.timestamp.map(system_time),
+        })
+    }
+
+    /// The size of its key, its value and its headers, which is what a node's limit on a record applies to.
+    pub fn size(&self) -> usize {
+        self.borrowed().size()
     }
 
     pub(crate) fn batch(records: &[Self]) -> Batch {
@@ -104,6 +127,13 @@ impl StoredRecord {
             value: record.value.map(share),
             headers: record.headers.iter().map(|&(name, value)| (name.to_owned(), share(value))).collect(),
         })
+    }
+}
+
+/// The record, to be produced again. It keeps its timestamp.
+impl From<StoredRecord> for Record {
+    fn from(StoredRecord { timestamp, key, value, headers, .. }: StoredRecord) -> Self {
+        Self { key, value, headers, timestamp: Some(timestamp) }
     }
 }
 

@@ -71,10 +71,21 @@ pub struct Range {
     pub start_offset: u64,
     /// The offset after the last record.
     pub end_offset: u64,
+    /// How many of the offsets between the two hold no record, since it was lost.
+    #[serde(default)]
+    #[schema(required)]
+    pub removed: u64,
     /// False if its end could not be learnt. `end_offset` is then a lower bound.
     #[serde(default = "super::yes")]
     #[schema(required)]
     pub complete: bool,
+}
+
+impl Range {
+    /// How many records it holds. That is a lower bound unless it is `complete`.
+    pub fn records(&self) -> u64 {
+        self.end_offset.saturating_sub(self.start_offset).saturating_sub(self.removed)
+    }
 }
 
 /// Whether a range takes records.
@@ -102,6 +113,10 @@ pub struct Segment {
     pub base_offset: u64,
     /// The offset after its last record.
     pub end_offset: u64,
+    /// Whether the operator has given its records up.
+    #[serde(default)]
+    #[schema(required)]
+    pub lost: bool,
     /// The size of one copy.
     pub bytes: u64,
     /// The name of the node that takes, or took, its appends.
@@ -135,6 +150,16 @@ pub struct SegmentPage {
     pub segments: Vec<Segment>,
     /// What to pass as `after` for the next page, if there is one.
     pub next: Option<u64>,
+}
+
+/// A short text in which the program that fills a topic notes how far it has come.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct Checkpoint {
+    /// 0 until it is first saved. Each save must raise it by one.
+    pub revision: u64,
+    /// Up to 64 KiB. The cluster does not look into it.
+    pub state: String,
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::timeout;
-use waxwing_raft::{Metadata, Range, Topic, TopicId};
+use waxwing_raft::{Format, Metadata, Range, Topic, TopicId};
 use waxwing_storage::RangeId;
 
 use super::errors::{refuse_at_a_standstill, topic_deleted};
@@ -110,6 +110,18 @@ impl Catalog {
     fn has_range(&self, topic: TopicId, range: RangeId) -> Result<(), Error> {
         let metadata = self.control.metadata();
         range_in(topic_in(&metadata, topic)?, range)?;
+        Ok(())
+    }
+
+    /// `feature` is the subject of a sentence.
+    pub async fn require_format_2(&self, feature: &str) -> Result<(), Error> {
+        if self.control.metadata().format() < Format::TWO {
+            self.catch_up().await?;
+        }
+        if self.control.metadata().format() < Format::TWO {
+            let detail = format!("{feature} needs format 2; raise the cluster's with `waxwing cluster upgrade`");
+            return Err(Error::new(Code::UpgradeRequired, detail));
+        }
         Ok(())
     }
 

@@ -9,6 +9,8 @@ use waxwing_storage::SegmentId;
 use super::catalog::{Catalog, PATIENCE};
 use super::errors::{names, no_node};
 use super::readiness::troubles_of;
+use super::usage::{self, Usage};
+use crate::api::units::time_text;
 use crate::api::{self, Code, Error, ForcedSeal, HealReport, NodeStatus, Trouble};
 use crate::control::NoLeader;
 use crate::control::operator::{ForceSeal, HealNow, Survey, SurveyReport};
@@ -38,12 +40,14 @@ impl ClusterAdmin {
         self.catalog.try_to_catch_up().await;
         let control = &self.catalog.control;
         let leader = control.leader().filter(|_| control.has_quorum() && control.majority_works());
-        let health = self.survey(leader).await?;
+        let (health, usages) = tokio::join!(self.survey(leader), usage::ask_live_nodes(control));
+        let health = health?;
 
         let metadata = control.metadata();
         let members = metadata.members().iter();
-        let mut nodes: Vec<_> =
-            members.map(|(disk, member)| self.node_status(&metadata, *disk, member, leader)).collect();
+        let mut nodes: Vec<_> = members
+            .map(|(disk, member)| self.node_status(&metadata, *disk, member, leader, usages.get(disk)))
+            .collect();
         nodes.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(api::Cluster {
             id: self.catalog.cluster_id().to_string(),
@@ -54,6 +58,7 @@ impl ClusterAdmin {
             unsettled: health.unsettled,
             blocked: health.blocked,
             repairs: health.repairs,
+            rebalancing: metadata.rebalance().began_at.is_some(),
         })
     }
 
@@ -75,7 +80,14 @@ impl ClusterAdmin {
         Ok(health)
     }
 
-    fn node_status(&self, metadata: &Metadata, disk: DiskId, member: &Member, leader: Option<DiskId>) -> NodeStatus {
+    fn node_status(
+        &self,
+        metadata: &Metadata,
+        disk: DiskId,
+        member: &Member,
+        leader: Option<DiskId>,
+        usage: Option<&Usage>,
+    ) -> NodeStatus {
         let control = &self.catalog.control;
         let role = if leader == Some(disk) {
             "leader"
@@ -84,7 +96,13 @@ impl ClusterAdmin {
         } else {
             "learner"
         };
-        let unsealed_copies = metadata.unsealed().filter(|segment| segment.involves(disk)).count() as u64;
+        let unsealed = metadata.unsealed_load(disk);
+        let mut trouble = troubles_of(control, metadata, disk);
+        if let Some(expiry) = usage.and_then(|usage| usage.certificate_expiry)
+            && expiry < control.clock.now()
+        {
+            trouble.push(format!("its certificate expired at {}, so new connections to it fail", time_text(expiry)));
+        }
         NodeStatus {
             name: member.name.clone(),
             http: member.profile.http.clone(),
@@ -94,9 +112,12 @@ impl ClusterAdmin {
             version: member.release().to_owned(),
             labels: member.profile.labels.clone(),
             draining: member.draining,
-            copies: member.copies + unsealed_copies,
+            copies: member.copies + unsealed.copies,
+            primaries: Some(unsealed.primaries),
+            used_bytes: usage.map(|usage| member.bytes + usage.unsealed_bytes),
+            free_bytes: usage.and_then(|usage| usage.free_bytes),
             latest_format: member.latest_format().map_or(0, |format| format.0),
-            trouble: troubles_of(control, metadata, disk),
+            trouble,
         }
     }
 
@@ -174,6 +195,19 @@ impl ClusterAdmin {
             match self.catalog.control.propose(Command::ChangeDrain { disk, changes, draining }).await? {
                 Err(Rejection::Superseded) => {}
                 result => return self.member_changed(name, result),
+            }
+        }
+    }
+
+    pub async fn rebalance(&self, is_on: bool) -> Result<(), Error> {
+        self.catalog.catch_up().await?;
+        self.catalog.require_format_2("a rebalance").await?;
+        let control = &self.catalog.control;
+        loop {
+            let changes = control.metadata().rebalance().changes;
+            if control.propose(Command::ChangeRebalance { changes, is_on }).await?.is_ok() {
+                control.nudge();
+                return Ok(());
             }
         }
     }

@@ -7,15 +7,15 @@
 //! For example, after ranges 1 and 2 have merged into 3, the cursor `{1: 40, 2: 75}` stays as it is while
 //! range 2 has more, even if range 1 ends at 40. When both are at their ends, it becomes `{3: 0}`.
 //!
-//! Only a forced seal changes what an offset means. So a cursor also counts the topic's forced seals
+//! Only a forced seal or a recovery changes what an offset means. So a cursor also counts the topic's forced seals
 //! that it has taken into account, and one from before such a seal can be told from one after it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use serde::{Deserialize, Serialize};
-use waxwing_raft::{Range, Rewind, Topic, TopicId, codec};
+use waxwing_raft::{Range, RecoveredTopic, Rewind, Topic, TopicId, codec};
 use waxwing_storage::{Offset, RangeId};
 
 use crate::api::{Code, Error};
@@ -96,6 +96,27 @@ impl Cursor {
         }
         self.forced_seals = self.forced_seals.max(all.len());
         passed
+    }
+
+    /// Fits a cursor from before a recovery to what the survivor knew of its topic. Returns whether it had got past
+    /// that: into a range that the survivor never heard of, or beyond such a forced seal.
+    ///
+    /// Suppose that the survivor ends open range 0 at 133, and the old cluster later split it. The cursor `{1: 5, 2: 9}`
+    /// becomes `{0: 133}`, since ranges 1 and 2 of the new cluster, if it ever has them, hold other records.
+    pub fn fit_to_recovery(&mut self, topic: &Topic, known: &RecoveredTopic) -> bool {
+        let has_unknown_range = !self.positions.split_off(&RangeId(known.ranges)).is_empty();
+        let has_unknown_seal = self.forced_seals > known.forced_seals;
+        self.forced_seals = self.forced_seals.min(known.forced_seals);
+        if has_unknown_range && self.scope == Scope::Topic {
+            let mut ahead: BTreeSet<RangeId> = self.positions.keys().copied().collect();
+            for range in &topic.ranges {
+                if range.parents.iter().any(|parent| ahead.contains(parent)) {
+                    ahead.insert(range.id);
+                }
+            }
+            self.positions.extend(known.ends.iter().filter(|(range, _)| !ahead.contains(range)));
+        }
+        has_unknown_range || has_unknown_seal
     }
 
     /// Replaces drained ranges with their children, at offset 0.

@@ -65,7 +65,7 @@ pub(super) struct KnownEnds {
 
 impl KnownEnds {
     /// At least the segment's start.
-    fn end_of(&self, segment: &Segment) -> End {
+    pub fn end_of(&self, segment: &Segment) -> End {
         let commit = self.commits.get(&segment.id).and_then(|commit| commit.clone().ok());
         let end = segment.seal().or(commit).unwrap_or(End::EMPTY);
         End { offset: end.offset.max(segment.base), ..end }
@@ -79,7 +79,7 @@ impl KnownEnds {
     }
 
     pub fn describe(&self, metadata: &Metadata, topic: &Topic) -> api::Topic {
-        let ranges: Vec<_> = topic.ranges.iter().map(|range| self.describe_range(metadata, range)).collect();
+        let ranges: Vec<_> = topic.ranges.iter().map(|range| self.describe_range(metadata, topic.id, range)).collect();
         let settings = TopicSettings {
             ranges: Some(topic.settings.ranges),
             replicas: Some(topic.settings.replicas),
@@ -91,7 +91,7 @@ impl KnownEnds {
         api::Topic { name: topic.name.clone(), settings, complete: ranges.iter().all(|range| range.complete), ranges }
     }
 
-    fn describe_range(&self, metadata: &Metadata, range: &Range) -> api::Range {
+    fn describe_range(&self, metadata: &Metadata, topic: TopicId, range: &Range) -> api::Range {
         let head = metadata.head(range);
         let surely_has_no_head = !range.is_open() || self.freshness == Freshness::Current;
         api::Range {
@@ -100,6 +100,7 @@ impl KnownEnds {
             parents: range.parents.iter().map(|parent| parent.0).collect(),
             start_offset: range.start.0,
             end_offset: head.map_or(range.sealed_end, |head| self.end_of(head).offset).0,
+            removed: metadata.removed_from(topic, range.id, range.start),
             complete: head.map_or(surely_has_no_head, |head| self.is_complete(head)),
         }
     }
@@ -116,6 +117,7 @@ impl KnownEnds {
             },
             base_offset: segment.base.0,
             end_offset: end.offset.0,
+            lost: segment.lost,
             bytes: end.bytes,
             complete: self.is_complete(segment),
             primary: metadata.name_of(segment.primary).to_owned(),

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use prometheus::{Gauge, GaugeVec, Registry, TextEncoder};
 use serde::{Deserialize, Serialize};
+use waxwing_storage::Millis;
 
 use super::catalog::{Catalog, Freshness, PATIENCE};
 use super::describe::Describer;
 use super::errors::no_node;
 use super::produce::Writes;
-use super::{groups, readiness};
+use super::{groups, readiness, topic_gauges};
 use crate::api::{Code, Error};
 use crate::control::operator::Survey;
 use crate::metrics::{named, register};
@@ -64,6 +65,7 @@ impl Gauges {
         let readings = Readings::default();
         let leads = self.catalog.is_serving() && control.has_quorum() && control.leader() == Some(control.me);
         self.gauge_node(&readings, leads);
+        self.gauge_produces(&readings);
         if leads {
             self.gauge_cluster(&readings).await;
         }
@@ -101,12 +103,28 @@ impl Gauges {
         if let Some(free) = checkup.free_bytes() {
             readings.set("disk_free_bytes", "Free space under the data directory.", free);
         }
+        let secrets = &control.env.secrets;
+        let help = "Whether the last reload was refused, so that the secrets from before it are in use.";
+        readings.set("reload_failed", help, secrets.has_failed_to_reload().into());
+        if let Some(expiry) = secrets.certificate_expiry() {
+            let help = "When this node's certificate ends, in seconds since 1970.";
+            readings.set("certificate_expiry_timestamp_seconds", help, expiry.since(Millis(0)).as_secs());
+        }
+    }
+
+    fn gauge_produces(&self, readings: &Readings) {
+        let control = &self.catalog.control;
+        let metadata = control.metadata();
+        let measured = topic_gauges::measured(&metadata, control.config.max_metric_topics);
+        self.writes.by_topic.gauge(&readings.0, &measured);
+        let left_out = metadata.topics().filter(|topic| !topic.deleting).count() - measured.len();
+        readings.set("topics_without_metrics", "Topics past --max-metric-topics.", left_out as u64);
     }
 
     /// Only the leader gives these, so that a sum over the nodes counts each thing once.
     async fn gauge_cluster(&self, readings: &Readings) {
         let survey = self.catalog.control.peers.call_within(PATIENCE, self.catalog.control.me, &Survey);
-        let (health, ()) = tokio::join!(survey, self.gauge_groups(readings));
+        let (health, ()) = tokio::join!(survey, self.gauge_topics_and_groups(readings));
         if let Some(health) = health {
             readings.set("under_replicated_segments", "Segments with too few sound copies.", health.under_replicated);
             readings.set("unsettled_copies", "Copies not yet known to match their seal.", health.unsettled);
@@ -119,25 +137,35 @@ impl Gauges {
     }
 
     /// Asks each primary once, and does not ask again: a scrape must be quick when ranges are blocked.
-    async fn gauge_groups(&self, readings: &Readings) {
-        let with_groups: BTreeSet<_> = {
-            let metadata = self.catalog.control.metadata();
-            metadata.topics().filter(|topic| !topic.groups.is_empty()).map(|topic| topic.id).collect()
+    async fn gauge_topics_and_groups(&self, readings: &Readings) {
+        let control = &self.catalog.control;
+        let limit = control.config.max_metric_topics;
+        let wanted: BTreeSet<_> = {
+            let metadata = control.metadata();
+            let with_groups = metadata.topics().filter(|topic| !topic.groups.is_empty());
+            with_groups.chain(topic_gauges::measured(&metadata, limit)).map(|topic| topic.id).collect()
         };
-        let ends = self.describer.ask_for_ends(|head| with_groups.contains(&head.topic), Freshness::Current).await;
+        let ends = self.describer.ask_for_ends(|head| wanted.contains(&head.topic), Freshness::Current).await;
+
+        let metadata = control.metadata();
+        let mut measured = topic_gauges::measured(&metadata, limit);
+        measured.retain(|topic| wanted.contains(&topic.id));
+        topic_gauges::gauge_sizes(&readings.0, &metadata, &measured, &ends);
 
         let by_group = |name, help| register(&readings.0, GaugeVec::new(named(name, help), &["topic", "group"]));
         let lag = by_group("group_lag_records", "Records past a group's committed positions, if that is known.");
         let is_known =
             by_group("group_lag_known", "Whether the end of every range of a group's topic could be learnt.");
-        let metadata = self.catalog.control.metadata();
-        for topic in metadata.topics().filter(|topic| !topic.deleting && with_groups.contains(&topic.id)) {
+        let members = by_group("group_members", "A group's members whose leases have not run out.");
+        for topic in metadata.topics().filter(|topic| !topic.deleting && wanted.contains(&topic.id)) {
             let ranges = ends.describe(&metadata, topic).ranges;
             for (name, group) in &topic.groups {
-                let group = groups::describe(name, group, &ranges, self.catalog.control.clock.now());
-                is_known.with_label_values(&[&topic.name, name]).set(group.complete.into());
+                let group = groups::describe(&metadata, topic.id, name, group, &ranges, control.clock.now());
+                let labels = [&topic.name, name];
+                members.with_label_values(&labels).set(group.members.len() as f64);
+                is_known.with_label_values(&labels).set(group.complete.into());
                 if group.complete {
-                    lag.with_label_values(&[&topic.name, name]).set(group.lag as f64);
+                    lag.with_label_values(&labels).set(group.lag as f64);
                 }
             }
         }

@@ -7,6 +7,7 @@
 
 mod budget;
 mod catalog;
+mod checkpoints;
 mod cluster;
 mod cursor;
 mod delivery;
@@ -24,7 +25,9 @@ mod read;
 mod readiness;
 mod start;
 mod tokens;
+mod topic_gauges;
 mod topics;
+mod usage;
 
 use std::sync::Arc;
 
@@ -32,6 +35,7 @@ use tokio::sync::watch;
 
 pub(crate) use self::budget::{Permit, SMALL_BYTES, Shortages};
 use self::catalog::Catalog;
+use self::checkpoints::Checkpoints;
 use self::cluster::ClusterAdmin;
 use self::describe::Describer;
 use self::gauges::Gauges;
@@ -59,6 +63,7 @@ pub(crate) struct Broker {
     pub groups: Groups,
     pub topics: Topics,
     pub ranges: Ranges,
+    pub checkpoints: Checkpoints,
     pub cluster: ClusterAdmin,
     pub tokens: Tokens,
     pub gauges: Gauges,
@@ -72,6 +77,7 @@ pub(crate) struct Broker {
 impl Broker {
     /// `serving` turns true once the node has joined its cluster.
     pub fn new(replication: Arc<Replication>, serving: watch::Receiver<bool>) -> Self {
+        usage::serve(&replication);
         let log = RangeLog::new(&replication);
         let catalog = Catalog::new(replication.control.clone(), serving);
         let describer = Describer::new(replication.control.clone(), log.clone());
@@ -82,6 +88,7 @@ impl Broker {
             groups: Groups::new(catalog.clone(), pages.clone(), starts.clone(), describer.clone()),
             topics: Topics::new(catalog.clone(), describer.clone()),
             ranges: Ranges::new(catalog.clone(), describer.clone()),
+            checkpoints: Checkpoints::new(catalog.clone()),
             cluster: ClusterAdmin::new(catalog.clone(), replication.clone()),
             tokens: Tokens::new(catalog.clone()),
             gauges: Gauges::serve(catalog.clone(), replication.clone(), writes.clone(), describer),

@@ -12,6 +12,7 @@ use super::budget::RequestBudget;
 use super::catalog::{Catalog, range_in, topic_in};
 use super::delivery::{Delivered, Delivery, Stored, key_point};
 use super::producers::{Inquiry, LastSequence, producer_id};
+use super::topic_gauges::ProducedByTopic;
 use crate::api::names::check_label;
 use crate::api::{Appended, Code, Error, Outcome, ProduceOptions, Produced};
 use crate::range_log::RangeLog;
@@ -32,6 +33,7 @@ pub(crate) struct Writes {
     log: RangeLog,
     /// A caller takes its request's share of this before it holds the records, and keeps that until the answer.
     pub budget: RequestBudget,
+    pub(super) by_topic: ProducedByTopic,
     /// Counts the requests that have no producer name, to spread their keyless records over the ranges.
     unnamed_requests: AtomicU64,
 }
@@ -40,26 +42,25 @@ impl Writes {
     pub(super) fn new(catalog: Catalog, log: RangeLog) -> Self {
         let budget = RequestBudget::new(catalog.control.config.max_inflight_bytes);
         let unnamed_requests = AtomicU64::new(catalog.control.env.random());
-        Self { catalog, log, budget, unnamed_requests }
+        Self { catalog, log, budget, by_topic: ProducedByTopic::default(), unnamed_requests }
     }
 
     /// Every error has an outcome, which says whether any of the records may be stored.
     pub async fn produce(&self, topic: &str, batch: Batch, options: &ProduceOptions) -> Result<Receipt, Error> {
-        let began = Instant::now();
-        let bytes = batch.bytes().len() as u64;
-        let result = self.store(topic, batch, options).await;
+        self.store(topic, batch, options).await.inspect_err(|error| self.count_failure(error))
+    }
 
-        let metrics = &self.catalog.control.env.metrics;
-        match &result {
-            Ok(receipt) if receipt.produced.duplicate => {}
-            Ok(receipt) => {
-                metrics.append.observe(began.elapsed().as_secs_f64());
-                metrics.produced_records.inc_by(receipt.produced.count.into());
-                metrics.produced_bytes.inc_by(bytes);
-            }
-            Err(error) => metrics.failed_produces.with_label_values(&[error.code.name()]).inc(),
-        }
-        result
+    /// A shipper drops what is refused, often in silence, so a front door counts its own refusals too.
+    pub fn count_failure(&self, error: &Error) {
+        self.catalog.control.env.metrics.failed_produces.with_label_values(&[error.code.name()]).inc();
+    }
+
+    fn count_success(&self, topic: TopicId, records: u32, bytes: u64, took: Duration) {
+        let control = &self.catalog.control;
+        control.env.metrics.append.observe(took.as_secs_f64());
+        control.env.metrics.produced_records.inc_by(records.into());
+        control.env.metrics.produced_bytes.inc_by(bytes);
+        self.by_topic.add(control, topic, records.into(), bytes);
     }
 
     /// The highest sequence of a producer that any range has stored.
@@ -98,11 +99,13 @@ impl Writes {
     }
 
     async fn store(&self, topic: &str, batch: Batch, options: &ProduceOptions) -> Result<Receipt, Error> {
+        let began = Instant::now();
         let delivery = self.prepare(topic, &batch, options).await.map_err(|error| error.or_outcome(Outcome::None))?;
         let count = batch.count();
         if count == 0 {
             return Ok(Receipt::default());
         }
+        let bytes = batch.bytes().len() as u64;
         let parts = delivery.deliver_request(batch).await;
         if let Some(error) = most_final_error(&parts) {
             let outcome = if parts.iter().any(may_have_written) { Outcome::Unknown } else { Outcome::None };
@@ -110,7 +113,11 @@ impl Writes {
             return Err(Error { outcome: Some(outcome), ..error });
         }
         let stored: Vec<Stored> = parts.into_iter().flatten().collect();
-        Ok(Receipt { produced: sum_up(count, &stored), primary: self.address_of_lone_primary(&stored) })
+        let produced = sum_up(count, &stored);
+        if !produced.duplicate {
+            self.count_success(delivery.topic, count, bytes, began.elapsed());
+        }
+        Ok(Receipt { produced, primary: self.address_of_lone_primary(&stored) })
     }
 
     async fn prepare<'a>(

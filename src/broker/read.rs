@@ -265,8 +265,8 @@ impl<'a> Draft<'a> {
         let mut updated = self.cursor.clone();
         if let Some(Rewind { range, to }) = updated.rewind(metadata.rewinds(updated.topic)) {
             let detail = format!(
-                "a forced seal gave up the records of range {range} from offset {to} on, some of which this cursor had \
-                 passed, and new records take their offsets"
+                "a forced seal or a recovery gave up the records of range {range} from offset {to} on, some of which \
+                 this cursor had passed, and new records take their offsets"
             );
             return Err(self.go_on_from(&updated, Code::RecordsLost, &detail));
         }

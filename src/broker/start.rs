@@ -1,6 +1,6 @@
 //! Turning a place that a reader names into a cursor.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tokio::time::Instant;
 use waxwing_raft::TopicId;
@@ -11,6 +11,7 @@ use super::cursor::{Cursor, Scope};
 use super::errors::unreadable;
 use crate::api::units::millis;
 use crate::api::{Code, Error, Start};
+use crate::peer::ClusterId;
 use crate::range_log::{RangeLog, ReadError, pause};
 
 #[derive(Clone)]
@@ -52,13 +53,15 @@ impl Starts {
 
     /// Afterwards the local metadata has every range and every forced seal that the cursor knows of.
     pub(super) async fn decode(&self, topic: TopicId, text: &str) -> Result<Cursor, Error> {
-        let cursor = Cursor::decode(self.catalog.cluster_id(), text)?;
+        let cursor = match Cursor::decode(self.catalog.cluster_id(), text) {
+            Ok(cursor) => cursor,
+            Err(error) => return self.decode_from_before_recovery(topic, text)?.ok_or(error),
+        };
         if cursor.topic != topic {
             // This node may be the one that is behind.
             self.catalog.refresh().await?;
             topic_in(&self.catalog.control.metadata(), topic)?;
-            let detail = "the cursor belongs to another topic, or to a deleted one of this name";
-            return Err(Error::new(Code::InvalidCursor, detail));
+            return Err(of_another_topic());
         }
         if let Some((newest, _)) = cursor.positions.last_key_value() {
             self.catalog.find_range(topic, *newest).await?;
@@ -67,6 +70,35 @@ impl Starts {
             self.catalog.control.catch_up().await?;
         }
         Ok(cursor)
+    }
+
+    /// `None` if the text is no cursor of a cluster that this one was recovered from.
+    fn decode_from_before_recovery(&self, topic: TopicId, text: &str) -> Result<Option<Cursor>, Error> {
+        let metadata = self.catalog.control.metadata();
+        for recovery in metadata.recoveries() {
+            let Ok(mut cursor) = Cursor::decode(ClusterId(recovery.former_cluster), text) else { continue };
+            let known = recovery.topics.get(&topic).filter(|_| cursor.topic == topic).ok_or_else(of_another_topic)?;
+            if cursor.is_for_group() {
+                // No group has epoch 0, so its member goes on from what was committed.
+                return Ok(Some(Cursor { scope: Scope::Group(0), positions: BTreeMap::new(), ..cursor }));
+            }
+            let was_past_the_end = cursor.fit_to_recovery(topic_in(&metadata, topic)?, known);
+            if !was_past_the_end {
+                return Ok(Some(cursor));
+            }
+            if cursor.positions.is_empty() {
+                return Err(Error::new(
+                    Code::InvalidCursor,
+                    "the cursor's range was lost when the cluster was recovered",
+                ));
+            }
+            cursor.rewind(metadata.rewinds(topic));
+            let detail = "this cursor had passed records that were lost when the cluster was recovered; go on from the \
+                          cursor in this answer";
+            let cursor = Some(cursor.encode(self.catalog.cluster_id()));
+            return Err(Error { cursor, ..Error::new(Code::RecordsLost, detail) });
+        }
+        Ok(None)
     }
 
     /// How many seals have been forced in a topic. A new cursor takes this before its positions, so it misses none.
@@ -124,4 +156,8 @@ impl Starts {
             }
         }
     }
+}
+
+fn of_another_topic() -> Error {
+    Error::new(Code::InvalidCursor, "the cursor belongs to another topic, or to a deleted one of this name")
 }

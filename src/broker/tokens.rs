@@ -43,28 +43,38 @@ impl Tokens {
 
     /// Whether callers must show a token.
     pub fn are_needed(&self) -> bool {
-        self.catalog.control.env.secrets.admin_token.is_some()
+        self.catalog.control.env.secrets.current().admin_token.is_some()
+    }
+
+    /// What a token may do by this node's metadata, however old that is.
+    pub fn recognise(&self, text: &str) -> Option<Grant> {
+        let control = &self.catalog.control;
+        let digest = Digest::of(text);
+        if control.env.secrets.current().admin_token.is_some_and(|admin| digest.matches(&admin.0)) {
+            return Some(Grant::Everything);
+        }
+        let (name, _) = text.rsplit_once('.')?;
+        let token = control.metadata().tokens().get(name).filter(|token| digest.matches(&token.hash)).cloned()?;
+        Some(Grant::Token(name.to_owned(), token))
     }
 
     pub async fn authenticate(&self, text: &str) -> Result<Grant, Error> {
-        let digest = Digest::of(text);
-        if self.catalog.control.env.secrets.admin_token.is_some_and(|admin| digest.matches(&admin.0)) {
-            return Ok(Grant::Everything);
+        match self.recognise(text) {
+            Some(Grant::Everything) => return Ok(Grant::Everything),
+            Some(grant) if self.catalog.is_serving() => return Ok(grant),
+            _ => {}
         }
-        let find = |name: &str| {
-            let token =
-                self.catalog.control.metadata().tokens().get(name).filter(|token| digest.matches(&token.hash)).cloned();
-            token.map(|token| Grant::Token(name.to_owned(), token))
-        };
         let unknown = || Error::new(Code::Unauthorized, "the token is not one of this cluster's, or has been revoked");
-        let (name, _) = text.rsplit_once('.').ok_or_else(unknown)?;
+        if !text.contains('.') {
+            return Err(unknown());
+        }
         // A node that has just started may not have applied a revocation yet.
         self.catalog.await_serving().await?;
-        if let Some(grant) = find(name) {
+        if let Some(grant) = self.recognise(text) {
             return Ok(grant);
         }
         let freshness = self.catalog.refresh().await?;
-        match find(name) {
+        match self.recognise(text) {
             Some(grant) => Ok(grant),
             // The token may be newer than this node's metadata, and a browser that is refused never comes back.
             None if freshness == Freshness::Unsure => Err(NoLeader.into()),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
-use waxwing_raft::{Command, MAX_TOPICS, Range, Rejection, Settings, TopicId};
+use waxwing_raft::{Command, MAX_TOPICS, Rejection, Settings, TopicId};
 
 use super::catalog::{Catalog, Freshness, PATIENCE, topic_in};
 use super::describe::Describer;
@@ -170,11 +170,8 @@ impl Topics {
         let id = self.catalog.find_topic(name).await?;
         let ends = self.describer.learn_ends(|head| head.topic == id, freshness).await;
         let metadata = self.catalog.control.metadata();
-        let later = |range: &'_ Range| {
-            let skipped = range.segments.partition_point(|segment| Some(segment.0) <= after);
-            range.segments.range(skipped..).take(SEGMENTS_PER_PAGE + 1).copied().collect::<Vec<_>>()
-        };
-        let mut ids: Vec<_> = topic_in(&metadata, id)?.ranges.iter().flat_map(later).collect();
+        let all = topic_in(&metadata, id)?.ranges.iter().flat_map(|range| &range.segments);
+        let mut ids: Vec<_> = all.copied().filter(|segment| Some(segment.0) > after).collect();
         ids.sort_unstable();
         let next = ids.get(SEGMENTS_PER_PAGE).map(|_| ids[SEGMENTS_PER_PAGE - 1].0);
         let page = ids.into_iter().take(SEGMENTS_PER_PAGE).filter_map(|id| metadata.segment(id));

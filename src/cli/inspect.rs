@@ -1,7 +1,7 @@
 //! `waxwing inspect`: verifies and describes a stopped node's data, and changes nothing.
 //!
 //! Copies are judged by the code that recovery runs. The identity and Raft's snapshot are read as
-//! docs/formats.md describes them. Raft's log is not opened, since opening it writes to it.
+//! docs/formats.md describes them. The metadata in Raft's files says which topic each copy belongs to.
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind};
@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 use serde::{Deserialize, Serialize};
-use waxwing_raft::Format;
+use waxwing_raft::{Format, Metadata, offline};
 use waxwing_storage::disk::{Disk, LocalDisk, Open, is_about_bytes};
 use waxwing_storage::{Condition, End, Inspected};
 
@@ -41,6 +41,10 @@ struct Report {
 #[derive(Serialize)]
 struct Copy {
     segment: u64,
+    /// `None` if Raft's files are damaged, or do not have the segment.
+    topic: Option<String>,
+    range: Option<u32>,
+    base_offset: Option<u64>,
     state: &'static str,
     uncertain: bool,
     /// `None` if the copy has no frame, or is damaged and nothing says where it ended.
@@ -84,15 +88,7 @@ impl Report {
             Condition::Lost => ("lost", Some("the journal is missing or corrupt")),
         };
         let mut damage = Vec::from_iter(fault.map(str::to_owned));
-        let checks = [("raft/log", check_raft_log(&disk)), ("raft/snapshot", check_raft_snapshot(&disk))];
-        for (path, check) in checks {
-            let Err(fault) = check else { continue };
-            // A file that may not be read is not damaged, and cannot be vouched for either.
-            if fault.downcast_ref::<io::Error>().is_some_and(|error| !is_about_bytes(error)) {
-                return Err(fault.context(format!("{path} cannot be checked")));
-            }
-            damage.push(format!("{path}: {fault}"));
-        }
+        let metadata = read_metadata(&disk, &mut damage)?;
         for copy in &copies {
             if let Some(fault) = &copy.damage {
                 damage.push(format!("segment {}: {fault}", copy.segment));
@@ -104,7 +100,7 @@ impl Report {
             disk: hex(identity.disk),
             cluster: identity.cluster.map(hex),
             journal,
-            copies: copies.into_iter().map(Copy::from).collect(),
+            copies: copies.into_iter().map(|copy| Copy::new(copy, &metadata)).collect(),
             damage,
         })
     }
@@ -116,14 +112,17 @@ impl Report {
         text.row(&[&"format", &self.format]);
         text.row(&[&"journal", &self.journal]);
         if !self.copies.is_empty() {
-            text.heading("SEGMENT STATE END SIZE CHECKSUM");
+            text.heading("SEGMENT TOPIC RANGE STATE BASE END SIZE CHECKSUM");
         }
         for copy in &self.copies {
             let state = format!("{}{}", copy.state, if copy.uncertain { ", uncertain" } else { "" });
             let end = or_dash(copy.end_offset);
             let bytes = or_dash(copy.bytes.map(size));
             let checksum = or_dash(copy.checksum.as_ref());
-            text.row(&[&copy.segment, &state, &end, &bytes, &checksum]);
+            let topic = or_dash(copy.topic.as_ref());
+            let range = or_dash(copy.range);
+            let base = or_dash(copy.base_offset);
+            text.row(&[&copy.segment, &topic, &range, &state, &base, &end, &bytes, &checksum]);
         }
         text.line("");
         self.damage.iter().for_each(|fault| text.line(fault));
@@ -135,8 +134,9 @@ impl Report {
     }
 }
 
-impl From<Inspected> for Copy {
-    fn from(copy: Inspected) -> Self {
+impl Copy {
+    fn new(copy: Inspected, metadata: &Metadata) -> Self {
+        let segment = metadata.segment(copy.segment);
         let state = match copy {
             Inspected { damage: Some(_), .. } => "damaged",
             Inspected { settled: true, .. } => "settled",
@@ -147,6 +147,9 @@ impl From<Inspected> for Copy {
         let end = is_end_known.then_some(copy.end);
         Self {
             segment: copy.segment.0,
+            topic: segment.map(|segment| metadata.home_of(segment).0.name.clone()),
+            range: segment.map(|segment| segment.range.0),
+            base_offset: segment.map(|segment| segment.base.0),
             state,
             uncertain: copy.uncertain,
             end_offset: end.filter(|end| end.bytes > 0).map(|end| end.offset.0),
@@ -182,6 +185,26 @@ impl Identity {
         ensure!(format <= latest.0.into(), "it has format {format}, and this release reads up to format {latest}");
         serde_json::from_str(json).map_err(|_| corrupt())
     }
+}
+
+/// Adds what is wrong with Raft's files to `damage`. The metadata is then empty.
+fn read_metadata(disk: &dyn Disk, damage: &mut Vec<String>) -> Result<Metadata> {
+    let faults_before = damage.len();
+    for (path, check) in [("raft/log", check_raft_log(disk)), ("raft/snapshot", check_raft_snapshot(disk))] {
+        let Err(fault) = check else { continue };
+        // A file that may not be read is not damaged, and cannot be vouched for either.
+        if fault.downcast_ref::<io::Error>().is_some_and(|error| !is_about_bytes(error)) {
+            return Err(fault.context(format!("{path} cannot be checked")));
+        }
+        damage.push(format!("{path}: {fault}"));
+    }
+    if damage.len() == faults_before {
+        match offline::read(disk) {
+            Ok(heard) => return Ok(heard.metadata),
+            Err(fault) => damage.push(fault.to_string()),
+        }
+    }
+    Ok(Metadata::default())
 }
 
 fn check_raft_log(disk: &dyn Disk) -> Result<()> {

@@ -7,12 +7,15 @@ mod bench;
 mod cluster;
 mod config_file;
 mod consume;
+mod copy;
 mod dev;
 mod group;
 mod inspect;
 mod local;
 mod output;
+mod pages;
 mod produce;
+mod recover;
 mod serve;
 mod token;
 mod topic;
@@ -56,6 +59,8 @@ enum Command {
     Bench(bench::Bench),
     /// Verify and describe a stopped node's data, changing nothing
     Inspect(inspect::Inspect),
+    /// Make a cluster of one from a stopped node's data, when a majority is lost for good
+    Recover(recover::Recover),
     /// Print a script that completes these commands in a shell
     Completions {
         #[arg(ignore_case = true)]
@@ -79,7 +84,7 @@ struct Remote {
     output: Output,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 struct Credentials {
     /// The token to send
     #[arg(long, global = true, env = "WAXWING_TOKEN", hide_env_values = true)]
@@ -175,6 +180,7 @@ fn run(command: Command) -> Result<()> {
             Command::Token(token) => token.run().await,
             Command::Bench(bench) => bench.run().await,
             Command::Inspect(inspect) => inspect.run(),
+            Command::Recover(recover) => recover.run().await,
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Command::command(), "waxwing", &mut script);

@@ -3,14 +3,15 @@
 use std::io::{self, IsTerminal};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::pin::pin;
 use std::time::Duration;
 use std::{process, thread};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
-use tracing::{info, warn};
+use tracing::{error, info, warn};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 use waxwing::{Config, Node};
@@ -74,20 +75,27 @@ impl Serve {
             thread::spawn(exit_with_stdin);
         }
 
-        // A node fits its connections to the soft limit on open files, and the usual 1,024 leaves room for few.
-        let files = getrlimit(Resource::Nofile);
-        if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }) {
+        // A node fits its connections to the soft limit on open files, which starts at 1,024 on Linux and 256 on macOS.
+        if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
             warn!(%error, "cannot raise the limit on open files");
         }
 
-        let interrupted = interruption()?;
+        let mut interrupted = pin!(interruption()?);
+        let mut hangups = signal(SignalKind::hangup()).context("cannot catch signals")?;
         let scheme = if self.node.tls_cert.is_some() { "https" } else { "http" };
         let node = Node::start_with_slow_sync(self.node, self.slow_sync).await?;
         info!("listening on {scheme}://{}", node.http_addr());
-        tokio::select! {
-            () = interrupted => info!("stopping"),
-            cause = node.failed() => return Err(cause.into()),
+        loop {
+            tokio::select! {
+                () = &mut interrupted => break,
+                cause = node.failed() => return Err(cause.into()),
+                Some(()) = hangups.recv() => match node.reload().await {
+                    Ok(()) => info!("reloaded the certificate and the secrets"),
+                    Err(cause) => error!("nothing was reloaded, and the old certificate and secrets stay in use: {cause}"),
+                },
+            }
         }
+        info!("stopping");
         node.stop().await;
         Ok(())
     }

@@ -11,6 +11,7 @@ use serde_json::json;
 use waxwing::{Client, RangeState, Segment, TopicSettings};
 
 use super::Remote;
+use super::copy::Copy;
 use super::output::{Text, at_least, list, size};
 
 #[derive(Args)]
@@ -48,6 +49,8 @@ enum Action {
     Segments { topic: String },
     /// Show a named producer's last sequence
     Producer { topic: String, name: String },
+    /// Copy a topic's records and settings, within a cluster or to another; run again, it goes on
+    Copy(Copy),
     /// Seal a range's active segment and open its successor
     Seal(Target),
     /// Split a range into two halves
@@ -137,6 +140,7 @@ impl Topic {
             Action::Seal(target) => client.seal(&target.topic, target.range(&client).await?).await?,
             Action::Split(target) => client.split(&target.topic, target.range(&client).await?).await?,
             Action::Merge(target) => client.merge(&target.topic, target.range(&client).await?).await?,
+            Action::Copy(copy) => return copy.run(&self.remote).await,
             Action::List => {
                 let topics = client.topics().await?;
                 return output.show(&json!({"topics": topics}), |_, text| describe_topics(&topics, text));
@@ -183,7 +187,7 @@ fn describe(topic: &waxwing::Topic, text: &mut Text) {
     text.row(&[&"segment age", &or_none(settings.segment_age.map(format_duration))]);
     text.row(&[&"retention bytes", &or_none(settings.retention_bytes.flatten().map(size))]);
     text.row(&[&"retention age", &or_none(settings.retention_age.flatten().map(format_duration))]);
-    text.heading("RANGE STATE PARENTS START END");
+    text.heading("RANGE STATE PARENTS START END RECORDS");
     for range in &topic.ranges {
         let state = format!("{:?}", range.state).to_lowercase();
         text.row(&[
@@ -192,6 +196,7 @@ fn describe(topic: &waxwing::Topic, text: &mut Text) {
             &list(&range.parents),
             &range.start_offset,
             &at_least(range.end_offset, range.complete),
+            &at_least(range.records(), range.complete),
         ]);
     }
 }
@@ -199,7 +204,7 @@ fn describe(topic: &waxwing::Topic, text: &mut Text) {
 fn describe_topics(topics: &[waxwing::Topic], text: &mut Text) {
     text.heading("TOPIC RANGES REPLICAS RECORDS");
     for topic in topics {
-        let records: u64 = topic.ranges.iter().map(|range| range.end_offset.saturating_sub(range.start_offset)).sum();
+        let records: u64 = topic.ranges.iter().map(waxwing::Range::records).sum();
         text.row(&[
             &topic.name,
             &open_ranges(topic).len(),
@@ -211,8 +216,9 @@ fn describe_topics(topics: &[waxwing::Topic], text: &mut Text) {
 
 fn describe_segments(segments: &[Segment], text: &mut Text) {
     text.heading("SEGMENT RANGE STATE BASE END SIZE PRIMARY REPLICAS");
-    for Segment { id, range, state, base_offset, end_offset, bytes, complete, primary, replicas, .. } in segments {
-        let state = format!("{state:?}").to_lowercase();
+    for Segment { id, range, state, base_offset, end_offset, lost, bytes, complete, primary, replicas, .. } in segments
+    {
+        let state = if *lost { "lost".into() } else { format!("{state:?}").to_lowercase() };
         let end = at_least(end_offset, *complete);
         text.row(&[id, range, &state, base_offset, &end, &at_least(size(*bytes), *complete), primary, &list(replicas)]);
     }

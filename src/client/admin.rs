@@ -9,8 +9,8 @@ use serde_json::json;
 use super::Client;
 use super::call::{Call, parse};
 use crate::api::{
-    Cluster, Error, ForcedSeal, Group, GroupList, HealReport, IssuedToken, NewPosition, Place, Role, SegmentPage,
-    Start, Token, TokenList, Topic, TopicList, TopicSettings,
+    Checkpoint, Cluster, Error, ForcedSeal, Group, GroupList, HealReport, IssuedToken, NewPosition, Place, Role,
+    SegmentPage, Start, Token, TokenList, Topic, TopicList, TopicSettings,
 };
 
 impl Client {
@@ -43,6 +43,17 @@ impl Client {
     /// One page of a topic's segments. `after` is the last page's [`next`](SegmentPage::next).
     pub async fn segments(&self, topic: &str, after: Option<u64>) -> Result<SegmentPage, Error> {
         self.ask(Call::new(Method::GET, &["topics", topic, "segments"]).number("after", after)).await
+    }
+
+    /// How far the program that fills a topic has come, as it last noted that.
+    pub async fn checkpoint(&self, topic: &str) -> Result<Checkpoint, Error> {
+        self.ask(Call::new(Method::GET, &["topics", topic, "checkpoint"])).await
+    }
+
+    /// Saves a checkpoint whose revision is one more than the last's. If another writer has saved one meanwhile, that is
+    /// [`Code::CheckpointConflict`](crate::Code::CheckpointConflict).
+    pub async fn save_checkpoint(&self, topic: &str, checkpoint: &Checkpoint) -> Result<(), Error> {
+        self.tell(Call::new(Method::PUT, &["topics", topic, "checkpoint"]).json(checkpoint)).await
     }
 
     /// Seals a range's active segment and opens its successor.
@@ -111,6 +122,13 @@ impl Client {
     /// Runs one pass of the heal coordinator now.
     pub async fn heal(&self) -> Result<HealReport, Error> {
         self.ask(Call::new(Method::POST, &["cluster", "heal"])).await
+    }
+
+    /// Starts or stops evening out the bytes that the nodes store. The cluster is [`rebalancing`](Cluster::rebalancing)
+    /// until that is over.
+    pub async fn rebalance(&self, on: bool) -> Result<(), Error> {
+        let method = if on { Method::POST } else { Method::DELETE };
+        self.tell(Call::new(method, &["cluster", "rebalance"])).await
     }
 
     /// Starts or stops moving a node's copies off. The progress is its [`copies`](crate::NodeStatus::copies).

@@ -35,7 +35,7 @@ impl Connector {
         let stream = TcpStream::connect(&*self.address).await?;
         stream.set_nodelay(true)?;
         match &self.trust {
-            Some(trust) => trust.connect(&self.address, stream).await,
+            Some(trust) => Ok(Box::new(trust.connect(&self.address, stream).await?)),
             None => Ok(Box::new(stream)),
         }
     }

@@ -6,7 +6,7 @@
 //!
 //! A new cluster has the latest format that all its founders know.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 use waxwing_raft::{BootId, Command, CommandResult, Consensus, DiskId, Format, Profile, Rejection, codec};
 
+use super::addresses;
 use super::identity::{Founders, Identity};
 use super::plane::{Control, NoLeader};
 use crate::peer::{ClusterId, Greeted, request};
@@ -25,7 +26,7 @@ const COMPLAIN_EVERY: Duration = Duration::from_secs(5);
 
 /// Asks a node whose directory it has.
 #[derive(Serialize, Deserialize)]
-struct Introduce;
+pub(super) struct Introduce;
 request!(Introduce on Control => Identity);
 
 #[derive(Serialize, Deserialize)]
@@ -104,18 +105,27 @@ impl Bootstrap {
             let addresses = self.identity.founders.iter().map(|(disk, (_, address))| (*disk, address.clone()));
             self.consensus.found(addresses.collect()).await.map_err(|error| error.to_string())?;
         }
-        loop {
-            self.contact_members().await;
-            match self.propose_boot().await {
-                Ok(()) if self.registered_boot() == Some(self.control.boot) => break,
-                Ok(()) => self.wait("its boot is not registered yet").await,
-                Err(error) => self.wait(self.with_dial_failures(error)).await,
-            }
+        let find_members = addresses::find_members_in_flags(self.control.clone());
+        tokio::select! {
+            biased;
+            () = self.register_boot() => {}
+            () = find_members => {}
         }
         while !self.control.set_clock() {
             self.wait("it has yet to compare its clock with a majority of the voting nodes").await;
         }
         Ok(())
+    }
+
+    async fn register_boot(&mut self) {
+        loop {
+            self.contact_members();
+            match self.propose_boot().await {
+                Ok(()) if self.registered_boot() == Some(self.control.boot) => return,
+                Ok(()) => self.wait("its boot is not registered yet").await,
+                Err(error) => self.wait(self.with_dial_failures(error)).await,
+            }
+        }
     }
 
     /// Pauses before a retry, and now and then says why.
@@ -186,26 +196,12 @@ impl Bootstrap {
     }
 
     /// A node that was removed while it was down hears nothing unless it speaks first.
-    async fn contact_members(&self) {
-        let mut members = self.control.status().borrow().members.clone();
-        if members.is_empty() {
-            members = self.members_named_in_flags().await;
-        }
+    fn contact_members(&self) {
+        let members = self.control.status().borrow().members.clone();
         for (disk, address) in members {
             self.control.peers.suggest_address(disk, &address);
             self.control.liveness.watch(disk);
         }
-    }
-
-    /// For a node that has joined, and that Raft has yet to reach.
-    async fn members_named_in_flags(&self) -> BTreeMap<DiskId, String> {
-        let Control { config, peers, .. } = &*self.control;
-        let ask = async |address: &String| {
-            let identity = peers.call_as_stranger(address.trim(), &Introduce).await.ok()?.reply;
-            (identity.cluster == peers.cluster()).then(|| (identity.disk, address.trim().to_owned()))
-        };
-        let answers = join_all(config.join.iter().chain(&config.bootstrap).map(ask)).await;
-        answers.into_iter().flatten().collect()
     }
 
     /// In a new cluster, it proposes the founding too.
@@ -235,7 +231,8 @@ impl Bootstrap {
                 text += &format!(". {address} cannot be dialled: {cause}");
             }
         }
-        text
+        text + ". If the nodes have all moved, give each of them --bootstrap with all the new addresses. If a majority is \
+                lost for good, see `waxwing recover`"
     }
 }
 

@@ -3,9 +3,10 @@
 //! Records never pass through here, so active segments go on taking writes while it has no quorum.
 //!
 //! [`Control`] is what the rest of the node holds. The other parts each have one job: [`bootstrap`] gets
-//! the node into its cluster, [`voters`] keeps Raft's membership, [`succession`] changes the leader
+//! the node into its cluster, [`addresses`] finds members that have moved, [`voters`] keeps Raft's membership, [`succession`] changes the leader
 //! quickly, [`timekeeping`] sets the clock, and [`placement`] chooses replicas.
 
+mod addresses;
 mod bootstrap;
 mod identity;
 pub(crate) mod operator;
@@ -49,6 +50,7 @@ pub(crate) async fn start(
         snapshot_every: config.snapshot_every,
     };
     let consensus = Consensus::open(env.disk.clone(), env.executor.clone(), Arc::new(peers.clone()), options).await?;
+    addresses::forsake_old_ones_after_a_move(&peers, &consensus, &config, &profile.peer);
     transport::register(&peers, &consensus);
 
     let control = Control::start(config, env, tasks, peers, boot, consensus.clone());

@@ -17,7 +17,6 @@ const UNSEALED_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Debug, Default)]
 struct Candidate {
-    zone: Option<String>,
     draining: bool,
     is_sick: bool,
     is_blamed: bool,
@@ -42,7 +41,6 @@ impl Placer {
             let vitals = live.get(disk).filter(|vitals| !vitals.declines_copies && member.boot.is_some())?;
             let unsealed = metadata.unsealed_load(*disk);
             let candidate = Candidate {
-                zone: zones[disk].clone(),
                 draining: member.draining,
                 is_sick: vitals.is_sick,
                 is_blamed: vitals.is_blamed,
@@ -78,6 +76,24 @@ impl Placer {
 
     pub fn takes_copies(&self, disk: DiskId) -> bool {
         self.candidates.get(&disk).is_some_and(|candidate| !candidate.draining && !candidate.is_sick)
+    }
+
+    /// Whether some node is the primary of at least two segments more than another that could be.
+    pub fn has_uneven_primaries(&self) -> bool {
+        let counts = || self.candidates.iter().map(|(disk, candidate)| (*disk, candidate.primaries));
+        let most = counts().map(|(_, count)| count).max().unwrap_or(0);
+        counts().any(|(disk, count)| self.takes_copies(disk) && count + 2 <= most)
+    }
+
+    /// How many unsealed segments a node is the primary of. `None` if it can take no copies.
+    pub fn primaries_of(&self, disk: DiskId) -> Option<u64> {
+        self.candidates.get(&disk).map(|candidate| candidate.primaries)
+    }
+
+    /// How many of `holders` share a node's zone.
+    pub fn in_zone_of(&self, disk: DiskId, holders: &[DiskId]) -> usize {
+        let Some(zone @ Some(_)) = self.zones.get(&disk) else { return 0 };
+        holders.iter().filter(|holder| self.zones.get(holder) == Some(zone)).count()
     }
 
     /// Places the segment that follows `ended`. It keeps the primary unless another is less busy.
@@ -127,10 +143,8 @@ impl Placer {
 
     fn best(&self, holders: &[DiskId], allowed: impl Fn(DiskId) -> bool) -> Option<DiskId> {
         let eligible = self.candidates.iter().filter(|(disk, _)| !holders.contains(disk) && allowed(**disk));
-        let best = eligible.min_by_key(|(_, candidate)| {
-            let shares_zone =
-                |holder: &&DiskId| candidate.zone.is_some() && self.zones.get(holder) == Some(&candidate.zone);
-            let in_its_zone = holders.iter().filter(shares_zone).count();
+        let best = eligible.min_by_key(|&(disk, candidate)| {
+            let in_its_zone = self.in_zone_of(*disk, holders);
             (candidate.is_sick, candidate.draining, in_its_zone, candidate.is_blamed, candidate.bytes)
         });
         best.map(|(disk, _)| *disk)
@@ -154,11 +168,11 @@ mod tests {
     /// Nodes 1, 2, ... in the given zones, all connected.
     fn placer(zones: &str) -> Placer {
         let zones: BTreeMap<_, _> = (1..).map(DiskId).zip(zones.chars().map(|zone| Some(zone.to_string()))).collect();
-        let candidate = |(disk, zone): (&DiskId, &Option<String>)| {
+        let candidate = |disk: &DiskId| {
             let reaches = zones.keys().copied().filter(|other| other != disk).collect();
-            (*disk, Candidate { zone: zone.clone(), reaches, ..Candidate::default() })
+            (*disk, Candidate { reaches, ..Candidate::default() })
         };
-        Placer { candidates: zones.iter().map(candidate).collect(), zones }
+        Placer { candidates: zones.keys().map(candidate).collect(), zones }
     }
 
     fn place(placer: &mut Placer, wanted: usize) -> Vec<u64> {

@@ -75,7 +75,8 @@ impl Voters {
         let status = self.control.status().borrow().clone();
         let members = self.members();
         let voters = self.wanted_voters(&status, &members);
-        let newcomer = members.iter().find(|(disk, _)| !status.members.contains_key(disk));
+        // A member that has moved is added again, which only gives Raft its new address.
+        let newcomer = members.iter().find(|(disk, listing)| status.members.get(disk) != Some(&listing.address));
         let leaver = status.members.keys().find(|disk| !members.contains_key(disk));
         let votes_change = (voters != status.voters || status.joint) && !voters.is_empty();
         if newcomer.is_none() && leaver.is_none() && !votes_change {
@@ -86,7 +87,7 @@ impl Voters {
         if self.control.catch_up_as_leader().await.is_none() || self.members() != members {
             return Ok(());
         }
-        if let Some((disk, listing)) = newcomer {
+        if let Some((disk, listing)) = newcomer.filter(|_| !status.joint) {
             self.consensus.add_learner(*disk, listing.address.clone()).await?;
         } else if votes_change {
             self.consensus.set_voters(voters).await?;

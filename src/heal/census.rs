@@ -104,8 +104,13 @@ impl<'a> Census<'a> {
         self.reports.contains_key(&disk)
     }
 
-    pub fn is_draining(&self, disk: DiskId) -> bool {
+    fn is_draining(&self, disk: DiskId) -> bool {
         self.metadata.members().get(&disk).is_some_and(|member| member.draining)
+    }
+
+    /// Whether a node's copy is to go once another has taken its place.
+    pub fn is_leaving(&self, segment: SegmentId, disk: DiskId) -> bool {
+        self.is_draining(disk) || self.metadata.rebalance().moves.get(&segment) == Some(&disk)
     }
 
     pub fn copies_of(&self, segment: &'a Segment) -> Copies<'a> {

@@ -34,6 +34,8 @@ pub(super) enum Action {
     Reassign,
     /// Has a node make a whole copy from other nodes' frames.
     Rebuild,
+    /// Begins to move a copy to an emptier node, or ends a rebalance.
+    Rebalance,
     /// Gives a sealed segment up, on the operator's word.
     DeclareLost,
 }
@@ -53,6 +55,7 @@ impl Action {
             Self::Confirm => "confirm",
             Self::Reassign => "reassign",
             Self::Rebuild => "copy",
+            Self::Rebalance => "rebalance",
             Self::DeclareLost => "lose",
         }
     }

@@ -44,18 +44,48 @@ impl FromRequestParts<Arc<Api>> for Caller {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, Error> {
-        check_origin(parts, api.broker.config())?;
-        let in_query = take_token_from_query(parts)?;
-        if !api.broker.tokens.are_needed() {
-            return Ok(Self { api: api.clone(), grant: Grant::Everything });
-        }
-        let in_header = text(parts, AUTHORIZATION).and_then(|value| value.trim().split_once(' '));
-        let in_header =
-            in_header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
-        let missing = "this cluster needs a token: send `Authorization: Bearer TOKEN`, or give the command --token";
-        let token = in_header.or(in_query.as_deref()).ok_or_else(|| Error::new(Code::Unauthorized, missing))?;
-        Ok(Self { api: api.clone(), grant: api.broker.tokens.authenticate(token).await? })
+        let grant = match token_of(parts, api)? {
+            Some(token) => api.broker.tokens.authenticate(&token).await?,
+            None => Grant::Everything,
+        };
+        Ok(Self { api: api.clone(), grant })
     }
+}
+
+/// A reader of the metrics. They matter most while a node cannot reach a majority, so a token that the node last knew
+/// to be good is enough.
+pub(super) struct Scraper(pub Arc<Api>);
+
+impl FromRequestParts<Arc<Api>> for Scraper {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, Error> {
+        let Some(token) = token_of(parts, api)? else { return Ok(Self(api.clone())) };
+        let grant = match api.broker.tokens.recognise(&token) {
+            Some(grant) => grant,
+            None => api.broker.tokens.authenticate(&token).await?,
+        };
+        if grant.allows(Role::Read, None) { Ok(Self(api.clone())) } else { Err(too_weak("read", None)) }
+    }
+}
+
+/// Checks where a request comes from, and finds its token. `None` if the cluster needs none.
+fn token_of(parts: &mut Parts, api: &Api) -> Result<Option<String>, Error> {
+    check_origin(parts, api.broker.config())?;
+    let in_query = take_token_from_query(parts)?;
+    if !api.broker.tokens.are_needed() {
+        return Ok(None);
+    }
+    let in_header = text(parts, AUTHORIZATION).and_then(|value| value.trim().split_once(' '));
+    let in_header = in_header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    let token = in_header.map(|(_, token)| token.trim().to_owned()).or(in_query);
+    let missing = "this cluster needs a token: send `Authorization: Bearer TOKEN`, or give the command --token";
+    token.map(Some).ok_or_else(|| Error::new(Code::Unauthorized, missing))
+}
+
+fn too_weak(role: &str, topic: Option<&str>) -> Error {
+    let scope = if topic.is_some() { "a prefix that covers this topic" } else { "no prefix" };
+    Error::new(Code::Forbidden, format!("this needs a token with the role {role} and {scope}"))
 }
 
 impl<const ROLE: u8> FromRequestParts<Arc<Api>> for Allowed<ROLE> {
@@ -73,8 +103,7 @@ impl<const ROLE: u8> FromRequestParts<Arc<Api>> for Allowed<ROLE> {
         if caller.grant.allows(role, topic) {
             return Ok(Self(caller));
         }
-        let scope = if topic.is_some() { "a prefix that covers this topic" } else { "no prefix" };
-        Err(Error::new(Code::Forbidden, format!("this needs a token with the role {name} and {scope}")))
+        Err(too_weak(name, topic))
     }
 }
 

@@ -38,6 +38,25 @@ pub(super) async fn heal(api: Admin, _: Query, _: Json) -> Result<Response, Erro
     Ok(json(&api.broker.cluster.heal().await?))
 }
 
+/// Start evening out the bytes that the nodes store
+#[utoipa::path(
+    post, path = "/v1/cluster/rebalance",
+    responses((status = 200, description = "Begun; the cluster shows `rebalancing` until it is over", body = Done)),
+)]
+pub(super) async fn rebalance(api: Admin, _: Query, _: Json) -> Result<Response, Error> {
+    api.broker.cluster.rebalance(true).await?;
+    Ok(json(&Done {}))
+}
+
+/// Stop a rebalance
+#[utoipa::path(
+    delete, path = "/v1/cluster/rebalance",
+    responses((status = 204, description = "Stopped")),
+)]
+pub(super) async fn cancel_rebalance(api: Admin, _: Query, _: Json) -> Result<Response, Error> {
+    api.broker.cluster.rebalance(false).await.map(|()| no_content())
+}
+
 /// Start moving a node's copies off
 #[utoipa::path(
     post, path = "/v1/cluster/nodes/{node}/drain",

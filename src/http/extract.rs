@@ -1,17 +1,17 @@
 //! A request's path, query and JSON body, refused by name when anything in them is wrong or unknown.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::future::ready;
-use std::marker::PhantomData;
 
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::request::Parts;
 use percent_encoding::percent_decode_str;
-use serde::de::value::{MapAccessDeserializer, StringDeserializer};
-use serde::de::{DeserializeOwned, MapAccess, Visitor};
+use serde::de::DeserializeOwned;
+use serde::de::value::StringDeserializer;
 use serde::{Deserialize, Deserializer};
 
 use super::body;
+use crate::api::json_record::Object;
 use crate::api::{Error, lines};
 
 /// The bound on a body that holds no records. A cursor over many ranges is the largest thing in one.
@@ -79,29 +79,6 @@ pub(super) fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
 
 fn refused(place: &str, cause: impl Display) -> Error {
     Error::invalid(format!("in {place}: {cause}"))
-}
-
-/// A struct that must be written as an object. serde would also fill one from an array, by position.
-pub(super) struct Object<T>(pub T);
-
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for Object<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Fields<T>(PhantomData<T>);
-
-        impl<'de, T: Deserialize<'de>> Visitor<'de> for Fields<T> {
-            type Value = T;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("an object")
-            }
-
-            fn visit_map<A: MapAccess<'de>>(self, fields: A) -> Result<T, A::Error> {
-                T::deserialize(MapAccessDeserializer::new(fields))
-            }
-        }
-
-        deserializer.deserialize_map(Fields(PhantomData)).map(Self)
-    }
 }
 
 /// An enum with lower-case names, in any letter case.

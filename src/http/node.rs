@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::Api;
-use super::access::Reader;
+use super::access::Scraper;
 use super::extract::Query;
 use super::respond::{json, typed};
 use crate::api::Error;
@@ -48,6 +48,6 @@ pub(super) struct Whose {
     get, path = "/metrics", params(Whose),
     responses((status = 200, description = "Prometheus's text form", body = String, content_type = "text/plain")),
 )]
-pub(super) async fn metrics(api: Reader, Query(whose): Query<Whose>) -> Result<Response, Error> {
+pub(super) async fn metrics(Scraper(api): Scraper, Query(whose): Query<Whose>) -> Result<Response, Error> {
     Ok(typed(prometheus::TEXT_FORMAT, api.broker.gauges.metrics(whose.node.as_deref()).await?))
 }

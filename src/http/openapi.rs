@@ -96,6 +96,10 @@ pub(super) mod shapes {
         headers: Option<Vec<Header>>,
         #[schema(format = DateTime)]
         timestamp: Option<String>,
+        /// Ignored, as are the next two, so that a record can be produced as a read gave it.
+        range: Option<u32>,
+        offset: Option<u64>,
+        append_time: Option<String>,
     }
 
     #[derive(ToSchema)]

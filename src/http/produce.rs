@@ -75,9 +75,8 @@ pub(super) async fn produce(
     params: Result<Query<Params>, Error>,
     request: Request,
 ) -> Result<Response, Error> {
-    // A shipper drops what is refused, often in silence, so every refusal is counted.
     let refused = |error: Error| {
-        api.broker.env().metrics.failed_produces.with_label_values(&[error.code.name()]).inc();
+        api.broker.writes.count_failure(&error);
         error.or_outcome(Outcome::None)
     };
     writer.map_err(refused)?;

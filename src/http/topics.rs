@@ -5,11 +5,11 @@ use axum::response::IntoResponse;
 use axum::response::Response;
 use serde::Deserialize;
 
-use super::access::{Admin, Caller, Reader};
+use super::access::{Admin, Caller, Reader, Writer};
 use super::extract::{Json, Path, Query};
 use super::respond::{json, no_content};
 use crate::api::Error;
-use crate::api::{SegmentPage, Topic, TopicList, TopicSettings};
+use crate::api::{Checkpoint, SegmentPage, Topic, TopicList, TopicSettings};
 
 /// List the topics that the token covers
 #[utoipa::path(
@@ -76,6 +76,32 @@ pub(super) async fn set(
 )]
 pub(super) async fn delete(api: Admin, Path(topic): Path<String>, _: Query, _: Json) -> Result<Response, Error> {
     api.broker.topics.delete(&topic).await.map(|()| no_content())
+}
+
+/// How far the program that fills a topic has come, as it last noted that
+#[utoipa::path(
+    get, path = "/v1/topics/{topic}/checkpoint", operation_id = "show_checkpoint",
+    params(("topic" = String, Path)),
+    responses((status = 200, description = "The checkpoint", body = Checkpoint)),
+)]
+pub(super) async fn checkpoint(api: Reader, Path(topic): Path<String>, _: Query) -> Result<Response, Error> {
+    Ok(json(&api.broker.checkpoints.get(&topic).await?))
+}
+
+/// Save a topic's checkpoint, if its revision is the next
+#[utoipa::path(
+    put, path = "/v1/topics/{topic}/checkpoint",
+    params(("topic" = String, Path)),
+    request_body = Checkpoint,
+    responses((status = 204, description = "Saved")),
+)]
+pub(super) async fn save_checkpoint(
+    api: Writer,
+    Path(topic): Path<String>,
+    _: Query,
+    Json(checkpoint): Json<Checkpoint>,
+) -> Result<Response, Error> {
+    api.broker.checkpoints.save(&topic, checkpoint).await.map(|()| no_content())
 }
 
 #[derive(Deserialize, utoipa::IntoParams)]

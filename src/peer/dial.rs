@@ -12,7 +12,7 @@ use waxwing_raft::{DiskId, Format, codec};
 
 use super::connection::{Connection, HANDSHAKE_TIMEOUT, Outbox};
 use super::wire::{MAX_MESSAGE_BYTES, Message, tag};
-use super::{Body, ClusterId, Error, Lane, Method, NotSent, OnReply, Peers, Request, decode_reply};
+use super::{Addresses, Body, ClusterId, Error, Lane, Method, NotSent, OnReply, Peers, Request, decode_reply};
 
 /// A link refuses more requests of one kind while those unanswered carry this much. It bounds what a slow
 /// node costs the caller, and what the caller can pile up on it. Kinds count apart, since a produce
@@ -181,9 +181,15 @@ impl Peers {
     /// The addresses to try, in order. There is at least one.
     pub(super) fn addresses_of(&self, disk: DiskId) -> io::Result<Vec<String>> {
         let book = self.0.book.lock();
-        let known = book.get(&disk).ok_or_else(|| io::Error::other("its address is not known"))?;
-        let heard = known.heard.iter().filter(|heard| **heard != known.recorded);
-        Ok(heard.chain([&known.recorded]).cloned().collect())
+        let mut addresses = Vec::new();
+        if let Some(Addresses { recorded, heard }) = book.get(&disk) {
+            addresses.extend(heard.clone());
+            let is_usable = !recorded.is_empty() && !self.0.forsaken.lock().contains(recorded);
+            if is_usable && !addresses.contains(recorded) {
+                addresses.push(recorded.clone());
+            }
+        }
+        if addresses.is_empty() { Err(io::Error::other("its address is not known")) } else { Ok(addresses) }
     }
 
     /// Also returns the latest format that both nodes know.

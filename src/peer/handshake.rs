@@ -45,7 +45,10 @@ pub(super) type Welcome = Result<u32, Unwelcome>;
 pub(super) enum Unwelcome {
     #[error("it speaks no protocol version in common with this release")]
     Protocol,
-    #[error("the node at its address is not in this cluster")]
+    #[error(
+        "the node at its address is not in this cluster; if that node was recovered, this one can join it only with \
+         an empty data directory"
+    )]
     OtherCluster,
     #[error("the node at its address has another disk")]
     OtherDisk,
@@ -114,11 +117,11 @@ impl Peers {
     }
 
     fn prove(&self, transcript: &[u8]) -> Vec<u8> {
-        hmac::sign(&self.0.env.secrets.cluster, transcript).as_ref().to_vec()
+        hmac::sign(&self.0.env.secrets.current().cluster, transcript).as_ref().to_vec()
     }
 
     fn is_proof(&self, transcript: &[u8], proof: &[u8]) -> bool {
-        hmac::verify(&self.0.env.secrets.cluster, transcript, proof).is_ok()
+        hmac::verify(&self.0.env.secrets.current().cluster, transcript, proof).is_ok()
     }
 }
 
@@ -135,11 +138,11 @@ mod tests {
 
     use super::*;
     use crate::env::Env;
-    use crate::secrets::Secrets;
+    use crate::secrets::Loaded;
 
     fn node(disk: u64, cluster: u64, secret: &str) -> Peers {
-        let secrets = Secrets { cluster: hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()), ..Secrets::default() };
-        let env = Env { secrets: Arc::new(secrets), ..Env::real(SimDisk::new(0), Arc::default()) };
+        let secrets = Loaded { cluster: hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()), ..Loaded::default() };
+        let env = Env { secrets: Arc::new(secrets.into()), ..Env::real(SimDisk::new(0), Arc::default()) };
         let peers = Peers::new(DiskId(disk), String::new(), env, Default::default());
         peers.set_cluster(ClusterId(cluster));
         peers

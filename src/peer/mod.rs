@@ -130,6 +130,8 @@ struct Shared {
     tasks: Tasks,
     handlers: RwLock<BTreeMap<u8, serve::Handler>>,
     book: Mutex<BTreeMap<DiskId, Addresses>>,
+    /// Recorded addresses that must not be dialled.
+    forsaken: Mutex<BTreeSet<String>>,
     retired: Mutex<BTreeSet<DiskId>>,
     links: Mutex<BTreeMap<(DiskId, Lane), Arc<dial::Link>>>,
     relays: Mutex<BTreeMap<DiskId, DiskId>>,
@@ -159,6 +161,7 @@ impl Peers {
             dial_failures: Mutex::default(),
             handlers: RwLock::default(),
             book: Mutex::default(),
+            forsaken: Mutex::default(),
             retired: Mutex::default(),
             links: Mutex::default(),
             churn: Notify::new(),
@@ -210,6 +213,16 @@ impl Peers {
         if book.get(&disk).is_none_or(|known| known.recorded.is_empty()) {
             address.clone_into(&mut book.entry(disk).or_default().recorded);
         }
+    }
+
+    /// Notes where a node has just been found. That is tried before its recorded address.
+    pub fn hear_address(&self, disk: DiskId, address: &str) {
+        self.0.book.lock().entry(disk).or_default().heard = Some(address.to_owned());
+    }
+
+    /// From now on these addresses are dialled only if a node is heard to be at one.
+    pub fn forsake(&self, addresses: BTreeSet<String>) {
+        *self.0.forsaken.lock() = addresses;
     }
 
     /// Refuses a disk from now on, and tells it why.

@@ -169,7 +169,7 @@ impl Peers {
         drop(permit);
         let is_member = hello.expects.is_some();
         if is_member {
-            self.0.book.lock().entry(hello.from).or_default().heard = Some(hello.address);
+            self.hear_address(hello.from, &hello.address);
             self.0.churn.notify_waiters();
             if let Some(to) = timeout(HANDSHAKE_TIMEOUT, connection.relay_request()).await?? {
                 return Err(self.relay(connection, to).await);

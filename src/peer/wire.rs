@@ -70,6 +70,7 @@ pub(crate) enum Method {
     Relinquish = 64,
     Ended = 65,
     Forward = 66,
+    Measure = 67,
 }
 
 impl Method {

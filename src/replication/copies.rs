@@ -203,6 +203,13 @@ impl Copies {
         self.store.next_settled(id)
     }
 
+    /// The size of this node's copies of the segments that are not sealed.
+    pub fn unsealed_bytes(&self) -> u64 {
+        let metadata = self.control.metadata();
+        let copies = metadata.unsealed_ids().iter().filter_map(|id| self.store.status(*id));
+        copies.map(|copy| copy.end.bytes).sum()
+    }
+
     pub fn is_full(&self) -> bool {
         self.store.is_full()
     }

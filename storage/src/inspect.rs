@@ -3,6 +3,7 @@
 use std::io;
 
 use crate::disk::Disk;
+use crate::files::FileKind;
 use crate::journal::Condition;
 use crate::journal::entry::Witness;
 use crate::scan::Unsound;
@@ -17,6 +18,19 @@ pub struct Inspected {
     pub settled: bool,
     pub uncertain: bool,
     pub damage: Option<String>,
+    /// How far its own frames are sound. That is `end`, unless it is damaged.
+    pub sound: End,
+}
+
+impl Inspected {
+    /// Whether the copy's file starts with the frames that lead to `end`.
+    pub fn starts_with(&self, disk: &dyn Disk, end: End) -> io::Result<bool> {
+        match verify::prefix(disk, self.segment, end) {
+            Ok(_) => Ok(true),
+            Err(Unsound::Damaged(_)) => Ok(false),
+            Err(Unsound::Unchecked(error)) => Err(error),
+        }
+    }
 }
 
 /// Verifies the journal and every byte of every copy, and changes nothing.
@@ -25,7 +39,9 @@ pub fn inspect(disk: &dyn Disk, salt: u64) -> io::Result<(Condition, Vec<Inspect
     let mut copies = Vec::new();
     for (segment, found) in survey.unsettled {
         let Witness { end, fenced, uncertain, .. } = found.witness;
-        copies.push(Inspected { segment, end, fenced, settled: false, uncertain, damage: found.index.err() });
+        let damage = found.index.err();
+        let sound = if damage.is_some() { sound_part(disk, segment, found.witness, &found.tail)? } else { end };
+        copies.push(Inspected { segment, end, fenced, settled: false, uncertain, damage, sound });
     }
     for segment in survey.settled {
         copies.push(inspect_settled(disk, segment)?);
@@ -36,11 +52,27 @@ pub fn inspect(disk: &dyn Disk, salt: u64) -> io::Result<(Condition, Vec<Inspect
 
 /// Recovery does not read settled copies, so that a start is quick. An inspection does.
 fn inspect_settled(disk: &dyn Disk, segment: SegmentId) -> io::Result<Inspected> {
-    let mut copy = Inspected { segment, end: End::EMPTY, fenced: true, settled: true, uncertain: false, damage: None };
+    let end = End::EMPTY;
+    let mut copy = Inspected { segment, end, fenced: true, settled: true, uncertain: false, damage: None, sound: end };
     match verify::settled(disk, segment) {
-        Ok(index) => copy.end = index.end,
-        Err(Unsound::Damaged(damage)) => copy.damage = Some(damage),
+        Ok(index) => {
+            copy.end = index.end;
+            copy.sound = index.end;
+        }
+        Err(Unsound::Damaged(damage)) => {
+            copy.damage = Some(damage);
+            copy.sound = sound_part(disk, segment, Witness::default(), &[])?;
+        }
         Err(Unsound::Unchecked(error)) => return Err(error),
     }
     Ok(copy)
+}
+
+/// How much of a damaged copy can be used. That is nothing, if its file may be another segment's.
+fn sound_part(disk: &dyn Disk, segment: SegmentId, witness: Witness, tail: &[u8]) -> io::Result<End> {
+    match verify::is_own_file(disk, segment, witness, tail) {
+        Ok(false) => Ok(End::EMPTY),
+        Ok(true) | Err(Unsound::Damaged(_)) => verify::sound_start(disk, &FileKind::Log.path(segment)),
+        Err(Unsound::Unchecked(error)) => Err(error),
+    }
 }

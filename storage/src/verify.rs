@@ -2,6 +2,8 @@
 //!
 //! Those that read a log read it from the device, check every frame, and return its index.
 
+use std::io;
+
 use crate::disk::{Disk, Open};
 use crate::files::{FileKind, Marker};
 use crate::index::Index;
@@ -61,4 +63,43 @@ pub(crate) fn side_files(disk: &dyn Disk, segment: SegmentId, index: &Index) -> 
         return Err(Unsound::Damaged("its settled marker names another end".into()));
     }
     Ok(())
+}
+
+/// Whether a log whose frames are all sound agrees with what else is known of its copy.
+pub(crate) fn is_own_file(disk: &dyn Disk, segment: SegmentId, witness: Witness, tail: &[u8]) -> Result<bool, Unsound> {
+    let found = Scan::whole_file(disk, &FileKind::Log.path(segment))?.whole_frames()?;
+    let read = |part: FileKind| disk.read_durable(&part.path(segment)).map_err(Unsound::Unchecked);
+
+    let Some(marker) = read(FileKind::Settled)?.and_then(|bytes| Marker::decode(&bytes).ok()) else {
+        // Without a marker, only the journal can vouch for the log.
+        return match witnessed(disk, segment, witness, tail) {
+            Ok(_) => Ok(true),
+            Err(Unsound::Damaged(_)) => Ok(false),
+            Err(unchecked) => Err(unchecked),
+        };
+    };
+    let describes_log = marker.end == found.end;
+    if marker.segment != segment {
+        // If another segment's marker describes the log, then the log is that segment's too.
+        return Ok(!describes_log);
+    }
+    if describes_log {
+        return Ok(true);
+    }
+    // The log may be this copy's own, shortened. Then it matches the start of the stored index.
+    let stored = read(FileKind::Index)?.and_then(|bytes| Index::decode(&bytes).ok());
+    Ok(stored.is_some_and(|stored| stored.end == marker.end && stored.is_longer_than(&found)))
+}
+
+/// The end of the sound frames that a log starts with, which may be missing.
+pub(crate) fn sound_start(disk: &dyn Disk, path: &str) -> io::Result<End> {
+    let mut scan = match Scan::whole_file(disk, path) {
+        Ok(scan) => scan,
+        Err(Unsound::Damaged(_)) => return Ok(End::EMPTY),
+        Err(Unsound::Unchecked(error)) => return Err(error),
+    };
+    match scan.read_to_end() {
+        Ok(()) | Err(Unsound::Damaged(_)) => Ok(scan.end()),
+        Err(Unsound::Unchecked(error)) => Err(error),
+    }
 }

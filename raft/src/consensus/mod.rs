@@ -48,6 +48,7 @@ use self::machine::{Machine, Raft};
 pub use self::options::Options;
 use self::outbound::Network;
 pub use self::status::Status;
+pub use self::store::offline;
 use self::store::{Opened, Reader, Snapshots};
 pub use self::transport::Transport;
 use self::types::{Proposal, Runtime};

@@ -97,8 +97,8 @@ impl Metadata {
         let start = segment.end_offset().ok_or(Rejection::Invalid)?;
         let range = self.range_mut(segment.topic, segment.range);
         range.start = start;
-        let count = range.segments.partition_point(|id| *id <= through);
-        let expired: Vec<_> = range.segments.drain(..count).collect();
+        let position = range.segments.iter().position(|id| *id == through).expect("a range lists its segments");
+        let expired: Vec<_> = range.segments.drain(..=position).collect();
         for id in expired {
             self.drop_segment(id);
         }

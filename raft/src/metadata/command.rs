@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use waxwing_storage::{Offset, RangeId, SegmentId};
 
+use super::checkpoint::Checkpoint;
 use super::group::GroupCommand;
 use super::ids::{BootId, DiskId, TopicId};
 use super::member::Profile;
@@ -155,5 +156,21 @@ pub enum Command {
     RetireAfter {
         disk: DiskId,
         retired: usize,
+    },
+    /// Begins or ends a rebalance, if that has been done `changes` times.
+    ChangeRebalance {
+        changes: u64,
+        is_on: bool,
+    },
+    /// Has `to` make a copy of a sealed segment, which is to take the place of the one on `from`.
+    Move {
+        segment: SegmentId,
+        revision: u64,
+        from: DiskId,
+        to: DiskId,
+    },
+    SaveCheckpoint {
+        topic: TopicId,
+        checkpoint: Checkpoint,
     },
 }

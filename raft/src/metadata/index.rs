@@ -14,9 +14,10 @@
 //! All of this follows from the rest of the metadata. It is never stored or sent, and is built again when a
 //! snapshot is decoded. A command that changes a segment removes it from the index first, and adds it afterwards.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
-use waxwing_storage::SegmentId;
+use waxwing_storage::{Offset, RangeId, SegmentId};
 
 use super::Metadata;
 use super::ids::{DiskId, TopicId};
@@ -31,11 +32,22 @@ pub struct UnsealedLoad {
     pub primaries: u64,
 }
 
+/// The size of a topic's sealed segments.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SealedSize {
+    /// With each segment counted once.
+    pub bytes: u64,
+    /// With each counted once for every replica.
+    pub disk_bytes: u64,
+}
+
 /// No map keeps a zero entry, so equal metadata has an equal index, whatever its history.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Index {
     unsealed_loads: BTreeMap<DiskId, UnsealedLoad>,
-    sealed_bytes: BTreeMap<TopicId, u64>,
+    sealed_sizes: BTreeMap<TopicId, SealedSize>,
+    /// The segments that have offsets without records, by their range and their base.
+    sparse: BTreeMap<(TopicId, RangeId), BTreeMap<Offset, SegmentId>>,
     irregular: BTreeSet<SegmentId>,
 }
 
@@ -43,13 +55,24 @@ impl Index {
     /// `wanted` is how many copies the segment should have.
     fn add(&mut self, segment: &Segment, wanted: usize) {
         let Some(seal) = segment.seal() else { return self.add_unsealed(segment) };
-        self.change_sealed_bytes(segment.topic, |total| total.wrapping_add(seal.bytes));
+        self.change_sealed_size(segment, seal.bytes, u64::wrapping_add);
+        if segment.removed() > 0 {
+            self.sparse.entry((segment.topic, segment.range)).or_default().insert(segment.base, segment.id);
+        }
         self.classify(segment, wanted);
     }
 
     fn remove(&mut self, segment: &Segment) {
         let Some(seal) = segment.seal() else { return self.remove_unsealed(segment) };
-        self.change_sealed_bytes(segment.topic, |total| total.wrapping_sub(seal.bytes));
+        self.change_sealed_size(segment, seal.bytes, u64::wrapping_sub);
+        if segment.removed() > 0
+            && let Entry::Occupied(mut sparse) = self.sparse.entry((segment.topic, segment.range))
+        {
+            sparse.get_mut().remove(&segment.base);
+            if sparse.get().is_empty() {
+                sparse.remove();
+            }
+        }
         self.irregular.remove(&segment.id);
     }
 
@@ -72,11 +95,12 @@ impl Index {
         }
     }
 
-    fn change_sealed_bytes(&mut self, topic: TopicId, change: impl FnOnce(u64) -> u64) {
-        let total = self.sealed_bytes.entry(topic).or_default();
-        *total = change(*total);
-        if *total == 0 {
-            self.sealed_bytes.remove(&topic);
+    fn change_sealed_size(&mut self, segment: &Segment, bytes: u64, change: fn(u64, u64) -> u64) {
+        let size = self.sealed_sizes.entry(segment.topic).or_default();
+        size.bytes = change(size.bytes, bytes);
+        size.disk_bytes = change(size.disk_bytes, bytes.wrapping_mul(segment.replicas.len() as u64));
+        if *size == SealedSize::default() {
+            self.sealed_sizes.remove(&segment.topic);
         }
     }
 
@@ -96,9 +120,21 @@ impl Metadata {
         self.index.unsealed_loads.get(&disk).copied().unwrap_or_default()
     }
 
-    /// The size of a topic's sealed segments, each counted once.
-    pub fn sealed_bytes(&self, topic: TopicId) -> u64 {
-        self.index.sealed_bytes.get(&topic).copied().unwrap_or(0)
+    pub fn sealed_size(&self, topic: TopicId) -> SealedSize {
+        self.index.sealed_sizes.get(&topic).copied().unwrap_or_default()
+    }
+
+    /// How many of a range's offsets from `from` on are sure to hold no record.
+    ///
+    /// It is exact unless `from` lies inside a segment that has some of its records and lacks others.
+    pub fn removed_from(&self, topic: TopicId, range: RangeId, from: Offset) -> u64 {
+        let Some(sparse) = self.index.sparse.get(&(topic, range)) else { return 0 };
+        let mut removed = 0;
+        for segment in sparse.values().map(|id| &self.segments[id]) {
+            let passed = from.0.saturating_sub(segment.base.0);
+            removed += segment.removed().saturating_sub(passed);
+        }
+        removed
     }
 
     /// The sealed segments that have more or fewer replicas than are wanted, or an incoming copy.

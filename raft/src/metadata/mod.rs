@@ -16,12 +16,15 @@
 //! | [`segment`] | Opening, sealing and reassigning segments |
 //! | [`chain`] | Splitting and merging ranges, and retention |
 //! | [`loss`] | Thin and forced seals |
+//! | [`rebalance`] | Moving copies to even out the nodes |
+//! | [`checkpoint`] | Saving a topic's checkpoint |
 //! | [`leasing`] | All that consumer groups do |
 //! | [`token`], [`upgrade`] | Tokens, and the cluster's format |
 //!
 //! The encoding of these types is positional and stored: only ever append enum variants.
 
 mod chain;
+mod checkpoint;
 mod command;
 mod group;
 mod ids;
@@ -30,6 +33,8 @@ mod leasing;
 mod loss;
 mod member;
 mod range;
+mod rebalance;
+mod recovery;
 mod rejection;
 mod segment;
 mod subject;
@@ -46,14 +51,17 @@ use serde::{Deserialize, Serialize};
 use waxwing_storage::{Millis, SegmentId};
 
 pub use chain::MAX_OPEN_RANGES;
+pub use checkpoint::Checkpoint;
 pub use command::Command;
 pub use group::{Group, GroupCommand, Lease, MAX_MEMBERS, Standing};
 pub use ids::{BootId, DiskId, TopicId};
-pub use index::UnsealedLoad;
+pub use index::{SealedSize, UnsealedLoad};
 pub use leasing::MAX_GROUPS;
 pub use loss::Rewind;
 pub use member::{Member, Profile};
 pub use range::Range;
+pub use rebalance::Rebalance;
+pub use recovery::{RecoveredTopic, Recovery, Survivor};
 pub use rejection::{CommandResult, Rejection};
 pub use segment::{Closing, Placement, Segment, State};
 pub use subject::Subject;
@@ -77,7 +85,7 @@ pub struct Metadata {
     next_segment: SegmentId,
     /// The source of numbers that only need to be unique.
     serial: u64,
-    /// Counts the commands that changed anything but groups.
+    /// Counts the commands that changed anything but groups and checkpoints.
     layout: u64,
     tokens: BTreeMap<String, Token>,
     revocations: u64,
@@ -92,7 +100,8 @@ pub struct Metadata {
 impl Metadata {
     pub fn apply(&mut self, now: Millis, command: Command) -> CommandResult {
         let result = match command {
-            // A group's commands leave the layout as it is.
+            // These two leave the layout as it is.
+            Command::SaveCheckpoint { topic, checkpoint } => return self.save_checkpoint(topic, checkpoint),
             Command::Group { topic, name, command } => return self.apply_to_group(now, topic, name, command),
             Command::Found { founders } => self.found(founders),
             Command::Join { disk, name, peer } => self.join(disk, name, peer),
@@ -125,14 +134,17 @@ impl Metadata {
             Command::RetireAfter { disk, retired } => self.retire_after(disk, retired),
             Command::ClearThin { segment } => self.clear_thin(segment),
             Command::SealByForce { closing, successor } => self.seal_by_force(now, closing, successor),
+            Command::ChangeRebalance { changes, is_on } => self.change_rebalance(changes, is_on),
+            Command::Move { segment, revision, from, to } => self.begin_move(segment, revision, from, to),
         };
         if result.is_ok() {
+            self.forget_ended_moves();
             self.layout += 1;
         }
         result
     }
 
-    /// A number that changes whenever anything but a group does.
+    /// A number that changes whenever anything but a group or a checkpoint does.
     pub fn layout(&self) -> u64 {
         self.layout
     }

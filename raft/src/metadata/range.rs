@@ -12,7 +12,7 @@ pub struct Range {
     pub parents: Vec<RangeId>,
     /// Empty while the range is open.
     pub children: Vec<RangeId>,
-    /// Oldest first, with contiguous offsets. Only the last can be unsealed.
+    /// Oldest first, with contiguous offsets. Only the last can be unsealed. Their ids need not rise.
     pub segments: VecDeque<SegmentId>,
     /// The first offset that retention has left.
     pub start: Offset,

@@ -70,6 +70,14 @@ impl Segment {
         self.seal().map(|end| end.offset.max(self.base))
     }
 
+    /// How many of its offsets hold no record that can be counted on.
+    pub fn removed(&self) -> u64 {
+        match self.end_offset() {
+            Some(end) if self.lost => end.0 - self.base.0,
+            _ => 0,
+        }
+    }
+
     /// The fewest replicas that must include one of every ack quorum.
     pub fn seal_quorum(&self) -> usize {
         self.replicas.len() + 1 - self.ack_quorum
@@ -91,7 +99,7 @@ impl Metadata {
     }
 
     /// Every segment from `first` on, oldest first.
-    pub fn segments_from(&self, first: SegmentId) -> impl Iterator<Item = &Segment> {
+    pub fn segments_from(&self, first: SegmentId) -> impl DoubleEndedIterator<Item = &Segment> {
         self.segments.range(first..).map(|(_, segment)| visit(segment))
     }
 
@@ -106,6 +114,12 @@ impl Metadata {
     /// The id that the next segment will get. A missing segment below it has been deleted.
     pub fn next_segment(&self) -> SegmentId {
         self.next_segment
+    }
+
+    pub(super) fn take_segment_id(&mut self) -> SegmentId {
+        let id = self.next_segment;
+        self.next_segment.0 += 1;
+        id
     }
 
     pub(super) fn open(
@@ -141,8 +155,7 @@ impl Metadata {
             revision: 0,
             lost: false,
         };
-        let id = segment.id;
-        self.next_segment.0 += 1;
+        let id = self.take_segment_id();
         self.range_mut(topic, range).segments.push_back(id);
         self.unsealed.insert(id);
         self.segments.insert(id, segment);
@@ -246,6 +259,9 @@ impl Metadata {
         let segment = self.segments.get_mut(&id).ok_or(Rejection::NotFound)?;
         require(segment.seal().is_some(), Rejection::Invalid)?;
         segment.lost = true;
+        // Adding it again is how the index learns that its records no longer count.
+        self.remove_from_index(id);
+        self.add_to_index(id);
         Ok(())
     }
 

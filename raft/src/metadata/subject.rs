@@ -30,6 +30,7 @@ impl Metadata {
             Command::BeginSeal { segment }
             | Command::Expire { through: segment }
             | Command::Reassign { segment, .. }
+            | Command::Move { segment, .. }
             | Command::DeclareLost { segment }
             | Command::ClearThin { segment } => self.topic_of(*segment),
             Command::Seal { closing, .. }
@@ -49,6 +50,8 @@ impl Metadata {
             | Command::Boot { .. }
             | Command::Drain { .. }
             | Command::ChangeDrain { .. }
+            | Command::ChangeRebalance { .. }
+            | Command::SaveCheckpoint { .. }
             | Command::Deleted { .. }
             | Command::CreateToken { .. }
             | Command::RevokeToken { .. }

@@ -203,6 +203,7 @@ impl Metadata {
         self.names.remove(&topic.name);
         self.added.rewinds.remove(&id);
         self.added.departures.remove(&id);
+        self.added.checkpoints.remove(&id);
         for segment in topic.ranges.iter().flat_map(|range| &range.segments) {
             self.drop_segment(*segment);
         }

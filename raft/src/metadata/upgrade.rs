@@ -10,11 +10,14 @@ use serde::{Deserialize, Serialize};
 use waxwing_storage::{Offset, SegmentId};
 
 use super::Metadata;
+use super::checkpoint::Checkpoint;
 use super::command::Command;
 use super::group::GroupCommand;
 use super::ids::{DiskId, TopicId};
 use super::loss::Rewind;
 use super::member::Member;
+use super::rebalance::Rebalance;
+use super::recovery::Recovery;
 use super::rejection::{CommandResult, Rejection, require};
 use crate::codec::{self, DecodeError};
 use crate::format::Format;
@@ -56,6 +59,9 @@ pub(super) struct Additions {
     pub drain_changes: BTreeMap<DiskId, u64>,
     /// How many times a member has left one of each topic's groups, or a group has been deleted.
     pub departures: BTreeMap<TopicId, u64>,
+    pub recoveries: Vec<Recovery>,
+    pub rebalance: Rebalance,
+    pub checkpoints: BTreeMap<TopicId, Checkpoint>,
 }
 
 impl Command {
@@ -69,6 +75,9 @@ impl Command {
             | Self::SealByForce { .. }
             | Self::ClearThin { .. }
             | Self::RetireAfter { .. }
+            | Self::ChangeRebalance { .. }
+            | Self::Move { .. }
+            | Self::SaveCheckpoint { .. }
             | Self::Group { command: GroupCommand::RenewFrom { .. } | GroupCommand::LeaveFrom { .. }, .. } => {
                 Format::TWO
             }

@@ -14,7 +14,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use waxwing_raft::{Group, GroupCommand, Metadata, Rejection, Topic};
+use waxwing_raft::{Group, GroupCommand, Metadata, Rejection, Topic, TopicId};
 use waxwing_storage::{Millis, Offset, RangeId};
 
 use self::named::{NamedGroup, Progress, Requires};
@@ -246,7 +246,11 @@ impl Groups {
         let ranges = self.describer.topic(id, freshness).await?.ranges;
         let now = self.catalog.control.clock.now();
         let metadata = self.catalog.control.metadata();
-        Ok(topic_in(&metadata, id)?.groups.iter().map(|(name, group)| describe(name, group, &ranges, now)).collect())
+        Ok(topic_in(&metadata, id)?
+            .groups
+            .iter()
+            .map(|(name, group)| describe(&metadata, id, name, group, &ranges, now))
+            .collect())
     }
 
     async fn find<'a>(&'a self, topic: &str, name: &'a str) -> Result<NamedGroup<'a>, Error> {
@@ -272,7 +276,7 @@ impl Groups {
     async fn describe_found(&self, group: NamedGroup<'_>, freshness: Freshness) -> Result<api::Group, Error> {
         let ranges = self.describer.topic(group.topic, freshness).await?.ranges;
         let now = group.control.clock.now();
-        match group.look(|_, state| describe(group.name, state, &ranges, now))? {
+        match group.look(|metadata, state| describe(metadata, group.topic, group.name, state, &ranges, now))? {
             Some(described) => Ok(described),
             None if freshness == Freshness::Unsure => Err(NoLeader.into()),
             None => Err(group.error(Rejection::NotFound)),
@@ -280,16 +284,25 @@ impl Groups {
     }
 }
 
-pub(super) fn describe(name: &str, group: &Group, ranges: &[api::Range], now: Millis) -> api::Group {
+pub(super) fn describe(
+    metadata: &Metadata,
+    topic: TopicId,
+    name: &str,
+    group: &Group,
+    ranges: &[api::Range],
+    now: Millis,
+) -> api::Group {
     let position = |range: &api::Range| {
         let offset = group.position(RangeId(range.id)).0;
         let end_offset = range.end_offset.max(offset);
+        let first_owed = offset.max(range.start_offset).min(end_offset);
+        let removed = metadata.removed_from(topic, RangeId(range.id), Offset(first_owed));
         api::Position {
             range: range.id,
             offset,
             end_offset,
             complete: range.complete,
-            lag: end_offset - offset.max(range.start_offset).min(end_offset),
+            lag: (end_offset - first_owed).saturating_sub(removed),
         }
     };
     let positions: Vec<_> = ranges.iter().map(position).collect();

@@ -12,10 +12,10 @@ use anyhow::{Result, bail};
 use tokio::time::{sleep, timeout};
 use waxwing::{Client, Code, Error, Page, Poll, Start};
 
-use super::ends::Ends;
+use super::FOLLOW_WAIT;
 use super::printer::Printer;
-use super::{FOLLOW_WAIT, without_advice};
 use crate::cli::output::note;
+use crate::cli::pages::{Ends, without_advice};
 
 /// How long a member waits before it looks again whether the rest of its group has caught up.
 const GROUP_WAIT: Duration = Duration::from_millis(500);

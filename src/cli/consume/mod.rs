@@ -1,7 +1,6 @@
 //! `waxwing consume`.
 
 mod alone;
-mod ends;
 mod member;
 mod printer;
 
@@ -11,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use tokio::time::timeout;
-use waxwing::{Client, Error, Start};
+use waxwing::{Client, Start};
 
 use super::output::note;
 use super::{Remote, interruption, is_broken_pipe};
@@ -133,9 +132,4 @@ async fn until_told_to_end(
             Err(error) => Err(error),
         },
     }
-}
-
-/// What a node said was wrong, without its advice for a program that speaks HTTP.
-fn without_advice(error: &Error) -> &str {
-    error.detail.split_once(';').map_or(&error.detail, |(cause, _advice)| cause)
 }

@@ -58,6 +58,9 @@ struct Stdout {
     is_pipe: bool,
     /// Over all pages.
     written: AtomicUsize,
+    /// How much the reader was last seen to have taken.
+    #[cfg(target_vendor = "apple")]
+    seen_taken: AtomicUsize,
 }
 
 /// The page that was started last.
@@ -74,7 +77,13 @@ impl Printer {
         let file = File::from(io::stdout().as_fd().try_clone_to_owned()?);
         let is_pipe = file.metadata()?.file_type().is_fifo();
         Ok(Self {
-            out: Arc::new(Stdout { file, is_pipe, written: AtomicUsize::new(0) }),
+            out: Arc::new(Stdout {
+                file,
+                is_pipe,
+                written: AtomicUsize::new(0),
+                #[cfg(target_vendor = "apple")]
+                seen_taken: AtomicUsize::new(0),
+            }),
             json: output.json,
             progress,
             remaining: limit.map(NonZeroU64::get),
@@ -224,8 +233,23 @@ impl Stdout {
     }
 
     /// The bytes that wait in the pipe. Where the system cannot say, what is written counts as taken.
+    #[cfg(not(target_vendor = "apple"))]
     fn unread(&self) -> usize {
         if self.is_pipe { rustix::io::ioctl_fionread(&self.file).unwrap_or(0) as usize } else { 0 }
+    }
+
+    /// On macOS the writing end shows them as its size, and only for as long as the reader is there.
+    #[cfg(target_vendor = "apple")]
+    fn unread(&self) -> usize {
+        if !self.is_pipe {
+            return 0;
+        }
+        let written = self.written.load(SeqCst);
+        let waiting = self.file.metadata().map_or(0, |pipe| pipe.len() as usize);
+        if !self.loses_reader_within(Some(&Timespec::default())) {
+            self.seen_taken.fetch_max(written.saturating_sub(waiting), SeqCst);
+        }
+        written.saturating_sub(self.seen_taken.load(SeqCst))
     }
 
     fn taken(&self) -> usize {
@@ -234,9 +258,9 @@ impl Stdout {
         written.saturating_sub(self.unread())
     }
 
-    /// The end of a pipe's last reader is an event that needs no asking for.
+    /// Linux reports the end of a pipe's last reader unasked. macOS watches a descriptor only if some event is asked for.
     fn loses_reader_within(&self, patience: Option<&Timespec>) -> bool {
-        let wait = || poll(&mut [PollFd::new(&self.file, PollFlags::empty())], patience);
+        let wait = || poll(&mut [PollFd::new(&self.file, PollFlags::HUP)], patience);
         rustix::io::retry_on_intr(wait) == Ok(1)
     }
 }

@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64_with_seed};
 use super::mark::{Holds, MAX_BATCH_RECORDS, Mark};
 use super::reader::{Line, Next, Reader};
 
-/// Of keys and values. With their framing they stay under 1 MiB, the limit of a stock nginx. A longer line is a
+/// Of keys, values and headers. With their framing they stay under 1 MiB, the limit of a stock nginx. A longer line is a
 /// batch by itself, so that a refusal of it names the one line.
 const MAX_BATCH_BYTES: usize = 960 << 10;
 /// How long a stream stays empty before its writer counts as idle, and not as just about to write.
@@ -112,6 +112,9 @@ impl Batches {
         for field in [&record.key, &record.value].into_iter().flatten() {
             self.hash = xxh3_64_with_seed(field, self.hash);
         }
+        for (name, value) in &record.headers {
+            self.hash = xxh3_64_with_seed(value, xxh3_64_with_seed(name.as_bytes(), self.hash));
+        }
         self.taken += 1;
     }
 
@@ -119,7 +122,7 @@ impl Batches {
     fn gather(&mut self, first: Line) -> Batch {
         let began = Instant::now();
         let mut numbers = first.number..=first.number;
-        let mut bytes = size_of_fields(&first.record);
+        let mut bytes = first.record.size();
         self.take(&first.record);
         let mut records = vec![first.record];
         // A file's batches depend on nothing but the file.
@@ -129,7 +132,7 @@ impl Batches {
                 Next::Pause => break,
                 Next::Line(line) if fits(&line, records.len(), bytes) => {
                     numbers = first.number..=line.number;
-                    bytes += size_of_fields(&line.record);
+                    bytes += line.record.size();
                     self.take(&line.record);
                     records.push(line.record);
                 }
@@ -160,11 +163,7 @@ impl Iterator for Batches {
 fn fits(line: &Line, count: usize, bytes: usize) -> bool {
     // The mark's count must have room to rise, each time that an unfinished line is completed.
     let leaves_room = line.has_end || count < MAX_BATCH_RECORDS / 2;
-    leaves_room && bytes + size_of_fields(&line.record) <= MAX_BATCH_BYTES
-}
-
-fn size_of_fields(record: &Record) -> usize {
-    [&record.key, &record.value].into_iter().flatten().map(|field| field.len()).sum()
+    leaves_room && bytes + line.record.size() <= MAX_BATCH_BYTES
 }
 
 #[cfg(test)]
@@ -173,12 +172,13 @@ mod tests {
     use std::os::fd::OwnedFd;
 
     use super::*;
+    use crate::cli::produce::reader::Syntax;
     use crate::cli::produce::source::Input;
 
     fn batches(text: &str) -> Batches {
         let mut file = tempfile::tempfile().unwrap();
         file.write_all(text.as_bytes()).and_then(|()| file.rewind()).unwrap();
-        Batches::new(Reader::new(Input::of(file, None).unwrap().read(), None))
+        Batches::new(Reader::new(Input::of(file, None).unwrap().read(), Syntax::Value(None)))
     }
 
     fn spans(batches: Batches) -> Vec<RangeInclusive<u64>> {
@@ -241,6 +241,6 @@ mod tests {
         let (reader, mut writer) = std::io::pipe().unwrap();
         writer.write_all(b"a\nb\n\nunfinished").unwrap();
         let input = Input::of(OwnedFd::from(reader).into(), None).unwrap();
-        assert_eq!(Batches::new(Reader::new(input.read(), None)).next().unwrap().unwrap().lines, 1..=2);
+        assert_eq!(Batches::new(Reader::new(input.read(), Syntax::Value(None))).next().unwrap().unwrap().lines, 1..=2);
     }
 }

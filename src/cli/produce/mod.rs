@@ -12,8 +12,8 @@ mod source;
 use std::path::{Path, PathBuf};
 use std::thread;
 
-use anyhow::{Result, anyhow, bail};
-use clap::Args;
+use anyhow::{Result, anyhow, bail, ensure};
+use clap::{Args, ValueEnum};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use tokio::sync::mpsc;
@@ -26,7 +26,7 @@ use super::{Remote, interruption};
 use batches::{Batch, Batches, Repeat};
 use mark::Mark;
 use naming::{Arrived, Naming};
-use reader::Reader;
+use reader::{Reader, Syntax};
 use source::Input;
 
 /// How many batches may wait to be sent, which bounds the memory used.
@@ -38,6 +38,9 @@ pub struct Produce {
     topic: String,
     /// A record a line; blank lines are dropped [default: standard input]
     file: Option<PathBuf>,
+    /// What each line is
+    #[arg(long, default_value = "lines", ignore_case = true)]
+    format: Format,
     /// Read each line as a JSON object, and use this field as its key
     #[arg(long, value_name = "FIELD")]
     key_field: Option<String>,
@@ -54,6 +57,14 @@ pub struct Produce {
     remote: Remote,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Format {
+    /// A record's value
+    Lines,
+    /// A whole record, with its key, headers and timestamp, as `consume --json` prints it
+    Records,
+}
+
 #[derive(Default, Serialize)]
 struct Summary {
     /// Records that this run stored.
@@ -64,6 +75,10 @@ struct Summary {
 
 impl Produce {
     pub async fn run(self) -> Result<()> {
+        ensure!(
+            self.format == Format::Lines || self.key_field.is_none(),
+            "--key-field goes only with --format lines, since a whole record has its key already"
+        );
         let client = self.remote.client()?;
         let input = Input::open(self.path())?;
         let mut options = ProduceOptions::default();
@@ -90,9 +105,12 @@ impl Produce {
         self.file.as_deref().filter(|path| path.as_os_str() != "-")
     }
 
-    fn key_field(&self) -> Option<KeyField> {
-        let name = self.key_field.clone()?;
-        Some(KeyField { name, missing: self.missing_key.unwrap_or_default() })
+    fn syntax(&self) -> Syntax {
+        let missing = self.missing_key.unwrap_or_default();
+        match self.format {
+            Format::Lines => Syntax::Value(self.key_field.clone().map(|name| KeyField { name, missing })),
+            Format::Records => Syntax::Record,
+        }
     }
 
     /// It draws only on a terminal, and not over someone who is typing the input.
@@ -130,11 +148,9 @@ impl Sender<'_> {
     }
 
     async fn send_input(&mut self, input: &Input, arrived: Arrived) -> Result<()> {
-        let source = if arrived == Arrived::ToRead { input.read() } else { input.follow()? };
-        let mut batches = Batches::new(Reader::new(source, self.args.key_field()));
+        let mut batches = Batches::new(Reader::new(arrived.source(input)?, self.args.syntax()));
         if let Some(given) = &self.args.producer {
-            let naming =
-                Naming { client: &self.client, topic: &self.args.topic, given, key_field: self.args.key_field() };
+            let naming = Naming { client: &self.client, topic: &self.args.topic, given, syntax: self.args.syntax() };
             let named = naming.choose(input, arrived).await?;
             self.options.producer = Some((named.name, 0));
             if let Some(mark) = named.last {

@@ -11,14 +11,13 @@ use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result};
 use tokio::task::spawn_blocking;
-use waxwing::lines::KeyField;
 use waxwing::{Client, Code, Error, ProduceOptions, Record};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::batches::Batches;
 use super::mark::Mark;
-use super::reader::{Next, Reader};
-use super::source::Input;
+use super::reader::{Next, Reader, Syntax};
+use super::source::{Input, Source};
 use crate::cli::output::note;
 use crate::cli::topic::open_ranges;
 
@@ -37,11 +36,17 @@ pub enum Arrived {
     ByRotation,
 }
 
+impl Arrived {
+    pub fn source(self, input: &Input) -> Result<Source> {
+        if self == Self::ToRead { Ok(input.read()) } else { input.follow() }
+    }
+}
+
 pub struct Naming<'a> {
     pub client: &'a Client,
     pub topic: &'a str,
     pub given: &'a str,
-    pub key_field: Option<KeyField>,
+    pub syntax: Syntax,
 }
 
 impl Naming<'_> {
@@ -77,8 +82,8 @@ impl Naming<'_> {
     }
 
     async fn identity(&self, input: &Input, arrived: Arrived) -> Result<u128> {
-        let source = if arrived == Arrived::ToRead { input.read() } else { input.follow()? };
-        let first = spawn_blocking(|| Reader::new(source, None).wait_for_next()).await?;
+        let source = arrived.source(input)?;
+        let first = spawn_blocking(|| Reader::new(source, Syntax::Value(None)).wait_for_next()).await?;
         let mut hasher = Xxh3::new();
         hasher.update(self.given.as_bytes());
         hasher.update(&input.metadata.ino().to_le_bytes());
@@ -90,7 +95,7 @@ impl Naming<'_> {
 
     /// Whether a file begins with the records that `mark` stands for. A bad line among them shows that it does not.
     async fn begins_as(&self, input: &Input, mark: Mark) -> Result<bool> {
-        let mut batches = Batches::new(Reader::new(input.read(), self.key_field.clone()));
+        let mut batches = Batches::new(Reader::new(input.read(), self.syntax.clone()));
         let repeats = spawn_blocking(move || batches.resume(mark)).await?;
         Ok(repeats.is_ok_and(|repeats| !repeats.is_empty()))
     }

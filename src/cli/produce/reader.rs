@@ -33,9 +33,18 @@ pub struct Line {
     pub has_end: bool,
 }
 
+/// What a line of the input is.
+#[derive(Clone)]
+pub enum Syntax {
+    /// A value, and perhaps a JSON object with the key in one of its fields.
+    Value(Option<KeyField>),
+    /// A whole record, as `consume --json` prints it.
+    Record,
+}
+
 pub struct Reader {
     pub source: Source,
-    key_field: Option<KeyField>,
+    syntax: Syntax,
     buffer: Vec<u8>,
     /// The part of the buffer that has been read, and is not yet in a line.
     unused: Range<usize>,
@@ -48,18 +57,9 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(source: Source, key_field: Option<KeyField>) -> Self {
+    pub fn new(source: Source, syntax: Syntax) -> Self {
         let buffer = vec![0; READ_BYTES];
-        Self {
-            source,
-            key_field,
-            buffer,
-            unused: 0..0,
-            searched: 0,
-            is_after_cr: false,
-            has_ended: false,
-            lines_read: 0,
-        }
+        Self { source, syntax, buffer, unused: 0..0, searched: 0, is_after_cr: false, has_ended: false, lines_read: 0 }
     }
 
     /// Reads on to the next line that is not blank, however long that takes.
@@ -135,25 +135,31 @@ impl Reader {
         self.lines_read += 1;
         let number = self.lines_read;
         match self.parse(&self.buffer[text]) {
-            Ok(record) if record.value.as_ref().is_some_and(Bytes::is_empty) => None,
-            Ok(record) => Some(Next::Line(Line { number, record, has_end: end.is_some() })),
+            Ok(record) => Some(Next::Line(Line { number, record: record?, has_end: end.is_some() })),
             Err(cause) => Some(Next::Fault(anyhow!("line {number}: {cause}"))),
         }
     }
 
-    /// A blank line gives an empty value.
-    fn parse(&self, line: &[u8]) -> Result<Record, String> {
+    /// `None` for a blank line.
+    fn parse(&self, line: &[u8]) -> Result<Option<Record>, String> {
         if let Some(Compression { name, command }) = lines::compression(line) {
             let file =
                 self.source.path().map(|path| format!(" {}", quoted(&path.to_string_lossy()))).unwrap_or_default();
             return Err(format!("the input is compressed with {name}; pipe `{command}{file}` into `waxwing produce`"));
         }
-        let value = lines::content(line)?;
-        let mut record = Record::new(Bytes::copy_from_slice(value));
-        if let Some(field) = self.key_field.as_ref().filter(|_| !value.is_empty()) {
-            record.key = key_of(value, field)?;
+        let content = lines::content(line)?;
+        if content.is_empty() {
+            return Ok(None);
         }
-        Ok(record)
+        let Syntax::Value(key_field) = &self.syntax else {
+            let advice = "--format records takes what `waxwing consume --json` prints";
+            return Record::from_json(content).map(Some).map_err(|cause| format!("{cause}; {advice}"));
+        };
+        let mut record = Record::new(Bytes::copy_from_slice(content));
+        if let Some(field) = key_field {
+            record.key = key_of(content, field)?;
+        }
+        Ok(Some(record))
     }
 }
 

@@ -1,6 +1,6 @@
 //! The maintenance pass: all that the coordinator does once writes are flowing again.
 //!
-//! It is five jobs, run one after another:
+//! It is six jobs, run one after another:
 //!
 //! | Job | What it does |
 //! |---|---|
@@ -9,6 +9,7 @@
 //! | `thin` | Lets a thin segment's last records be acknowledged, once enough copies hold them. |
 //! | `settling` | Has each copy of a sealed segment cut or filled to the seal, and read back. |
 //! | `repair` | Gives a sealed segment back its wanted number of sound copies. |
+//! | `rebalancing` | Moves copies from fuller nodes to emptier ones, at the operator's request. |
 //!
 //! # After one failover
 //!
@@ -21,7 +22,9 @@
 //! If n1 stays away and there is a fourth node, segment 8 has three replicas from the start. Once the
 //! grace period is over, repair has n4 rebuild segment 7, and then takes n1 off that segment's list.
 
+mod old_ends;
 mod order;
+mod rebalancing;
 mod repair;
 mod repair_step;
 mod retention;
@@ -54,6 +57,7 @@ impl Maintenance {
             thin::run(cluster, &mut pass, &observation).await;
             self.settler.run(cluster, &mut pass, &observation).await;
             self.repairer.run(cluster, &mut pass, &observation, &self.settler).await;
+            rebalancing::run(cluster, &mut pass, &observation).await;
         }
 
         // Producers wait for a thin segment, so any copy that this pass made is looked for at once.

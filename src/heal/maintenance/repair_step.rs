@@ -37,7 +37,8 @@ pub(super) fn next_step(
     let segment = copies.segment;
 
     // With enough settled copies, all that is left is to take any others off the list.
-    let is_keeper = |disk: &DiskId| copies.conditions[disk] == Condition::Settled && !census.is_draining(*disk);
+    let is_keeper =
+        |disk: &DiskId| copies.conditions[disk] == Condition::Settled && !census.is_leaving(segment.id, *disk);
     let keepers: Vec<DiskId> = segment.replicas.iter().copied().filter(is_keeper).take(copies.wanted).collect();
     if keepers.len() == copies.wanted {
         let is_up_to_date = keepers == segment.replicas && segment.incoming.is_none();
@@ -81,7 +82,9 @@ fn count_promising(census: &Census<'_>, copies: &Copies<'_>, cannot_be_filled: i
     let is_promising = |disk: DiskId, condition: Condition| match condition {
         Condition::Damaged | Condition::Gone => false,
         Condition::Unsettled(end) if end.bytes < copies.seal.bytes && cannot_be_filled(disk) => false,
-        Condition::Settled | Condition::Unsettled(_) | Condition::Unknown => !census.is_draining(disk),
+        Condition::Settled | Condition::Unsettled(_) | Condition::Unknown => {
+            !census.is_leaving(copies.segment.id, disk)
+        }
     };
     copies.conditions.iter().filter(|(disk, condition)| is_promising(**disk, **condition)).count()
 }

@@ -21,6 +21,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use waxwing_raft::{Command, Metadata, Range, Segment, Topic};
 use waxwing_storage::{End, Millis, RangeId, SegmentId};
 
+use super::old_ends::{OldEnds, Place};
 use crate::heal::cluster::{Cluster, SegmentsByNode, ask_each};
 use crate::heal::pass::{Action, Pass, Planned};
 use crate::heal::seams::Seams;
@@ -75,39 +76,23 @@ fn plan(cluster: &Cluster<impl Seams>, unsealed_with_table: &BTreeSet<SegmentId>
 
 /// For each range with something to drop, the last segment to go. `now` is `None` while the time is not sure.
 fn expired(metadata: &Metadata, topic: &Topic, tables: &ProducerTables, now: Option<Millis>) -> Vec<SegmentId> {
-    let mut topic_bytes = metadata.sealed_bytes(topic.id);
+    let mut topic_bytes = metadata.sealed_size(topic.id).bytes;
     let mut last_dropped = BTreeMap::<RangeId, SegmentId>::new();
-    let mut ranges_keeping_some = BTreeSet::<RangeId>::new();
-
-    // The oldest segment that each range has left. Ids only rise, so the first is the topic's oldest.
-    let mut old_ends: BTreeSet<SegmentId> =
-        topic.ranges.iter().filter_map(|range| range.segments.front().copied()).collect();
-    while let Some(id) = old_ends.pop_first() {
-        let segment = metadata.segment(id).expect("a range lists only segments that exist");
+    let mut old_ends = OldEnds::of(metadata, topic);
+    while let Some(place) = old_ends.take_oldest() {
+        let segment = old_ends.segment_at(place);
         let Some(seal) = segment.seal() else { continue };
-        let range = &topic[segment.range];
         let bytes_without_it = topic_bytes - seal.bytes;
         let is_surplus = topic.settings.retention_bytes.is_some_and(|limit| bytes_without_it >= limit);
         let is_due = is_surplus || is_too_old(topic, segment, seal, now);
-
-        let something_older_stays = range.parents.iter().any(|parent| ranges_keeping_some.contains(parent));
         let holds_acks_back = metadata.is_thin(segment.id) && !segment.lost;
-        let must_stay = something_older_stays || !tables.is_passed_on(segment) || holds_acks_back;
-
-        if is_due && !must_stay {
-            last_dropped.insert(range.id, segment.id);
+        if is_due && tables.is_passed_on(place) && !holds_acks_back {
+            last_dropped.insert(place.range, segment.id);
             topic_bytes = bytes_without_it;
-            old_ends.extend(next_in_range(range, id));
-        } else {
-            ranges_keeping_some.insert(range.id);
+            old_ends.go_past(place);
         }
     }
     last_dropped.into_values().collect()
-}
-
-fn next_in_range(range: &Range, segment: SegmentId) -> Option<SegmentId> {
-    let next = range.segments.partition_point(|id| *id <= segment);
-    range.segments.get(next).copied()
 }
 
 /// Nothing is old while the time is not sure. A segment with no records is as old as its opening.
@@ -121,23 +106,23 @@ fn is_too_old(topic: &Topic, segment: &Segment, seal: End, now: Option<Millis>) 
 /// Where the committed producer tables of one topic are.
 #[derive(Default)]
 struct ProducerTables {
-    /// The latest segment of each range that has one.
-    latest: BTreeMap<RangeId, SegmentId>,
+    /// For each range that has one, the index in its chain of the last segment that does.
+    latest: BTreeMap<RangeId, usize>,
     /// The closed ranges whose children each have one, or have passed it on to their own children.
     passed_to_children: BTreeSet<RangeId>,
 }
 
 impl ProducerTables {
     fn of(metadata: &Metadata, topic: &Topic, unsealed_with_table: &BTreeSet<SegmentId>) -> Self {
-        let has_table = |segment: &&Segment| match segment.seal() {
+        let has_table = |segment: &Segment| match segment.seal() {
             Some(seal) => seal.bytes > 0 && !segment.lost,
             None => unsealed_with_table.contains(&segment.id),
         };
         let mut tables = Self::default();
         // Children have higher ids than their parents, so going backwards meets them first.
         for range in topic.ranges.iter().rev() {
-            if let Some(segment) = metadata.chain(range).rfind(has_table) {
-                tables.latest.insert(range.id, segment.id);
+            if let Some(from_end) = metadata.chain(range).rev().position(has_table) {
+                tables.latest.insert(range.id, range.segments.len() - 1 - from_end);
             }
             if !range.is_open() && tables.all_children_have_one(range) {
                 tables.passed_to_children.insert(range.id);
@@ -150,9 +135,9 @@ impl ProducerTables {
         range.children.iter().all(|child| self.latest.contains_key(child) || self.passed_to_children.contains(child))
     }
 
-    /// Whether all that `segment` knows about producers is also in the tables of later segments.
-    fn is_passed_on(&self, segment: &Segment) -> bool {
-        let has_later_in_range = self.latest.get(&segment.range).is_some_and(|latest| *latest > segment.id);
-        has_later_in_range || self.passed_to_children.contains(&segment.range)
+    /// Whether all that a segment knows about producers is also in the tables of later segments.
+    fn is_passed_on(&self, place: Place) -> bool {
+        let has_later_in_range = self.latest.get(&place.range).is_some_and(|latest| *latest > place.index);
+        has_later_in_range || self.passed_to_children.contains(&place.range)
     }
 }

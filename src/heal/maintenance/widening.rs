@@ -4,6 +4,9 @@
 //! would need both for every write until it filled up. So it is rolled when the third returns. So is a
 //! segment on a node that is draining or long dead, and one whose topic now wants another count.
 //!
+//! A segment is also rolled if its primary leads at least two more than another node does. That is how a node
+//! that has joined comes to lead its share: 4, 4, 4 and 0 become 3, 3, 3 and 3.
+//!
 //! A roll loses nothing, so the only danger is rolling for ever. A segment with the right count is
 //! therefore rolled only if its successor would be strictly better.
 //!
@@ -26,9 +29,18 @@ use crate::heal::seams::Seams;
 const DETAIL: &str = "a better set of replicas is available";
 
 pub(super) async fn run(cluster: &Cluster<impl Seams>, pass: &mut Pass) {
+    let mut segments = segments_to_widen(cluster);
+    // Those rolls move primaries too, so the counts are looked at only once they are done.
+    if segments.is_empty() {
+        segments = segments_to_hand_over(cluster);
+    }
+    roll_all(cluster, pass, segments).await;
+}
+
+pub(super) async fn roll_all(cluster: &Cluster<impl Seams>, pass: &mut Pass, segments: Vec<SegmentId>) {
     let began = Instant::now();
     let halts = FuturesUnordered::new();
-    for segment in segments_to_roll(cluster) {
+    for segment in segments {
         halts.push(async move { (segment, cluster.seams.halt(segment).await) });
     }
 
@@ -66,7 +78,29 @@ fn plan_seals(cluster: &Cluster<impl Seams>, closings: &[Closing]) -> Vec<Planne
     plan
 }
 
-fn segments_to_roll(cluster: &Cluster<impl Seams>) -> Vec<SegmentId> {
+/// The segments whose successors would even out the primaries, and have replicas that are no worse.
+fn segments_to_hand_over(cluster: &Cluster<impl Seams>) -> Vec<SegmentId> {
+    let metadata = cluster.seams.metadata();
+    let gone = cluster.gone(&metadata);
+    let mut placer = cluster.placer(&metadata);
+    let mut segments = Vec::new();
+    for segment in metadata.unsealed().filter(|segment| segment.state == State::Active) {
+        if !placer.has_uneven_primaries() || segments.len() == cluster.config.heal_batch {
+            break;
+        }
+        let mut afterwards = placer.clone();
+        let Some(Placement(successor)) = afterwards.succeed(&metadata, segment) else { continue };
+        let Some(busy) = placer.primaries_of(segment.primary) else { continue };
+        let evens_out = placer.primaries_of(successor[0]).is_some_and(|idle| idle + 2 <= busy);
+        if evens_out && Quality::of(&metadata, &gone, &successor) >= Quality::of(&metadata, &gone, &segment.replicas) {
+            placer = afterwards;
+            segments.push(segment.id);
+        }
+    }
+    segments
+}
+
+fn segments_to_widen(cluster: &Cluster<impl Seams>) -> Vec<SegmentId> {
     let metadata = cluster.seams.metadata();
     let live = cluster.seams.live();
     let placer = cluster.placer(&metadata);

@@ -4,12 +4,15 @@
 #![allow(clippy::disallowed_methods)]
 
 use std::fs;
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
+
+use rustix::io::Errno;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::staging::Staging;
 use super::{BLOCK, Disk, File, Open};
@@ -34,7 +37,12 @@ impl LocalDisk {
         for dir in root.ancestors().skip(1).take(missing) {
             fs::File::open(dir)?.sync_all()?;
         }
-        Self::open(&root)
+        let disk = Self::open(&root)?;
+        if rustix::fs::fstatvfs(&disk.lock)?.f_blocks == 0 {
+            let cause = "its file system does not tell how much space it has, so the node could not keep a reserve";
+            return Err(io::Error::other(format!("{cause}; use a local one, such as ext4 or XFS")));
+        }
+        Ok(disk)
     }
 
     /// Opens `root`, which must exist.
@@ -115,6 +123,28 @@ impl Disk for LocalDisk {
         let stats = rustix::fs::fstatvfs(&self.lock)?;
         Ok(stats.f_bavail.saturating_mul(stats.f_frsize))
     }
+
+    /// The file is filled with noise. On ZFS, `fallocate` claims nothing, and zeros would be compressed away.
+    fn occupy(&self, path: &str, size: u64) -> io::Result<()> {
+        let mut file = fs::File::create(self.root.join(path))?;
+        let written = write_noise(&mut file, size).and_then(|()| file.sync_data());
+        if written.is_err() {
+            self.remove(path)?;
+        }
+        written
+    }
+}
+
+fn write_noise(file: &mut fs::File, size: u64) -> io::Result<()> {
+    let mut piece = vec![0; 256 << 10];
+    for position in (0..size).step_by(piece.len()) {
+        for (word, number) in piece.chunks_exact_mut(size_of::<u64>()).zip(position..) {
+            word.copy_from_slice(&xxh3_64(&number.to_le_bytes()).to_le_bytes());
+        }
+        let length = piece.len().min((size - position) as usize);
+        file.write_all(&piece[..length])?;
+    }
+    Ok(())
 }
 
 /// Turns direct I/O on. A file system without it is slower, and as durable.
@@ -188,7 +218,14 @@ impl File for LocalFile {
     }
 
     fn allocate(&self, size: u64) -> io::Result<()> {
-        Ok(rustix::fs::fallocate(&self.file, rustix::fs::FallocateFlags::empty(), 0, size)?)
+        match rustix::fs::fallocate(&self.file, rustix::fs::FallocateFlags::empty(), 0, size) {
+            // The file system cannot claim space without writing to it, as on ext3 or NFS 3.
+            Err(error) if [Errno::OPNOTSUPP, Errno::NOTSUP, Errno::NOSYS].contains(&error) => {
+                let present = self.size()?;
+                self.write_at(present, &[&vec![0; size.saturating_sub(present) as usize]])
+            }
+            allocated => Ok(allocated?),
+        }
     }
 
     fn sync(&self) -> io::Result<()> {
@@ -199,10 +236,21 @@ impl File for LocalFile {
         Ok(())
     }
 
+    #[cfg(target_os = "linux")]
     fn drop_cache(&self) -> io::Result<()> {
-        #[cfg(target_os = "linux")]
-        rustix::fs::fadvise(&self.file, 0, None, rustix::fs::Advice::DontNeed)?;
-        Ok(())
+        Ok(rustix::fs::fadvise(&self.file, 0, None, rustix::fs::Advice::DontNeed)?)
+    }
+
+    /// macOS has no `posix_fadvise`. It drops a file's pages when a shared mapping of them is invalidated.
+    #[cfg(not(target_os = "linux"))]
+    #[allow(unsafe_code)]
+    fn drop_cache(&self) -> io::Result<()> {
+        if self.size()? == 0 {
+            return Ok(());
+        }
+        let map = memmap2::MmapOptions::new().map_raw_read_only(&self.file)?;
+        // SAFETY: the pointer and the length are those of a live mapping, which is never read or written.
+        Ok(unsafe { rustix::mm::msync(map.as_mut_ptr().cast(), map.len(), rustix::mm::MsyncFlags::INVALIDATE) }?)
     }
 
     #[cfg(target_os = "linux")]

@@ -59,6 +59,11 @@ pub trait Disk: Send + Sync + 'static {
     fn sync_dir(&self, dir: &str) -> io::Result<()>;
     fn free_bytes(&self) -> io::Result<u64>;
 
+    /// Makes a file that takes up `size` bytes of the disk until it is removed. Its contents mean nothing.
+    fn occupy(&self, path: &str, size: u64) -> io::Result<()> {
+        self.open(path, Open::Create)?.allocate(size)
+    }
+
     /// Makes one small write durable, in a file that nothing reads. The caller times it.
     fn probe(&self) -> io::Result<()> {
         const PATH: &str = "probe";

@@ -11,7 +11,7 @@ use crate::disk::{Disk, Open};
 use crate::files::{self, FileKind, Marker};
 use crate::index::Index;
 use crate::scan::{Scan, Unsound};
-use crate::{End, Run, SegmentId};
+use crate::{End, Run, SegmentId, verify};
 
 /// A copy in the making.
 pub struct Rebuild {
@@ -28,6 +28,14 @@ impl Store {
             let attempt = copy.parts().rebuild_attempts.next(segment);
             let end = copy.parts().jobs.long(move |disk| prepare_file(disk, segment, attempt)).await?;
             Ok(Rebuild { store, segment, end })
+        })
+    }
+
+    /// For a damaged copy that is the last of its segment: cuts it to its sound frames, up to `end`, and settles it.
+    pub fn keep_start(&self, segment: SegmentId, end: End) -> impl Future<Output = Result<(), Error>> + use<> {
+        self.with_lock(segment, move |copy| async move {
+            let index = copy.parts().jobs.long(move |disk| cut_log(disk, segment, end)).await?;
+            copy.mark_settled(index).await
         })
     }
 }
@@ -71,25 +79,12 @@ impl Rebuild {
 fn prepare_file(disk: &dyn Disk, segment: SegmentId, attempt: Attempt) -> Result<End, Error> {
     let path = FileKind::Rebuild.path(segment);
     let end = match attempt {
-        Attempt::Resume => sound_end(disk, &path)?,
+        Attempt::Resume => verify::sound_start(disk, &path).map_err(|error| Error::Refused(error.to_string()))?,
         Attempt::Restart => End::EMPTY,
     };
     let how = if end == End::EMPTY { Open::Create } else { Open::Write };
     disk.open(&path, how)?.set_size(end.bytes)?;
     Ok(end)
-}
-
-/// The end of the sound frames at the start of a file, which may be missing.
-fn sound_end(disk: &dyn Disk, path: &str) -> Result<End, Error> {
-    let mut scan = match Scan::whole_file(disk, path) {
-        Ok(scan) => scan,
-        Err(Unsound::Damaged(_)) => return Ok(End::EMPTY),
-        Err(Unsound::Unchecked(error)) => return Err(Error::Refused(error.to_string())),
-    };
-    match scan.read_to_end() {
-        Ok(()) | Err(Unsound::Damaged(_)) => Ok(scan.end()),
-        Err(Unsound::Unchecked(error)) => Err(Error::Refused(error.to_string())),
-    }
 }
 
 /// Makes the `.rebuild` file the copy's log if it matches `seal`, and removes it if it does not.
@@ -107,5 +102,14 @@ fn replace_log(disk: &dyn Disk, segment: SegmentId, seal: End) -> Result<Index, 
     disk.rename(&path, &FileKind::Log.path(segment))?;
     disk.sync_dir(files::DIR)?;
     Marker { segment, end: seal, uncertain: false }.write(disk, FileKind::Sealed)?;
+    Ok(index)
+}
+
+fn cut_log(disk: &dyn Disk, segment: SegmentId, end: End) -> Result<Index, Error> {
+    let index = verify::prefix(disk, segment, end).map_err(|unsound| Error::Refused(unsound.to_string()))?;
+    let log = disk.open(&FileKind::Log.path(segment), Open::Write)?;
+    log.set_size(end.bytes)?;
+    log.sync()?;
+    Marker { segment, end, uncertain: false }.write(disk, FileKind::Sealed)?;
     Ok(index)
 }

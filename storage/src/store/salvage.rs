@@ -7,16 +7,14 @@
 use bytes::Bytes;
 
 use super::Store;
-use super::copy::{Copy, Provenance, Snapshot};
+use super::copy::{Copy, Provenance};
 use super::error::Error;
 use super::lock::Locked;
 use super::table::Held;
 use super::window::Window;
 use crate::disk::Disk;
-use crate::files::{FileKind, Marker};
-use crate::index::Index;
 use crate::run::RunBounds;
-use crate::scan::{Scan, Unsound};
+use crate::scan::Unsound;
 use crate::{End, Header, Kind, Run, SegmentId, verify};
 
 impl Store {
@@ -61,7 +59,8 @@ impl Locked {
             Held::Unsettled(Copy::Damaged { provenance, .. }) => return Ok(*provenance),
             _ => return Err(Error::Refused("the copy has just been replaced or deleted".into())),
         };
-        let provenance = match self.parts().jobs.long(move |disk| is_own_file(disk, segment, &copy)).await {
+        let check = move |disk: &dyn Disk| verify::is_own_file(disk, segment, copy.witness, &copy.tail);
+        let provenance = match self.parts().jobs.long(check).await {
             Ok(true) => Provenance::Own,
             Ok(false) => Provenance::Foreign,
             // A file that is missing or has a bad frame is harmed, and nothing suggests that it was also swapped.
@@ -71,32 +70,6 @@ impl Locked {
         self.parts().table.lock().set_provenance(segment, provenance);
         Ok(provenance)
     }
-}
-
-/// Whether a log whose frames are all sound agrees with what else is known of its copy.
-fn is_own_file(disk: &dyn Disk, segment: SegmentId, copy: &Snapshot) -> Result<bool, Unsound> {
-    let found = Scan::whole_file(disk, &FileKind::Log.path(segment))?.whole_frames()?;
-    let read = |part: FileKind| disk.read_durable(&part.path(segment)).map_err(Unsound::Unchecked);
-
-    let Some(marker) = read(FileKind::Settled)?.and_then(|bytes| Marker::decode(&bytes).ok()) else {
-        // Without a marker, only the journal can vouch for the log.
-        return match verify::witnessed(disk, segment, copy.witness, &copy.tail) {
-            Ok(_) => Ok(true),
-            Err(Unsound::Damaged(_)) => Ok(false),
-            Err(unchecked) => Err(unchecked),
-        };
-    };
-    let describes_log = marker.end == found.end;
-    if marker.segment != segment {
-        // If another segment's marker describes the log, then the log is that segment's too.
-        return Ok(!describes_log);
-    }
-    if describes_log {
-        return Ok(true);
-    }
-    // The log may be this copy's own, shortened. Then it matches the start of the stored index.
-    let stored = read(FileKind::Index)?.and_then(|bytes| Index::decode(&bytes).ok());
-    Ok(stored.is_some_and(|stored| stored.end == marker.end && stored.is_longer_than(&found)))
 }
 
 /// The frames at the start of `bytes` that are sound, and that each continue the one before.

@@ -6,7 +6,7 @@
 
 use std::io;
 
-use crate::disk::{Disk, Open, naming};
+use crate::disk::{Disk, naming};
 
 const RESERVE: &str = "journal/reserve";
 
@@ -41,7 +41,7 @@ impl Reserve {
                 *self = Self::release(disk, self.size)?;
             }
             Space::Full if free >= self.size + 2 * low => {
-                disk.open(RESERVE, Open::Create)?.allocate(self.size)?;
+                disk.occupy(RESERVE, self.size)?;
                 self.space = Space::Enough;
             }
             Space::Enough | Space::Full => {}

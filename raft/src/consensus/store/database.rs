@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::io;
 
 use redb::{ReadableDatabase, ReadableTable, TableDefinition};
-use waxwing_storage::disk::{Disk, Open};
+use waxwing_storage::disk::{Disk, File, Open};
 
 use super::backend::Backend;
 use super::contents::{Change, Contents, Header};
 use super::files::{DIR, LOG, LOG_DRAFT, corrupt};
+use super::scratch::Scratch;
 use crate::codec;
 use crate::consensus::types::Entry;
 use crate::consensus::wire;
@@ -54,13 +55,15 @@ impl Database {
     }
 
     pub fn open(disk: &(dyn Disk + 'static)) -> io::Result<(Self, Contents)> {
-        // redb would make a new database of an empty file.
-        if disk.open_uncached(LOG)?.size()? == 0 {
-            return Err(corrupt("the file is empty"));
-        }
+        open_unless_empty(disk)?;
         let database = Self::in_file(disk, LOG, Open::Write)?;
         let contents = database.read().map_err(explain)?;
         Ok((database, contents))
+    }
+
+    pub fn read_without_writing(disk: &dyn Disk) -> io::Result<Contents> {
+        let scratch = Scratch::copy_of(&*open_unless_empty(disk)?)?;
+        Self::on(Box::new(scratch))?.read().map_err(explain)
     }
 
     /// Puts a new file that holds `contents` in the log's place, durably. A power cut leaves the old file or the new.
@@ -96,7 +99,11 @@ impl Database {
     }
 
     fn in_file(disk: &dyn Disk, path: &str, how: Open) -> io::Result<Self> {
-        let backend = Backend::new(disk.open(path, how)?)?;
+        Self::on(disk.open(path, how)?)
+    }
+
+    fn on(file: Box<dyn File>) -> io::Result<Self> {
+        let backend = Backend::new(file)?;
         let mut builder = redb::Builder::new();
         builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true);
         builder.create_with_backend(backend).map(Self).map_err(explain)
@@ -136,6 +143,15 @@ impl Database {
         drop(table);
         Ok(transaction.commit()?)
     }
+}
+
+/// redb would make a new database of an empty file.
+fn open_unless_empty(disk: &dyn Disk) -> io::Result<Box<dyn File>> {
+    let file = disk.open_uncached(LOG)?;
+    if file.size()? == 0 {
+        return Err(corrupt("the file is empty"));
+    }
+    Ok(file)
 }
 
 /// Tells damage to the file from a failure to reach it.

@@ -27,6 +27,8 @@ mod contents;
 mod database;
 mod files;
 mod log;
+pub mod offline;
+mod scratch;
 mod shortage;
 mod snapshots;
 #[cfg(test)]

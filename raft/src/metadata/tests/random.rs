@@ -131,7 +131,11 @@ fn the_index_gives_what_a_walk_over_all_segments_would() {
         }
         for &topic in metadata.topics.keys() {
             let seals = sealed().filter(|segment| segment.topic == topic).filter_map(Segment::seal);
-            assert_eq!(metadata.sealed_bytes(topic), seals.map(|seal| seal.bytes).sum::<u64>(), "after {command:?}");
+            assert_eq!(
+                metadata.sealed_size(topic).bytes,
+                seals.map(|seal| seal.bytes).sum::<u64>(),
+                "after {command:?}"
+            );
         }
     });
 }

@@ -1,17 +1,18 @@
 //! `waxwing cluster`.
 
-use std::io::{self, IsTerminal};
-use std::time::Duration;
+mod describe;
+mod waiting;
 
-use anyhow::{Context, Result, bail, ensure};
+use std::io::{self, IsTerminal};
+
+use anyhow::{Result, bail, ensure};
 use clap::{Args, Subcommand};
-use tokio::time::sleep;
-use waxwing::{Client, Code, ForcedSeal, HealReport, Trouble};
+use waxwing::{Client, Code, ForcedSeal};
 
 use super::Remote;
-use super::output::{Output, Text, list, note, printable};
-
-const DRAIN_POLL: Duration = Duration::from_millis(500);
+use super::output::{Output, list, note, printable};
+use describe::{describe, describe_pass};
+use waiting::{follow_drain, follow_rebalance, wait_until_well};
 
 #[derive(Args)]
 pub struct Cluster {
@@ -25,6 +26,21 @@ pub struct Cluster {
 enum Action {
     /// Show the nodes, and whatever is blocked or being repaired
     Status,
+    /// Wait until every node is well and nothing is left to heal, so that any one node may be stopped
+    Wait {
+        /// Also wait until the cluster has at least this many members
+        #[arg(long, default_value_t = 1)]
+        nodes: usize,
+    },
+    /// Even out the bytes that the nodes store, at the repair rate
+    Rebalance {
+        /// Stop a rebalance that is under way
+        #[arg(long)]
+        cancel: bool,
+        /// Return at once; the rebalance goes on
+        #[arg(long, conflicts_with = "cancel")]
+        no_wait: bool,
+    },
     /// Raise the format once every node runs this release; no older one can be a member after that
     Upgrade,
     /// Run one pass of the heal coordinator now
@@ -65,6 +81,20 @@ impl Cluster {
         let output = self.remote.output;
         match self.action {
             Action::Status => output.show(&client.cluster().await?, describe),
+            Action::Wait { nodes } => {
+                wait_until_well(&client, nodes, self.remote.timeout).await?;
+                output.done("the cluster is well")
+            }
+            Action::Rebalance { cancel, no_wait } => {
+                client.rebalance(!cancel).await?;
+                if cancel {
+                    output.done("the cluster is not rebalancing")
+                } else if no_wait {
+                    output.done("the cluster is rebalancing")
+                } else {
+                    follow_rebalance(&client, output).await
+                }
+            }
             Action::Upgrade => output.show(&upgrade(&client).await?, |cluster, text| {
                 text.line(format_args!("the cluster has format {}", cluster.format));
             }),
@@ -116,25 +146,6 @@ async fn remove(client: &Client, node: &str, force: bool) -> Result<()> {
     }
 }
 
-async fn follow_drain(client: &Client, name: &str, output: Output) -> Result<()> {
-    let mut reported = None;
-    loop {
-        let nodes = client.cluster().await?.nodes;
-        let node = nodes.iter().find(|node| node.name == name).with_context(|| format!("{name} was removed"))?;
-        if node.copies == 0 {
-            return output.done(format_args!("{name} holds no copies, and can be removed"));
-        }
-        // The first view may be from before the drain began.
-        ensure!(node.draining || reported.is_none(), "the drain of {name} was cancelled");
-        if node.draining && reported != Some(node.copies) {
-            reported = Some(node.copies);
-            let caveat = if node.alive { "" } else { "; it is down, and any that only it holds wait for its return" };
-            note(format_args!("copies left on {name}: {}{caveat}", node.copies));
-        }
-        sleep(DRAIN_POLL).await;
-    }
-}
-
 async fn blocked_segment(client: &Client, target: &str, range: Option<u32>) -> Result<u64> {
     if range.is_none()
         && let Ok(segment) = target.parse()
@@ -168,54 +179,4 @@ async fn force_seal(client: &Client, segment: u64, output: Output) -> Result<()>
         text.line(format_args!("sealed segment {segment}, in range {range} of {topic}, at offset {end}"));
         text.line(&seal.warning);
     })
-}
-
-fn describe(cluster: &waxwing::Cluster, text: &mut Text) {
-    text.row(&[&"cluster", &cluster.id]);
-    text.row(&[&"format", &cluster.format]);
-    text.row(&[&"leader", &cluster.leader.as_deref().unwrap_or("none")]);
-    text.row(&[&"under-replicated", &cluster.under_replicated]);
-    text.row(&[&"unsettled", &cluster.unsettled]);
-    text.row(&[&"blocked", &cluster.blocked.len()]);
-    text.heading("NODE STATE ROLE HTTP PEER COPIES VERSION LABELS");
-    for node in &cluster.nodes {
-        let mut state = String::from(if node.alive { "alive" } else { "down" });
-        if node.draining {
-            state += ",draining";
-        }
-        let labels = list(node.labels.iter().map(|(name, value)| format!("{name}={value}")));
-        text.row(&[&node.name, &state, &node.role, &node.http, &node.peer, &node.copies, &node.version, &labels]);
-    }
-    if cluster.nodes.iter().any(|node| !node.trouble.is_empty()) {
-        text.heading("NODE TROUBLE");
-    }
-    for node in &cluster.nodes {
-        for trouble in &node.trouble {
-            text.row(&[&node.name, trouble]);
-        }
-    }
-    describe_troubles("BLOCKED", &cluster.blocked, text);
-    describe_troubles("HEALING", &cluster.repairs, text);
-}
-
-fn describe_pass(report: &HealReport, text: &mut Text) {
-    if report.actions.is_empty() {
-        text.line("nothing to do");
-    } else {
-        text.heading("ACTION SEGMENT APPLIED DETAIL");
-    }
-    for action in &report.actions {
-        let applied = if action.applied { "yes" } else { "no" };
-        text.row(&[&action.action, &list(action.segment), &applied, &action.detail]);
-    }
-    describe_troubles("BLOCKED", &report.blocked, text);
-}
-
-fn describe_troubles(kind: &str, troubles: &[Trouble], text: &mut Text) {
-    if !troubles.is_empty() {
-        text.heading(&format!("{kind} RANGE SEGMENT REASON"));
-    }
-    for trouble in troubles {
-        text.row(&[&trouble.topic, &trouble.range, &trouble.segment, &trouble.reason]);
-    }
 }

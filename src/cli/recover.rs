@@ -1,0 +1,87 @@
+//! `waxwing recover`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use waxwing::recovery::{self, Consent, RangeReport, Report, Stage};
+
+use super::output::{Output, Text, list, quoted};
+
+#[derive(Args)]
+pub struct Recover {
+    /// The --data-dir of a node that has been stopped
+    dir: PathBuf,
+    /// Go ahead. Without this it only reports what the node holds and what may be lost
+    #[arg(long, short)]
+    yes: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Recover {
+    pub async fn run(self) -> Result<()> {
+        let consent = if self.yes { Consent::Given } else { Consent::NotYet };
+        let mut shown = Ok(());
+        let show_first = |report: &Report| {
+            if !self.output.json {
+                shown = self.output.show(report, describe);
+            }
+        };
+        let recovered = recovery::recover(&self.dir, consent, show_first).await;
+        let report = recovered.with_context(|| format!("cannot recover {}", self.dir.display()))?;
+        shown?;
+        self.output.show(&report, |report, text| self.describe_next_step(report, text))
+    }
+
+    fn describe_next_step(&self, report: &Report, text: &mut Text) {
+        let dir = self.dir.to_string_lossy();
+        let dir = quoted(&dir);
+        text.line("");
+        match report.stage {
+            Stage::Planned => {
+                text.line("Nothing has changed. If enough of the old nodes can be brought back, that loses nothing.");
+                text.line(format_args!("If not, run `waxwing recover {dir} --yes`, on one survivor only."));
+            }
+            Stage::Interrupted => {
+                text.line(format_args!("A recovery was interrupted. Finish it with `waxwing recover {dir} --yes`."));
+            }
+            Stage::Done => {
+                let cluster = report.cluster.as_deref().unwrap_or_default();
+                text.line(format_args!("{} is now a cluster of one, with the id {cluster}.", report.node));
+                text.line("Start it as before. Other nodes join it with --join and an empty data directory.");
+            }
+        }
+    }
+}
+
+fn describe(report: &Report, text: &mut Text) {
+    text.row(&[&"node", &report.node]);
+    text.row(&[&"former cluster", &report.former_cluster]);
+    text.row(&[&"last heard", &report.last_heard.as_deref().unwrap_or("unknown")]);
+    text.heading("TOPIC RECORDS KNOWN-LOST");
+    for topic in &report.topics {
+        text.row(&[&topic.name, &topic.records, &topic.lost_records]);
+    }
+    text.heading("TOPIC RANGE START END LAST-RECORD LOST MAY-BE-LOST");
+    for topic in &report.topics {
+        for range in &topic.ranges {
+            describe_range(&topic.name, range, text);
+        }
+    }
+    text.line("");
+    text.line("Also lost is whatever went into a topic, range or segment that was made after the node last heard.");
+    if !report.damaged_segments.is_empty() {
+        text.line(format_args!(
+            "The copies of these segments are damaged, and are cut at the damage, so copy the directory first: {}",
+            list(&report.damaged_segments)
+        ));
+    }
+}
+
+fn describe_range(topic: &str, range: &RangeReport, text: &mut Text) {
+    let last_record = range.last_append_time.as_deref().unwrap_or("-");
+    let lost = list(range.lost.iter().map(|gap| format!("{}..{}", gap.from, gap.to)));
+    let in_doubt = if range.open { format!("from {} on", range.end_offset) } else { "-".into() };
+    text.row(&[&topic, &range.range, &range.start_offset, &range.end_offset, &last_record, &lost, &in_doubt]);
+}
