@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Measurements that take more than one `waxwing bench` command. Each part has a fresh cluster of three on loopback.
 #
-#   benches/measure.sh [file] [repair] [readers] [overload] [saturation]
+#   benches/measure.sh [file] [copy] [join] [repair] [readers] [overload] [saturation]
 #
 # It needs curl and jq, and 35 GB in TMPDIR. WAXWING_BINARY names the build, and WAXWING_PORT the first node's port.
 set -euo pipefail
@@ -79,6 +79,39 @@ part_file() {
     echo "out, and identical, after $SECONDS s"
 }
 
+# Runs a command, and prints its heap and how long it took.
+timed() {
+    local began=$EPOCHREALTIME
+    "$binary" "$@" > /dev/null &
+    peak_heap $!
+    awk -v began="$began" -v ended="$EPOCHREALTIME" -v what="$1 $2" 'BEGIN { printf "%s took %.1f s\n", what, ended - began }'
+}
+
+part_copy() {
+    lines > "$dir/in"
+    waxwing topic create big --ranges 4 > /dev/null
+    timed produce big "$dir/in" --key-field user
+    healed
+    timed topic copy big twin
+    cmp <(waxwing consume big | sort) <(waxwing consume twin | sort)
+}
+
+part_join() {
+    shares() { waxwing cluster status --json | jq -c "[.nodes[].$1]"; }
+    waxwing topic create big --ranges 12 --segment-bytes 16MiB > /dev/null
+    lines | waxwing produce big --key-field user
+    "$binary" serve --name n4 --data-dir "$dir/n4" --http "127.0.0.1:$((port + 3))" --peer "127.0.0.1:$((port + 103))" \
+        --join "127.0.0.1:$((port + 100))" 2> "$dir/n4.log" &
+    local joiner=$!
+    SECONDS=0
+    until [[ $(shares primaries) == '[3,3,3,3]' ]]; do sleep 0.2; done
+    echo "leads its share after $SECONDS s"
+    waxwing cluster rebalance > /dev/null
+    echo "rebalanced after $SECONDS s, to $(shares used_bytes)"
+    kill $joiner
+    wait $joiner
+}
+
 part_repair() {
     steady() { waxwing bench append --rate 5000 --duration 10s | grep latency; }
     fill
@@ -122,7 +155,7 @@ part_saturation() {
     echo "changes of vote: $(($(votes) - before)); failovers: $(cat "$dir"/n?.log | grep -c 'step="failover"' || true)"
 }
 
-(($# > 0)) || set -- file repair readers overload saturation
+(($# > 0)) || set -- file copy join repair readers overload saturation
 for part; do (
     echo "== $part"
     dir=$(mktemp -d)

@@ -41,3 +41,26 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations: {summary: "Group {{ $labels.group }} is falling behind on {{ $labels.topic }}."}
+      - alert: WaxwingConsumerDead
+        expr: max by (topic, group) (waxwing_group_lag_records > 0 and waxwing_group_members == 0)
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "Group {{ $labels.group }} has records waiting in {{ $labels.topic }}, and no member."}
+      - alert: WaxwingNodeSick
+        # A node that is sick on and off counts too.
+        expr: avg_over_time(waxwing_sick[5m]) > 0.2
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} has given up its work. `waxwing cluster status` says why."}
+      - alert: WaxwingClockWrong
+        expr: waxwing_clock_error_seconds > 2
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "The clock of {{ $labels.instance }} is {{ $value }} seconds off the cluster's time."}
+      - alert: WaxwingCertificateEnding
+        expr: waxwing_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        labels: {severity: warning}
+        annotations: {summary: "The certificate of {{ $labels.instance }} ends within 14 days. Renew it, and reload."}
+      - alert: WaxwingReloadFailed
+        expr: waxwing_reload_failed == 1
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} refused its new certificate or secrets. Its log says why."}

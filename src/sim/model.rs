@@ -108,17 +108,41 @@ impl Model {
         self.ends.entry(range).and_modify(|end| *end = offset.min(*end));
     }
 
+    /// A recovery has kept only these records, and others may take the places of the rest.
+    pub fn keep_only(&mut self, held: &BTreeMap<Position, RecordId>) {
+        self.acknowledged.retain(|position, request| held.get(position).is_some_and(|id| id.request == *request));
+        self.stored.clear();
+        self.places.clear();
+        self.ends.clear();
+    }
+
+    /// Checks only that each record is one that was sent, unchanged, and returns which they are.
+    pub fn identify(&self, frames: &[Frame]) -> Vec<(Position, RecordId)> {
+        let mut seen = Vec::new();
+        for frame in frames {
+            for (offset, record) in (frame.label.first.0..).zip(frame.batch.records()) {
+                seen.push(self.identify_one((frame.label.range.0, offset), record));
+            }
+        }
+        seen
+    }
+
+    fn identify_one(&self, position: Position, record: Record<'_>) -> (Position, RecordId) {
+        let word = |at: usize| u32::from_le_bytes(record.value.unwrap()[at..at + 4].try_into().unwrap());
+        let id = RecordId { request: word(0), index: word(4) };
+        let sent = self.requests[id.request as usize].batch.records().nth(id.index as usize);
+        assert!(sent == Some(record), "{position:?} was changed");
+        (position, id)
+    }
+
     /// Checks records that a node has served, and returns them.
     pub fn observe(&mut self, frames: &[Frame]) -> Vec<(Position, RecordId)> {
         let mut seen = Vec::new();
         for frame in frames {
             let FrameContents { label, batch } = &**frame;
             for (offset, record) in (label.first.0..).zip(batch.records()) {
-                let word = |at: usize| u32::from_le_bytes(record.value.unwrap()[at..at + 4].try_into().unwrap());
-                let position = (label.range.0, offset);
-                let id = RecordId { request: word(0), index: word(4) };
+                let (position, id) = self.identify_one((label.range.0, offset), record);
                 let request = &self.requests[id.request as usize];
-                assert!(request.batch.records().nth(id.index as usize) == Some(record), "{position:?} was changed");
                 let error = request.made.since(label.append_time).max(label.append_time.since(true_time()));
                 assert!(error <= CLOCK_ERROR || self.clocks_are_wrong, "the time of {position:?} is {error:?} off");
                 assert_ne!(request.fate, Fate::Refused, "{id:?} was refused, and is at {position:?}");

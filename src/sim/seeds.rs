@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::cluster::{Cluster, LIVENESS_BOUND};
 use super::nemesis::{Harm, Nemesis};
-use super::scenarios::{lasting, losses};
+use super::scenarios::{lasting, losses, recovery};
 use super::workload::{TOPIC, Workload};
 use super::{Dice, trace};
 use crate::api::TopicSettings;
@@ -45,6 +45,7 @@ type Counts = BTreeMap<String, u64>;
 /// Returns the run's fingerprint, and how often things happened in it.
 fn run(seed: u64) -> (u64, Counts) {
     match seed % 10 {
+        6 if seed % 20 == 6 => recovery::random_run(seed),
         7 | 8 => lasting::random_run(seed),
         9 => losses::random_run(seed),
         _ => run_under_nemesis(seed),

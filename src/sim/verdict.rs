@@ -54,6 +54,10 @@ impl Cluster {
         let metadata = self.metadata(Clone::clone);
         let mut expected = BTreeSet::new();
         for segment in metadata.segments_from(SegmentId(0)) {
+            // A recovery leaves these to stand for records that it did not have.
+            if segment.lost && segment.replicas.is_empty() {
+                continue;
+            }
             let wanted = metadata.wanted(&metadata.home_of(segment).0.settings);
             if segment.replicas.len() != wanted {
                 return Some(format!("{segment:?} does not have {wanted} replicas"));

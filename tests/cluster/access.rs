@@ -68,7 +68,7 @@ async fn every_route_but_the_probes_refuses_a_missing_revoked_or_too_weak_token(
                 (_, "console" | "openapi" | "list_topics") => &[],
                 (_, "list_tokens") => &[&stranger, &reader, &writer],
                 ("GET", _) | (_, "poll" | "commit" | "leave_group") => &[&stranger],
-                (_, "produce") => &[&stranger, &reader],
+                (_, "produce" | "save_checkpoint") => &[&stranger, &reader],
                 _ => &[&stranger, &reader, &writer],
             };
             for token in [&stranger, &reader, &writer] {
@@ -200,7 +200,7 @@ async fn tls_covers_both_ports_and_each_side_checks_the_certificate() {
     // It has the secret, but it trusts another authority.
     install(&other_authority);
     let outsider = cluster.join();
-    until("it complains", async || cluster.log(outsider), |log| log.contains("invalid peer certificate")).await;
+    until("it complains", async || cluster.log(outsider), |log| log.contains("an authority that is not trusted")).await;
 }
 
 #[tokio::test]

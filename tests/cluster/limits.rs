@@ -108,6 +108,7 @@ async fn idle_clients_leave_descriptors_for_storage_peers_and_probes_under_a_lim
     acknowledged.check(&cluster.read_all(0, "t").await);
 }
 
+#[cfg(target_os = "linux")]
 #[tokio::test]
 async fn clients_that_all_connect_while_a_node_is_busy_are_queued_and_not_dropped() {
     let cluster = Cluster::start_with(1, &[]).await;

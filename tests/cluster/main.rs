@@ -2,10 +2,14 @@
 
 // Tests are outside the node, and use real time, files and sockets.
 #![allow(clippy::disallowed_methods)]
+// Part of the fixture serves only the tests that need Linux.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
 
 mod access;
+#[cfg(target_os = "linux")]
 mod chaos;
 mod commands;
+mod copies;
 mod failover;
 mod fixture;
 mod formats;
@@ -20,8 +24,12 @@ mod pipeline;
 mod pipes;
 mod produce;
 mod read;
+mod recovery;
 mod releases;
+mod reloading;
 mod shippers;
 mod shipping;
+// It needs the library that `LD_PRELOAD` puts under a node.
+#[cfg(target_os = "linux")]
 mod sickness;
 mod topics;

@@ -22,7 +22,9 @@ async fn a_topic_is_created_changed_and_deleted_through_any_node() {
     assert_eq!(created["settings"], expected);
     assert_eq!(
         created["ranges"][2],
-        json!({"id": 2, "state": "open", "parents": [], "start_offset": 0, "end_offset": 0, "complete": true})
+        json!({
+            "id": 2, "state": "open", "parents": [], "start_offset": 0, "end_offset": 0, "removed": 0, "complete": true,
+        })
     );
     assert_eq!(b.get("/v1/topics/t").await.ok(), created);
     assert_eq!(c.put("/v1/topics/t", &settings).await.ok(), created);

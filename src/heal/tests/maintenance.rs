@@ -78,7 +78,8 @@ async fn retention_by_size_drops_the_oldest_segments_of_the_topic_whatever_their
     let leader = lead(Fake::new(world));
     leader.maintain().await;
     let kept: Vec<_> = leader.world().metadata.segments_from(FIRST).map(|segment| segment.id.0).collect();
-    assert_eq!(kept, [3, 4, 5, 6, 7]);
+    // Segment 8 comes of evening out the primaries.
+    assert_eq!(kept, [3, 4, 5, 6, 7, 8]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -12,6 +12,7 @@ mod growth;
 mod maintenance;
 mod orphaned_fence;
 mod quorum;
+mod rebalance;
 mod repair;
 mod settle;
 mod sickness;

@@ -94,6 +94,25 @@ fn a_node_that_is_removed_before_raft_ever_reached_it_finds_out() {
 }
 
 #[test]
+fn a_cluster_forms_again_when_every_node_comes_back_on_a_new_address() {
+    play(3, |stage| {
+        stage.write(0);
+        for port in [7802, 7803] {
+            (0..3).for_each(|node| stage.kill(node));
+            let address = |node| format!("n{node}:{port}");
+            for node in 0..3 {
+                let config = &mut stage.machine(node).config;
+                config.peer = format!("0.0.0.0:{port}");
+                config.advertise_peer = Some(address(node));
+                config.bootstrap = (0..3).map(address).collect();
+            }
+            stage.heal();
+            stage.write(1);
+        }
+    });
+}
+
+#[test]
 fn append_times_never_go_back_when_clocks_jump_and_primaries_change() {
     play(3, |stage| {
         stage.model.clocks_are_wrong = true;

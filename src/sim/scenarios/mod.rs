@@ -16,6 +16,7 @@ mod parked;
 mod range_log;
 mod ranges;
 mod readers;
+pub(super) mod recovery;
 mod reports;
 mod retries;
 mod stage;
