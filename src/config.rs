@@ -128,6 +128,12 @@ pub struct Config {
     /// The most bytes a second that this node fetches for repairs
     #[arg(long, env = "WAXWING_REPAIR_RATE", default_value = "32MiB", value_parser = u64::parse, help_heading = "Healing")]
     pub repair_rate: u64,
+    /// The most bytes a second that this node reads and writes to compact topics
+    #[arg(long, env = "WAXWING_COMPACT_RATE", default_value = "32MiB", value_parser = u64::parse, help_heading = "Limits")]
+    pub compact_rate: u64,
+    /// The most keys that a compaction holds in memory, at about 50 bytes each
+    #[arg(long, env = "WAXWING_COMPACT_KEYS", default_value = "1000000", help_heading = "Limits")]
+    pub compact_keys: usize,
     /// The most bytes a second that the scrub reads, as it checks stored copies for damage
     #[arg(long, env = "WAXWING_SCRUB_RATE", default_value = "8MiB", value_parser = u64::parse, help_heading = "Healing")]
     pub scrub_rate: u64,
@@ -204,6 +210,8 @@ impl Config {
             ("heal-batch", self.heal_batch as u64, 1..=4096),
             ("settle-batch", self.settle_batch() as u64, 1..=4096),
             ("repair-rate", self.repair_rate, 1024..=1 << 40),
+            ("compact-rate", self.compact_rate, 1024..=1 << 40),
+            ("compact-keys", self.compact_keys as u64, 1..=1 << 32),
             ("scrub-rate", self.scrub_rate, 1024..=1 << 40),
         ] {
             if !allowed.contains(&value) {

@@ -13,6 +13,7 @@ mod backoff;
 mod broker;
 mod client;
 mod clock;
+mod compaction;
 mod config;
 mod control;
 mod env;
@@ -34,9 +35,9 @@ mod tasks;
 mod tls;
 
 pub use api::{
-    Appended, Checkpoint, Cluster, Code, Error, ForcedSeal, Group, GroupMember, HealAction, HealReport, NodeStatus,
-    Outcome, Page, Poll, Position, ProduceOptions, Produced, Range, RangeState, ReadOptions, Record, Role, Segment,
-    SegmentPage, SegmentState, Start, StoredRecord, Token, Topic, TopicSettings, Trouble,
+    Appended, Checkpoint, Cluster, Code, Compaction, Error, ForcedSeal, Group, GroupMember, HealAction, HealReport,
+    NodeStatus, Outcome, Page, Poll, Position, ProduceOptions, Produced, Range, RangeState, ReadOptions, Record, Role,
+    Segment, SegmentPage, SegmentState, Start, StoredRecord, Token, Topic, TopicSettings, Trouble,
 };
 pub use client::{Client, Producer};
 pub use config::Config;

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
@@ -18,6 +19,7 @@ use crate::broker::Broker;
 use crate::control::{self, Bootstrap, Identity};
 use crate::env::{Env, Listener};
 use crate::metrics::Metrics;
+use crate::peer::Vitals;
 use crate::replication::Replication;
 use crate::secrets::Secrets;
 use crate::{Config, heal, http, recovery, secured};
@@ -149,7 +151,9 @@ impl Node {
             }
         };
         if timeout(STOP_TIMEOUT, released).await.is_err() {
-            tracing::warn!("the node has stopped, but a write to its directory has not returned");
+            tracing::warn!(
+                "the node has stopped, with all that it acknowledged synced, but it has yet to let go of its directory"
+            );
         }
     }
 
@@ -175,7 +179,7 @@ impl Node {
     /// Reads one page.
     pub async fn read(&self, topic: &str, options: &ReadOptions) -> Result<Page, Error> {
         let page = self.broker.pages.read(topic, options).await?;
-        Ok(Page::new(&page.frames, page.cursor, page.ranges.unwrap_or_default()))
+        Ok(Page::new(&page.frames, page.cursor, page.more, page.ranges.unwrap_or_default()))
     }
 }
 
@@ -201,6 +205,7 @@ impl Life {
             bootstrap.run().await?;
             self.replication.serve().await.map_err(|error| format!("the journal cannot be written: {error}"))?;
             heal::start(&self.replication);
+            control.tasks.spawn(crate::compaction::run(self.replication.clone()));
             self.is_ready.send_replace(true);
             tracing::info!(name = control.config.name, "serving");
             std::future::pending::<Result<(), String>>().await
@@ -228,9 +233,16 @@ impl Life {
     }
 
     async fn hand_over(&self) {
+        let control = &self.replication.control;
+        let mut live = control.liveness.subscribe();
+        let is_stopping = |node: &Vitals| node.declines_copies && !node.is_full;
         let hand_over = async {
-            self.replication.step_down().await;
-            self.replication.control.succession.hand_over().await;
+            tokio::select! {
+                biased;
+                () = self.replication.step_down().then(|()| control.succession.hand_over()) => {}
+                // When a whole cluster is stopped, nobody is left to take anything over.
+                _ = live.wait_for(|live| live.iter().all(|(disk, node)| *disk == control.me || is_stopping(node))).map(drop) => {}
+            }
         };
         if *self.is_ready.borrow() && timeout(STOP_TIMEOUT, hand_over).await.is_err() {
             tracing::warn!("the other nodes did not take this one's work over in time, so they will fail it over");

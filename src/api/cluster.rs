@@ -33,6 +33,10 @@ pub struct Cluster {
     #[serde(default)]
     #[schema(required)]
     pub rebalancing: bool,
+    /// Whether the last rebalance was cancelled before its end.
+    #[serde(default)]
+    #[schema(required)]
+    pub rebalance_cancelled: bool,
 }
 
 /// One member of a cluster.

@@ -145,6 +145,8 @@ pub enum Code {
     UnsupportedEncoding,
     /// Someone else has saved the checkpoint since it was read.
     CheckpointConflict,
+    /// The key has a record past the cursor in `unchanged_since`.
+    KeyChanged,
     /// A code from a later release, or an answer that is not Waxwing's.
     #[serde(other)]
     Other,
@@ -175,7 +177,7 @@ impl Code {
             | SequenceReused | LeaseLost | NotBlocked | LastCopy | LimitReached | ConfirmationRequired
             | UpgradeRequired | CheckpointConflict => 409,
             CursorExpired | RecordsLost => 410,
-            UnexpectedOffset => 412,
+            UnexpectedOffset | KeyChanged => 412,
             RecordTooLarge | RequestTooLarge => 413,
             UnsupportedEncoding => 415,
             Other => 500,

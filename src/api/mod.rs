@@ -21,7 +21,7 @@ pub use produce::{Appended, ProduceOptions, Produced};
 pub use read::{ReadOptions, Start};
 pub use record::{Page, Record, StoredRecord};
 pub use token::{Role, Token};
-pub use topic::{Checkpoint, Range, RangeState, Segment, SegmentPage, SegmentState, Topic, TopicSettings};
+pub use topic::{Checkpoint, Compaction, Range, RangeState, Segment, SegmentPage, SegmentState, Topic, TopicSettings};
 
 pub(crate) use group::{GroupList, NewPosition};
 pub(crate) use {produce::KnownProducer, read::Place, token::IssuedToken, token::TokenList, topic::TopicList};
@@ -32,6 +32,8 @@ pub(crate) const BATCH_MEDIA_TYPE: &str = "application/vnd.waxwing.batch";
 pub(crate) const OWN_AGENT: &str = "waxwing/";
 /// On a binary page: the cursor after it.
 pub(crate) const CURSOR_HEADER: &str = "waxwing-cursor";
+/// On a binary page that is empty, though its reader has not caught up.
+pub(crate) const MORE_HEADER: &str = "waxwing-more";
 /// On a binary page of a group: the ranges leased to the member, separated by commas.
 pub(crate) const RANGES_HEADER: &str = "waxwing-ranges";
 /// On a produce that was forwarded whole: the HTTP address that would have saved the hop.

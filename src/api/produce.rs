@@ -15,13 +15,15 @@ pub struct ProduceOptions {
     pub range: Option<u32>,
     /// Append only if `range` ends at this offset.
     pub expect: Option<u64>,
+    /// A cursor. The records must share one key, and are appended only if that has no record past the cursor.
+    pub unchanged_since: Option<String>,
     /// How long to wait through a roll or a failover.
     pub timeout: Duration,
 }
 
 impl Default for ProduceOptions {
     fn default() -> Self {
-        Self { producer: None, range: None, expect: None, timeout: Duration::from_secs(10) }
+        Self { producer: None, range: None, expect: None, unchanged_since: None, timeout: Duration::from_secs(10) }
     }
 }
 
@@ -35,6 +37,9 @@ pub struct Produced {
     pub duplicate: bool,
     /// Where they are.
     pub appended: Vec<Appended>,
+    /// After an append with `unchanged_since`: the cursor for the key's next one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cursor: Option<String>,
 }
 
 /// Consecutive records in one range.

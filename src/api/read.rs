@@ -3,6 +3,7 @@
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use waxwing_storage::Millis;
 
@@ -112,6 +113,8 @@ impl From<&Start> for Place {
 pub struct ReadOptions {
     /// Where to start.
     pub start: Start,
+    /// Read only the records with this key. The page's cursor then belongs to that key.
+    pub key: Option<Bytes>,
     /// A cursor to stop at. An empty page then means that it has been reached.
     pub until: Option<String>,
     /// The most records in the page.
@@ -126,6 +129,7 @@ impl Default for ReadOptions {
     fn default() -> Self {
         Self {
             start: Start::Earliest,
+            key: None,
             until: None,
             limit: DEFAULT_LIMIT,
             max_bytes: DEFAULT_MAX_BYTES,

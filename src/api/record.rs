@@ -30,6 +30,11 @@ impl Record {
         Self { value: Some(value.into()), ..Self::default() }
     }
 
+    /// A record with a key and no value. In a compacted topic, it deletes that key.
+    pub fn tombstone(key: impl Into<Bytes>) -> Self {
+        Self::default().with_key(key)
+    }
+
     /// The same record with a key.
     pub fn with_key(self, key: impl Into<Bytes>) -> Self {
         Self { key: Some(key.into()), ..self }
@@ -37,7 +42,10 @@ impl Record {
 
     /// Parses a record as [`StoredRecord::write_json`] writes it, or as it stands in a produce's JSON body.
     pub fn from_json(json: &[u8]) -> Result<Self, Error> {
-        let Object(parsed) = serde_json::from_slice(json).map_err(|error| Error::invalid(error.to_string()))?;
+        let Object(parsed) = serde_json::from_slice(json).map_err(|error| {
+            // The caller knows which line of its input this is.
+            Error::invalid(error.to_string().replace(" at line 1 column ", " at column "))
+        })?;
         let mut builder = BatchBuilder::with_capacity(json.len());
         JsonRecord::add_to(parsed, &mut builder).map_err(Error::invalid)?;
         let batch = builder.finish();
@@ -141,16 +149,18 @@ impl From<StoredRecord> for Record {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Page {
-    /// None means that a read has caught up.
+    /// None means that a read has caught up, unless `more` is set.
     pub records: Vec<StoredRecord>,
     /// Where to go on from. It is valid on any node, for ever.
     pub cursor: String,
+    /// The page is empty, but there is more to look through. A plain read never has this.
+    pub more: bool,
     /// For a poll: the ranges leased to the member.
     pub ranges: Vec<u32>,
 }
 
 impl Page {
-    pub(crate) fn new(frames: &[Frame], cursor: String, ranges: Vec<u32>) -> Self {
-        Self { records: frames.iter().flat_map(StoredRecord::all_in).collect(), cursor, ranges }
+    pub(crate) fn new(frames: &[Frame], cursor: String, more: bool, ranges: Vec<u32>) -> Self {
+        Self { records: frames.iter().flat_map(StoredRecord::all_in).collect(), cursor, more, ranges }
     }
 }

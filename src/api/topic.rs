@@ -34,6 +34,17 @@ pub struct TopicSettings {
     #[serde(with = "clearable", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
     pub retention_age: Option<Option<Duration>>,
+    /// Whether to keep only the last record of each key. Every record then needs a key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub compact: Option<bool>,
+    /// Compaction leaves younger records alone.
+    #[serde(with = "optional", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub compact_after: Option<Duration>,
+    /// How long a record with no value is kept, once compaction has removed what it deletes.
+    #[serde(with = "optional", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub tombstone_age: Option<Duration>,
 }
 
 /// A named log, made of ranges.
@@ -50,6 +61,24 @@ pub struct Topic {
     #[serde(default = "super::yes")]
     #[schema(required)]
     pub complete: bool,
+    /// Only a compacted topic has this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub compaction: Option<Compaction>,
+}
+
+/// How a topic's compaction stands.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct Compaction {
+    /// The size of the sealed segments that no finished pass has come to, whether or not they are old enough.
+    pub pending_bytes: u64,
+    /// The node that is running a pass, if one is.
+    pub node: Option<String>,
+    /// How far that pass has come.
+    pub percent: Option<u8>,
+    /// When the last pass ended.
+    #[schema(format = DateTime)]
+    pub last_finished: Option<String>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -71,7 +100,7 @@ pub struct Range {
     pub start_offset: u64,
     /// The offset after the last record.
     pub end_offset: u64,
-    /// How many of the offsets between the two hold no record, since it was lost.
+    /// How many of the offsets between the two hold no record, since it was compacted away or lost.
     #[serde(default)]
     #[schema(required)]
     pub removed: u64,
@@ -117,6 +146,10 @@ pub struct Segment {
     #[serde(default)]
     #[schema(required)]
     pub lost: bool,
+    /// How many of its offsets hold no record, since it was compacted away or lost.
+    #[serde(default)]
+    #[schema(required)]
+    pub removed: u64,
     /// The size of one copy.
     pub bytes: u64,
     /// The name of the node that takes, or took, its appends.
@@ -142,7 +175,7 @@ pub enum SegmentState {
     Sealed,
 }
 
-/// Some of a topic's segments, oldest first.
+/// Some of a topic's segments, in the order in which they were made.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct SegmentPage {

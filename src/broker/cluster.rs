@@ -59,6 +59,7 @@ impl ClusterAdmin {
             blocked: health.blocked,
             repairs: health.repairs,
             rebalancing: metadata.rebalance().began_at.is_some(),
+            rebalance_cancelled: metadata.rebalance().was_cancelled,
         })
     }
 

@@ -7,6 +7,8 @@
 //! For example, after ranges 1 and 2 have merged into 3, the cursor `{1: 40, 2: 75}` stays as it is while
 //! range 2 has more, even if range 1 ends at 40. When both are at their ends, it becomes `{3: 0}`.
 //!
+//! A read of one key has a cursor with one position, in the range that has that key.
+//!
 //! Only a forced seal or a recovery changes what an offset means. So a cursor also counts the topic's forced seals
 //! that it has taken into account, and one from before such a seal can be told from one after it.
 
@@ -32,6 +34,8 @@ pub(super) enum Scope {
     Range,
     /// The ranges leased to one member, in this epoch of its group.
     Group(u64),
+    /// One range at a time: the one that has this point of the key space.
+    Key(u64),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,6 +56,32 @@ pub(super) fn checksum(cluster: ClusterId, bytes: &[u8]) -> [u8; 4] {
 impl Cursor {
     pub fn is_for_group(&self) -> bool {
         matches!(self.scope, Scope::Group(_))
+    }
+
+    /// Narrows a cursor to the range that has a key's point. Afterwards it has exactly one position.
+    pub fn narrow_to_key(&mut self, topic: &Topic, point: u64) -> Result<(), Error> {
+        self.check_is_for(Some(point))?;
+        let position = self.positions.iter().find(|(range, _)| topic[**range].keys.contains(point));
+        let Some((&range, &offset)) = position else {
+            let detail = "the key does not belong to the range that is being read; start from earliest, or from a time";
+            return Err(Error::new(Code::WrongRange, detail));
+        };
+        self.positions = [(range, offset)].into();
+        if self.scope == Scope::Topic {
+            self.scope = Scope::Key(point);
+        }
+        Ok(())
+    }
+
+    /// Fails unless a read can use this cursor. `point` is that of the read's key, if it has one.
+    pub fn check_is_for(&self, point: Option<u64>) -> Result<(), Error> {
+        let detail = match (self.scope, point) {
+            (Scope::Group(_), _) => "the cursor belongs to a group; pass it to that group's poll",
+            (Scope::Key(_), None) => "the cursor belongs to one key; give that key with it",
+            (Scope::Key(own), Some(point)) if own != point => "the cursor belongs to another key; read this one first",
+            _ => return Ok(()),
+        };
+        Err(Error::new(Code::InvalidCursor, detail))
     }
 
     pub fn encode(&self, cluster: ClusterId) -> String {
@@ -116,14 +146,32 @@ impl Cursor {
             }
             self.positions.extend(known.ends.iter().filter(|(range, _)| !ahead.contains(range)));
         }
+        if has_unknown_range && let Scope::Key(point) = self.scope {
+            self.positions.extend(known.ends.iter().filter(|(range, _)| topic[**range].keys.contains(point)));
+        }
         has_unknown_range || has_unknown_seal
     }
 
     /// Replaces drained ranges with their children, at offset 0.
     pub fn advance(&mut self, topic: &Topic) {
-        if self.scope != Scope::Topic {
-            return;
+        match self.scope {
+            Scope::Topic => self.advance_frontier(topic),
+            Scope::Key(point) => self.advance_along(topic, point),
+            Scope::Range | Scope::Group(_) => {}
         }
+    }
+
+    /// A key was in only one of two ranges that merged, so the other is not waited for.
+    fn advance_along(&mut self, topic: &Topic, point: u64) {
+        while let Some(range) = self.positions.keys().next().map(|id| &topic[*id])
+            && self.has_drained(range)
+            && let Some(child) = range.children.iter().find(|child| topic[**child].keys.contains(point))
+        {
+            self.positions = [(*child, Offset(0))].into();
+        }
+    }
+
+    fn advance_frontier(&mut self, topic: &Topic) {
         // A child has a higher id than its parents, so one pass in the order of ids goes as far as can be gone.
         let mut next = RangeId(0);
         while let Some((&id, _)) = self.positions.range(next..).next() {

@@ -16,6 +16,7 @@ use waxwing_storage::{Batch, BatchBuilder, Interval, Offset, RangeId, Stamp};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::catalog::topic_in;
+use super::conditions::{Conditions, Unchanged, key_changed};
 use super::errors::{range_closed, refuse_at_a_standstill, topic_deleted, unavailable};
 use crate::api::{Code, Error, Outcome, ProduceOptions};
 use crate::control::Control;
@@ -29,6 +30,9 @@ pub(super) struct Delivery<'a> {
     pub topic: TopicId,
     pub options: &'a ProduceOptions,
     pub stamp: Option<Stamp>,
+    pub conditions: &'a Conditions,
+    /// The request's condition on its key, if it has one.
+    pub unchanged: Option<Unchanged>,
     /// All of the key space, or the interval of the range that the request names.
     pub keys: Interval,
     pub keyless_point: u64,
@@ -48,6 +52,16 @@ pub(super) type Delivered = Result<Stored, Error>;
 struct Portion {
     keys: Interval,
     batch: Batch,
+    key_check: KeyCheck,
+}
+
+/// How far a request's [condition on its key](super::conditions) has come.
+#[derive(Clone)]
+enum KeyCheck {
+    NotAsked,
+    ForThePrimary(Box<Unchanged>),
+    /// This is the answer, unless the request turns out to be a repeat.
+    Failed(Box<Error>),
 }
 
 enum Route {
@@ -65,7 +79,9 @@ pub(super) fn key_point(key: &[u8]) -> u64 {
 
 impl Delivery<'_> {
     pub async fn deliver_request(&self, batch: Batch) -> Vec<Delivered> {
-        self.deliver(Portion { keys: self.keys, batch }).await
+        let unchanged = self.unchanged.clone().map(Box::new);
+        let key_check = unchanged.map_or(KeyCheck::NotAsked, KeyCheck::ForThePrimary);
+        self.deliver(Portion { keys: self.keys, batch, key_check }).await
     }
 
     async fn deliver(&self, portion: Portion) -> Vec<Delivered> {
@@ -105,14 +121,27 @@ impl Delivery<'_> {
         }
     }
 
+    async fn after_rejection(&self, portion: Portion, range: RangeId, rejected: Rejected) -> Vec<Delivered> {
+        match (rejected, &portion.key_check) {
+            (Rejected::Mixed, _) => self.deliver_by_halves(portion).await,
+            (Rejected::KeyUnproven, KeyCheck::ForThePrimary(unchanged)) => {
+                let key_check = match Box::pin(self.conditions.prove(unchanged, self.deadline)).await {
+                    Ok(later) => KeyCheck::ForThePrimary(Box::new(later)),
+                    Err(error) if self.stamp.is_none() || error.code.is_transient() => return vec![Err(error)],
+                    Err(error) => KeyCheck::Failed(Box::new(error)),
+                };
+                self.deliver_all(vec![Portion { key_check, ..portion }]).await
+            }
+            (Rejected::UnexpectedOffset { .. }, KeyCheck::Failed(error)) => vec![Err(Error::clone(error))],
+            _ => vec![Err(self.explain_rejection(range, rejected))],
+        }
+    }
+
     /// Suppose that a request was stored in range 1 and failed in range 2, and the two then merged. Its repeat is
     /// **mixed**: half of it is a duplicate, and half is new. So each half is sent alone.
-    async fn after_rejection(&self, portion: Portion, range: RangeId, rejected: Rejected) -> Vec<Delivered> {
-        if rejected != Rejected::Mixed {
-            return vec![Err(self.explain_rejection(range, rejected))];
-        }
+    async fn deliver_by_halves(&self, portion: Portion) -> Vec<Delivered> {
         let [low, high] = portion.keys.halves().expect("a single point has no smaller part");
-        let halves = self.divide(&portion.batch, |point| if low.contains(point) { low } else { high });
+        let halves = self.divide(&portion, |point| if low.contains(point) { low } else { high });
         self.deliver_all(halves).await
     }
 
@@ -124,27 +153,33 @@ impl Delivery<'_> {
             // The range has closed, so the ranges that took over accept this request only if it is a repeat.
             Some(_) if self.stamp.is_some() => Precondition::OnlyARepeat,
             Some(closed) => return Err(range_closed(closed)),
-            None => self.options.expect.map_or(Precondition::None, |end| Precondition::EndsAt(Offset(end))),
+            None => match &portion.key_check {
+                KeyCheck::NotAsked => self.options.expect.map(Offset).map_or(Precondition::None, Precondition::EndsAt),
+                KeyCheck::ForThePrimary(unchanged) => unchanged.precondition(),
+                KeyCheck::Failed(_) => Precondition::OnlyARepeat,
+            },
         };
         let range = topic.range_at(portion.keys.start);
         if range.keys.covers(portion.keys) {
             return Ok(Route::To { range: range.id, precondition });
         }
-        Ok(Route::Divide(self.divide(&portion.batch, |point| topic.range_at(point).keys)))
+        Ok(Route::Divide(self.divide(portion, |point| topic.range_at(point).keys)))
     }
 
     /// Sorts records, in order, into the intervals that `interval_of` gives their points.
-    fn divide(&self, batch: &Batch, interval_of: impl Fn(u64) -> Interval) -> Vec<Portion> {
+    fn divide(&self, whole: &Portion, interval_of: impl Fn(u64) -> Interval) -> Vec<Portion> {
+        let batch = &whole.batch;
+        let portion = |keys, batch| Portion { keys, batch, key_check: whole.key_check.clone() };
         let points = batch.records().map(|record| record.key.map_or(self.keyless_point, key_point));
         let intervals: Vec<_> = points.map(interval_of).collect();
         if intervals.iter().all(|interval| *interval == intervals[0]) {
-            return vec![Portion { keys: intervals[0], batch: batch.clone() }];
+            return vec![portion(intervals[0], batch.clone())];
         }
         let mut builders = BTreeMap::<Interval, BatchBuilder>::new();
         for (interval, record) in intervals.into_iter().zip(batch.records()) {
             builders.entry(interval).or_default().push(&record);
         }
-        builders.into_iter().map(|(keys, builder)| Portion { keys, batch: builder.finish() }).collect()
+        builders.into_iter().map(|(keys, builder)| portion(keys, builder.finish())).collect()
     }
 
     fn explain(&self, range: RangeId, cause: Cause) -> Error {
@@ -175,6 +210,7 @@ impl Delivery<'_> {
                     format!("this producer has already sent seq {sequence} with other records; use a higher one");
                 Error { last_seq: Some(sequence), ..Error::new(Code::SequenceReused, detail) }
             }
+            Rejected::KeyChanged | Rejected::KeyUnproven => key_changed(),
             Rejected::UnexpectedOffset { end } => match self.options.range.map(RangeId) {
                 // The request names a closed range, and it turned out not to be a repeat.
                 Some(named) if named != range => self.explain_closed(named),
@@ -195,10 +231,13 @@ impl Delivery<'_> {
     }
 }
 
-/// Once a reply has been lost, no later failure can show that the records are not stored.
+/// Once a reply has been lost, no later failure can show that the records are not stored. A changed key is the exception: the
+/// primary has found that the request is no repeat, and no attempt that is still on its way can meet the condition.
 fn in_doubt(mut parts: Vec<Delivered>) -> Vec<Delivered> {
     for part in &mut parts {
-        if let Err(error) = part {
+        if let Err(error) = part
+            && error.code != Code::KeyChanged
+        {
             error.outcome = Some(Outcome::Unknown);
         }
     }

@@ -9,6 +9,7 @@ use waxwing_raft::{Metadata, Range, Segment, State, Topic, TopicId};
 use waxwing_storage::End;
 
 use super::catalog::{BRIEF_PATIENCE, Freshness, topic_in};
+use crate::api::units::time_text;
 use crate::api::{self, Error, RangeState, SegmentState, TopicSettings};
 use crate::control::Control;
 use crate::range_log::ends::{CommitPoints, Heads};
@@ -80,6 +81,7 @@ impl KnownEnds {
 
     pub fn describe(&self, metadata: &Metadata, topic: &Topic) -> api::Topic {
         let ranges: Vec<_> = topic.ranges.iter().map(|range| self.describe_range(metadata, topic.id, range)).collect();
+        let compaction = metadata.compaction_settings(topic.id);
         let settings = TopicSettings {
             ranges: Some(topic.settings.ranges),
             replicas: Some(topic.settings.replicas),
@@ -87,8 +89,13 @@ impl KnownEnds {
             segment_age: Some(topic.settings.segment_age),
             retention_bytes: Some(topic.settings.retention_bytes),
             retention_age: Some(topic.settings.retention_age),
+            compact: Some(compaction.is_on),
+            compact_after: Some(compaction.after),
+            tombstone_age: Some(compaction.tombstone_age),
         };
-        api::Topic { name: topic.name.clone(), settings, complete: ranges.iter().all(|range| range.complete), ranges }
+        let complete = ranges.iter().all(|range| range.complete);
+        let compaction = describe_compaction(metadata, topic.id);
+        api::Topic { name: topic.name.clone(), settings, complete, ranges, compaction }
     }
 
     fn describe_range(&self, metadata: &Metadata, topic: TopicId, range: &Range) -> api::Range {
@@ -118,10 +125,23 @@ impl KnownEnds {
             base_offset: segment.base.0,
             end_offset: end.offset.0,
             lost: segment.lost,
+            removed: metadata.removed_in(segment, segment.base),
             bytes: end.bytes,
             complete: self.is_complete(segment),
             primary: metadata.name_of(segment.primary).to_owned(),
             replicas: segment.replicas.iter().map(|disk| metadata.name_of(*disk).to_owned()).collect(),
         }
     }
+}
+
+/// `None` unless the topic is compacted.
+fn describe_compaction(metadata: &Metadata, topic: TopicId) -> Option<api::Compaction> {
+    let compaction = metadata.compaction(topic).filter(|compaction| compaction.settings.is_on)?;
+    let running = compaction.running.as_ref();
+    Some(api::Compaction {
+        pending_bytes: metadata.uncompacted_bytes(topic),
+        node: running.map(|running| metadata.name_of(running.worker).to_owned()),
+        percent: running.map(|running| running.percent),
+        last_finished: compaction.last_finished.map(|time| time_text(time).to_string()),
+    })
 }

@@ -151,6 +151,7 @@ impl Gauges {
         let mut measured = topic_gauges::measured(&metadata, limit);
         measured.retain(|topic| wanted.contains(&topic.id));
         topic_gauges::gauge_sizes(&readings.0, &metadata, &measured, &ends);
+        topic_gauges::gauge_compactions(&readings.0, &metadata, &measured);
 
         let by_group = |name, help| register(&readings.0, GaugeVec::new(named(name, help), &["topic", "group"]));
         let lag = by_group("group_lag_records", "Records past a group's committed positions, if that is known.");

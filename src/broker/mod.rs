@@ -9,6 +9,7 @@ mod budget;
 mod catalog;
 mod checkpoints;
 mod cluster;
+mod conditions;
 mod cursor;
 mod delivery;
 mod describe;
@@ -37,6 +38,7 @@ pub(crate) use self::budget::{Permit, SMALL_BYTES, Shortages};
 use self::catalog::Catalog;
 use self::checkpoints::Checkpoints;
 use self::cluster::ClusterAdmin;
+use self::conditions::Conditions;
 use self::describe::Describer;
 use self::gauges::Gauges;
 use self::groups::Groups;
@@ -82,8 +84,9 @@ impl Broker {
         let catalog = Catalog::new(replication.control.clone(), serving);
         let describer = Describer::new(replication.control.clone(), log.clone());
         let starts = Starts::new(catalog.clone(), log.clone());
-        let writes = Arc::new(Writes::new(catalog.clone(), log.clone()));
         let pages = Arc::new(Pager::new(catalog.clone(), log.clone(), starts.clone()));
+        let conditions = Conditions::new(catalog.clone(), starts.clone(), pages.clone());
+        let writes = Arc::new(Writes::new(catalog.clone(), log.clone(), conditions));
         Self {
             groups: Groups::new(catalog.clone(), pages.clone(), starts.clone(), describer.clone()),
             topics: Topics::new(catalog.clone(), describer.clone()),

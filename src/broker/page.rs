@@ -13,6 +13,8 @@ pub(crate) struct FramePage {
     pub frames: Vec<Frame>,
     /// Where the next page starts.
     pub cursor: String,
+    /// It is empty, though the reader has not caught up.
+    pub more: bool,
     /// For a group's poll: the ranges leased to the member.
     pub ranges: Option<Vec<u32>>,
     /// Its share of the budget for pages, to be held until it has been sent.

@@ -10,6 +10,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::budget::RequestBudget;
 use super::catalog::{Catalog, range_in, topic_in};
+use super::conditions::Conditions;
 use super::delivery::{Delivered, Delivery, Stored, key_point};
 use super::producers::{Inquiry, LastSequence, producer_id};
 use super::topic_gauges::ProducedByTopic;
@@ -31,6 +32,7 @@ pub(crate) struct Receipt {
 pub(crate) struct Writes {
     catalog: Catalog,
     log: RangeLog,
+    conditions: Conditions,
     /// A caller takes its request's share of this before it holds the records, and keeps that until the answer.
     pub budget: RequestBudget,
     pub(super) by_topic: ProducedByTopic,
@@ -39,10 +41,10 @@ pub(crate) struct Writes {
 }
 
 impl Writes {
-    pub(super) fn new(catalog: Catalog, log: RangeLog) -> Self {
+    pub(super) fn new(catalog: Catalog, log: RangeLog, conditions: Conditions) -> Self {
         let budget = RequestBudget::new(catalog.control.config.max_inflight_bytes);
         let unnamed_requests = AtomicU64::new(catalog.control.env.random());
-        Self { catalog, log, budget, by_topic: ProducedByTopic::default(), unnamed_requests }
+        Self { catalog, log, conditions, budget, by_topic: ProducedByTopic::default(), unnamed_requests }
     }
 
     /// Every error has an outcome, which says whether any of the records may be stored.
@@ -113,7 +115,8 @@ impl Writes {
             return Err(Error { outcome: Some(outcome), ..error });
         }
         let stored: Vec<Stored> = parts.into_iter().flatten().collect();
-        let produced = sum_up(count, &stored);
+        let mut produced = sum_up(count, &stored);
+        produced.cursor = delivery.unchanged.as_ref().map(|asked| self.conditions.cursor_after(asked, stored[0].ack));
         if !produced.duplicate {
             self.count_success(delivery.topic, count, bytes, began.elapsed());
         }
@@ -135,6 +138,8 @@ impl Writes {
         self.check_sizes(batch)?;
         let deadline = Instant::now() + options.timeout;
         let topic = self.catalog.find_topic(name).await?;
+        let unchanged = self.conditions.of(topic, batch, options).await?;
+        self.check_keys(topic, batch)?;
         let stamp = self.stamp(batch, options)?;
         let keys = match options.range {
             Some(range) => self.keys_of_named_range(topic, RangeId(range), batch).await?,
@@ -147,6 +152,8 @@ impl Writes {
             topic,
             options,
             stamp,
+            conditions: &self.conditions,
+            unchanged,
             keys,
             keyless_point,
             deadline,
@@ -172,6 +179,16 @@ impl Writes {
                 let detail = format!("record {index} has {} bytes, and --max-record-bytes is {limit}", record.size());
                 return Err(Error::new(Code::RecordTooLarge, detail));
             }
+        }
+        Ok(())
+    }
+
+    fn check_keys(&self, topic: TopicId, batch: &Batch) -> Result<(), Error> {
+        let is_compacted = self.catalog.control.metadata().compaction_settings(topic).is_on;
+        if is_compacted && let Some(index) = batch.records().position(|record| record.key.is_none()) {
+            return Err(Error::invalid(format!(
+                "record {index} has no key, which every record of a compacted topic needs"
+            )));
         }
         Ok(())
     }
@@ -242,5 +259,5 @@ fn sum_up(count: u32, stored: &[Stored]) -> Produced {
     appended.sort_unstable_by_key(|appended| (appended.range, appended.first_offset));
     // After a split, each half of a repeat is answered with the one original.
     appended.dedup();
-    Produced { count, duplicate: stored.iter().all(|part| part.ack.duplicate), appended }
+    Produced { count, duplicate: stored.iter().all(|part| part.ack.duplicate), appended, cursor: None }
 }

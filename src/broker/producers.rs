@@ -90,6 +90,6 @@ fn shown_by(rejected: Rejected) -> LastSequence {
     match rejected {
         Rejected::Stale { last } => LastSequence::Is(last),
         Rejected::Reused | Rejected::Mixed => LastSequence::Is(0),
-        Rejected::UnexpectedOffset { .. } => LastSequence::NeverWrote,
+        Rejected::UnexpectedOffset { .. } | Rejected::KeyChanged | Rejected::KeyUnproven => LastSequence::NeverWrote,
     }
 }

@@ -21,6 +21,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use bytes::Bytes;
 use tokio::time::Instant;
 use waxwing_raft::{Rewind, TopicId};
 use waxwing_storage::{Budget, Frame, Offset, RangeId};
@@ -28,6 +29,7 @@ use waxwing_storage::{Budget, Frame, Offset, RangeId};
 use super::budget::{ByteBudget, Permit, SMALL_BYTES, Shortages, overloaded};
 use super::catalog::{Catalog, PATIENCE, topic_in};
 use super::cursor::Cursor;
+use super::delivery::key_point;
 use super::errors::unreadable;
 use super::page::FramePage;
 use super::start::Starts;
@@ -65,6 +67,11 @@ impl Limits {
     }
 }
 
+pub(super) enum Searched {
+    Found,
+    NoneUpTo(Cursor),
+}
+
 pub(crate) struct Pager {
     catalog: Catalog,
     log: RangeLog,
@@ -87,23 +94,43 @@ impl Pager {
     pub async fn read(&self, topic: &str, options: &ReadOptions) -> Result<FramePage, Error> {
         let limits = Limits::new(options.limit, options.max_bytes, options.wait)?;
         let topic = self.catalog.find_topic(topic).await?;
-        let cursor = self.starts.cursor_at(topic, &options.start).await?;
-        if cursor.is_for_group() {
-            return Err(Error::new(Code::InvalidCursor, "the cursor belongs to a group; pass it to that group's poll"));
+        let mut cursor = self.starts.cursor_at(topic, &options.start).await?;
+        let point = options.key.as_deref().map(key_point);
+        cursor.check_is_for(point)?;
+        if let Some(point) = point {
+            self.catalog.require_format_2("a read by key").await?;
+            cursor.narrow_to_key(topic_in(&self.catalog.control.metadata(), topic)?, point)?;
         }
-        let mut draft = Draft::new(self, cursor, limits.size);
+        let mut draft = Draft { key: options.key.clone(), ..Draft::new(self, cursor, limits.size) };
         if let Some(until) = &options.until {
-            draft.until = self.until(topic, until).await?;
+            draft.until = self.until(topic, until, point).await?;
         }
         self.fill_page(draft, limits).await
+    }
+
+    /// Looks for a key's first record past a cursor that has been narrowed to it. It waits for no new one.
+    pub(super) async fn search(&self, cursor: Cursor, key: &Bytes, retry_until: Instant) -> Result<Searched, Error> {
+        let mut draft = Draft { key: Some(key.clone()), ..Draft::new(self, cursor, Budget { records: 1, bytes: 1 }) };
+        loop {
+            draft.fill_or_fail(Wait { retry_until, ..Wait::none() }).await?;
+            if !draft.frames.is_empty() {
+                return Ok(Searched::Found);
+            }
+            if !draft.is_cut_short {
+                return Ok(Searched::NoneUpTo(draft.cursor));
+            }
+        }
     }
 
     pub(super) async fn page_at(&self, cursor: Cursor, limits: Limits) -> Result<FramePage, Error> {
         self.fill_page(Draft::new(self, cursor, limits.size), limits).await
     }
 
-    async fn until(&self, topic: TopicId, cursor: &str) -> Result<Until, Error> {
+    async fn until(&self, topic: TopicId, cursor: &str, point: Option<u64>) -> Result<Until, Error> {
         let cursor = self.starts.decode(topic, cursor).await?;
+        if !cursor.is_for_group() {
+            cursor.check_is_for(point)?;
+        }
         let metadata = self.catalog.control.metadata();
         Ok(Until::Offsets(cursor.every_position(topic_in(&metadata, topic)?)))
     }
@@ -119,7 +146,7 @@ impl Pager {
             Some(permit) => {
                 // A failure here is not final. If it lasts, the full wait below meets it too.
                 let glance = draft.fill_or_fail(Wait::at_most(IDLE_AFTER)).await;
-                if glance.is_ok() && !draft.frames.is_empty() {
+                if glance.is_ok() && (draft.is_cut_short || !draft.frames.is_empty()) {
                     return self.finish(draft, Some(permit));
                 }
             }
@@ -133,7 +160,8 @@ impl Pager {
 
     /// Gives back the part of `permit` that the page does not need.
     fn finish(&self, draft: Draft<'_>, permit: Option<Permit>) -> Result<FramePage, Error> {
-        let Draft { cursor, frames, waypoints, .. } = draft;
+        let Draft { cursor, frames, waypoints, is_cut_short, .. } = draft;
+        let more = is_cut_short && frames.is_empty();
         let bytes = frames.iter().map(|frame| frame.batch.bytes().len()).sum();
         let records = frames.iter().map(|frame| frame.batch.count()).sum();
         let share = self.budget.share(weight(Budget { records, bytes }));
@@ -148,7 +176,7 @@ impl Pager {
 
         let ranges = cursor.is_for_group().then(|| cursor.positions.keys().map(|range| range.0).collect());
         let cluster = self.catalog.cluster_id();
-        Ok(FramePage { frames, cursor: cursor.encode(cluster), ranges, permit, cluster, waypoints })
+        Ok(FramePage { frames, cursor: cursor.encode(cluster), more, ranges, permit, cluster, waypoints })
     }
 }
 
@@ -210,7 +238,10 @@ impl Until {
 struct Draft<'a> {
     pager: &'a Pager,
     cursor: Cursor,
+    key: Option<Bytes>,
     until: Until,
+    /// It has stopped before it had caught up, and not for a lack of room.
+    is_cut_short: bool,
     frames: Vec<Frame>,
     room: Budget,
     waypoints: BTreeMap<usize, Cursor>,
@@ -219,7 +250,7 @@ struct Draft<'a> {
 impl<'a> Draft<'a> {
     fn new(pager: &'a Pager, cursor: Cursor, room: Budget) -> Self {
         let waypoints = BTreeMap::from([(0, cursor.clone())]);
-        Self { pager, cursor, until: Until::NoEnd, frames: Vec::new(), room, waypoints }
+        Self { pager, cursor, key: None, until: Until::NoEnd, is_cut_short: false, frames: Vec::new(), room, waypoints }
     }
 
     /// What has been read before an error is kept. The reader's next request meets the error by itself.
@@ -231,16 +262,19 @@ impl<'a> Draft<'a> {
     }
 
     async fn fill(&mut self, first_wait: Wait) -> Result<(), Error> {
+        self.is_cut_short = false;
         loop {
             let offsets = self.update_cursor()?;
             if offsets.is_empty() && matches!(self.until, Until::Offsets(_)) {
                 return Ok(());
             }
             let wait = if self.frames.is_empty() { first_wait } else { Wait::none() };
+            let asked = offsets.clone();
             let fetch = Fetch {
                 topic: self.cursor.topic,
                 offsets,
                 forced_seals: self.cursor.forced_seals,
+                key: self.key.clone(),
                 budget: self.room,
                 wait_until: wait.until,
                 retry_until: wait.retry_until,
@@ -248,15 +282,29 @@ impl<'a> Draft<'a> {
                 check: wait.check,
             };
             let Fetched { frames, ranges, stop } = self.pager.log.fetch(fetch).await;
+            let has_moved = ranges.iter().any(|(range, bounds)| bounds.next > asked[range]);
+            let has_found = !frames.is_empty();
             let has_room = self.add(frames, &ranges);
             match stop {
                 _ if !has_room => return Ok(()),
+                // After a gap, all that was found may lie past `until`, while another range has more.
+                Stop::Done if has_found && self.frames.is_empty() => {}
                 Stop::Done => return Ok(()),
+                Stop::Unfinished => return self.cut_short(),
+                // The member gets the range's children only once it has committed the end, even if a gap led there.
+                Stop::RangeEnded if self.cursor.is_for_group() && self.frames.is_empty() && has_moved => {
+                    return self.cut_short();
+                }
                 Stop::RangeEnded | Stop::Expired | Stop::Rewound => {}
                 Stop::Lost { range, end } => return Err(self.lost(range, end)),
                 Stop::Failed(error) => return Err(unreadable(&self.pager.catalog.control, self.cursor.topic, error)),
             }
         }
+    }
+
+    fn cut_short(&mut self) -> Result<(), Error> {
+        self.is_cut_short = true;
+        Ok(())
     }
 
     /// Brings the cursor into line with the metadata, and returns its offsets in the ranges that may have more.

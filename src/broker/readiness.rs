@@ -61,7 +61,8 @@ pub(super) fn troubles_of(control: &Control, metadata: &Metadata, disk: DiskId) 
         troubles.extend(clock_trouble(&pulse));
     }
     for (far, relay) in &pulse.relays {
-        troubles.push(format!("it reaches {} only through {}", metadata.name_of(*far), metadata.name_of(*relay)));
+        let route = format!("it reaches {} only through {}", metadata.name_of(*far), metadata.name_of(*relay));
+        troubles.push(format!("{route}; its log says why, which may be the network or a certificate"));
     }
     troubles
 }

@@ -106,7 +106,7 @@ impl Starts {
         self.catalog.control.metadata().rewinds(topic).len()
     }
 
-    fn earliest(&self, id: TopicId) -> Result<Cursor, Error> {
+    pub(super) fn earliest(&self, id: TopicId) -> Result<Cursor, Error> {
         let metadata = self.catalog.control.metadata();
         let topic = topic_in(&metadata, id)?;
         let positions = (0..topic.settings.ranges).map(|root| (RangeId(root), Offset(0))).collect();

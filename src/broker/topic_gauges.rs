@@ -80,3 +80,20 @@ pub(super) fn gauge_sizes(registry: &Registry, metadata: &Metadata, topics: &[&T
         disk_bytes.with_label_values(&[&topic.name]).set(size.disk_bytes as f64);
     }
 }
+
+pub(super) fn gauge_compactions(registry: &Registry, metadata: &Metadata, topics: &[&Topic]) {
+    let by_topic = |name, help| register(registry, GaugeVec::new(named(name, help), &["topic"]));
+    let pending = by_topic("topic_compaction_pending_bytes", "Sealed segments that no compaction has come to.");
+    let progress = by_topic("topic_compaction_progress_ratio", "How far the compaction that is under way has come.");
+    let finished = by_topic("topic_compaction_finished_timestamp_seconds", "When the last one ended.");
+    for topic in topics {
+        let Some(compaction) = metadata.compaction(topic.id).filter(|found| found.settings.is_on) else { continue };
+        pending.with_label_values(&[&topic.name]).set(metadata.uncompacted_bytes(topic.id) as f64);
+        if let Some(running) = &compaction.running {
+            progress.with_label_values(&[&topic.name]).set(f64::from(running.percent) / 100.0);
+        }
+        if let Some(time) = compaction.last_finished {
+            finished.with_label_values(&[&topic.name]).set(time.0 as f64 / 1000.0);
+        }
+    }
+}

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
-use waxwing_raft::{Command, MAX_TOPICS, Rejection, Settings, TopicId};
+use waxwing_raft::{Command, CompactionSettings, MAX_TOPICS, Rejection, Settings, TopicId};
 
 use super::catalog::{Catalog, Freshness, PATIENCE, topic_in};
 use super::describe::Describer;
@@ -39,6 +39,14 @@ fn overlay(base: Settings, given: &TopicSettings) -> Result<Settings, Error> {
     }
 }
 
+fn overlay_compaction(base: CompactionSettings, given: &TopicSettings) -> CompactionSettings {
+    CompactionSettings {
+        is_on: given.compact.unwrap_or(base.is_on),
+        after: given.compact_after.unwrap_or(base.after),
+        tombstone_age: given.tombstone_age.unwrap_or(base.tombstone_age),
+    }
+}
+
 pub(crate) struct Creation {
     pub topic: api::Topic,
     /// This call created it. Otherwise it was there already, with settings that agree.
@@ -60,13 +68,15 @@ impl Topics {
         check_name("topic", name)?;
         let settings = overlay(Settings::default(), &given)?;
         self.catalog.catch_up().await?;
+        self.check_format(&given).await?;
+        let compaction = overlay_compaction(CompactionSettings::default(), &given);
         self.await_stragglers().await;
         let mut is_new = false;
         loop {
             if let Some(id) = self.find_agreeing(name, &given)? {
                 return Ok(Creation { topic: self.describer.topic(id, Freshness::Current).await?, is_new });
             }
-            match self.catalog.control.propose(self.creation_command(name, settings)).await? {
+            match self.catalog.control.propose(self.creation_command(name, settings, compaction)).await? {
                 Ok(()) => is_new = true,
                 Err(Rejection::Limit) => {
                     return Err(Error::new(Code::LimitReached, format!("a cluster has at most {MAX_TOPICS} topics")));
@@ -84,18 +94,28 @@ impl Topics {
         if topic.deleting {
             return Err(Error::new(Code::TopicDeleting, format!("topic {name} is still being deleted; try again")));
         }
-        if overlay(topic.settings, given)? != topic.settings {
+        let compaction = metadata.compaction_settings(topic.id);
+        if overlay(topic.settings, given)? != topic.settings || overlay_compaction(compaction, given) != compaction {
             let detail = format!("topic {name} exists with other settings; PATCH changes them");
             return Err(Error::new(Code::TopicExists, detail));
         }
         Ok(Some(topic.id))
     }
 
-    fn creation_command(&self, name: &str, settings: Settings) -> Command {
+    async fn check_format(&self, given: &TopicSettings) -> Result<(), Error> {
+        let defaults = CompactionSettings::default();
+        if overlay_compaction(defaults, given) == defaults {
+            return Ok(());
+        }
+        self.catalog.require_format_2("compaction").await
+    }
+
+    fn creation_command(&self, name: &str, settings: Settings, compaction: CompactionSettings) -> Command {
         let metadata = self.catalog.control.metadata();
         let mut placer = self.catalog.control.placer(&metadata);
         let placements = (0..settings.ranges).map(|_| placer.place(metadata.wanted(&settings))).collect();
-        Command::CreateTopic { name: name.to_owned(), settings, placements, deleted_topics: metadata.deleted_topics() }
+        let deleted_topics = metadata.deleted_topics();
+        Command::CreateTopicWith { name: name.to_owned(), settings, compaction, placements, deleted_topics }
     }
 
     async fn await_stragglers(&self) {
@@ -120,20 +140,27 @@ impl Topics {
 
     pub async fn configure(&self, name: &str, given: TopicSettings) -> Result<api::Topic, Error> {
         let id = self.catalog.find_topic(name).await?;
+        self.check_format(&given).await?;
         loop {
-            let (present, revision) =
-                topic_in(&self.catalog.control.metadata(), id).map(|topic| (topic.settings, topic.revision))?;
-            let settings = overlay(present, &given)?;
-            if settings.ranges != present.ranges {
-                return Err(Error::invalid(
-                    "ranges is only how many a topic starts with; split or merge its ranges instead",
-                ));
-            }
-            if self.catalog.control.propose(Command::ConfigureTopic { topic: id, revision, settings }).await?.is_ok() {
+            let command = self.change_command(id, &given)?;
+            if self.catalog.control.propose(command).await?.is_ok() {
                 self.catalog.control.nudge();
                 return self.describer.topic(id, Freshness::Current).await;
             }
         }
+    }
+
+    fn change_command(&self, id: TopicId, given: &TopicSettings) -> Result<Command, Error> {
+        let metadata = self.catalog.control.metadata();
+        let topic = topic_in(&metadata, id)?;
+        let settings = overlay(topic.settings, given)?;
+        if settings.ranges != topic.settings.ranges {
+            return Err(Error::invalid(
+                "ranges is only how many a topic starts with; split or merge its ranges instead",
+            ));
+        }
+        let compaction = overlay_compaction(metadata.compaction_settings(id), given);
+        Ok(Command::ConfigureTopicWith { topic: id, revision: topic.revision, settings, compaction })
     }
 
     /// Records the intent. The heal coordinator then seals the topic's segments, and frees its name.

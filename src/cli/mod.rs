@@ -11,6 +11,7 @@ mod copy;
 mod dev;
 mod group;
 mod inspect;
+mod key;
 mod local;
 mod output;
 mod pages;

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use bytesize::ByteSize;
+use clap::builder::BoolishValueParser;
 use clap::{Args, Subcommand};
 use humantime::{format_duration, parse_duration};
 use serde_json::json;
-use waxwing::{Client, RangeState, Segment, TopicSettings};
+use waxwing::{Client, Compaction, RangeState, Segment, TopicSettings};
 
 use super::Remote;
 use super::copy::Copy;
@@ -45,7 +46,7 @@ enum Action {
     },
     /// Delete a topic with its records and groups
     Delete { topic: String },
-    /// List a topic's segments, oldest first
+    /// List a topic's segments, in the order in which they were made
     Segments { topic: String },
     /// Show a named producer's last sequence
     Producer { topic: String, name: String },
@@ -76,6 +77,15 @@ struct Settings {
     /// Drop a segment once its last record is this old; or `none`
     #[arg(long, value_name = "DURATION", value_parser = |text: &str| Limit::parse(text, parse_duration))]
     retention_age: Option<Limit<Duration>>,
+    /// Keep only the last record of each key; `--compact=false` stops that
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new())]
+    compact: Option<bool>,
+    /// Compaction leaves younger records alone; a new topic has 1h
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    compact_after: Option<Duration>,
+    /// How long compaction keeps a record with no value; a new topic has 1d
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    tombstone_age: Option<Duration>,
 }
 
 /// The value of a retention flag, which is `None` for the word `none`.
@@ -100,6 +110,9 @@ impl Settings {
         settings.segment_age = self.segment_age;
         settings.retention_bytes = self.retention_bytes.map(|limit| limit.0.map(|size| size.0));
         settings.retention_age = self.retention_age.map(|limit| limit.0);
+        settings.compact = self.compact;
+        settings.compact_after = self.compact_after;
+        settings.tombstone_age = self.tombstone_age;
         settings
     }
 }
@@ -166,7 +179,7 @@ pub fn open_ranges(topic: &waxwing::Topic) -> Vec<u32> {
     topic.ranges.iter().filter(|range| range.state == RangeState::Open).map(|range| range.id).collect()
 }
 
-async fn all_segments(client: &Client, topic: &str) -> Result<Vec<Segment>> {
+pub async fn all_segments(client: &Client, topic: &str) -> Result<Vec<Segment>, waxwing::Error> {
     let mut segments = Vec::new();
     let mut after = None;
     loop {
@@ -187,6 +200,11 @@ fn describe(topic: &waxwing::Topic, text: &mut Text) {
     text.row(&[&"segment age", &or_none(settings.segment_age.map(format_duration))]);
     text.row(&[&"retention bytes", &or_none(settings.retention_bytes.flatten().map(size))]);
     text.row(&[&"retention age", &or_none(settings.retention_age.flatten().map(format_duration))]);
+    if let Some(compaction) = &topic.compaction {
+        text.row(&[&"compact after", &or_none(settings.compact_after.map(format_duration))]);
+        text.row(&[&"tombstone age", &or_none(settings.tombstone_age.map(format_duration))]);
+        text.row(&[&"compaction", &describe_compaction(compaction)]);
+    }
     text.heading("RANGE STATE PARENTS START END RECORDS");
     for range in &topic.ranges {
         let state = format!("{:?}", range.state).to_lowercase();
@@ -198,6 +216,15 @@ fn describe(topic: &waxwing::Topic, text: &mut Text) {
             &at_least(range.end_offset, range.complete),
             &at_least(range.records(), range.complete),
         ]);
+    }
+}
+
+fn describe_compaction(compaction: &Compaction) -> String {
+    let pending = size(compaction.pending_bytes);
+    match (&compaction.node, compaction.percent, &compaction.last_finished) {
+        (Some(node), Some(percent), _) => format!("{percent}% done on {node}; {pending} pending"),
+        (_, _, Some(time)) => format!("last finished {time}; {pending} pending"),
+        _ => format!("not run yet; {pending} pending"),
     }
 }
 

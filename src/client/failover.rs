@@ -171,7 +171,9 @@ impl Failures {
     /// The error for the caller. What a live node said of the trouble tells more than that another node is down.
     fn into_error(self, last: Error, call: &Call) -> Error {
         let error = self.last_refusal.unwrap_or(last);
-        let outcome = if self.may_have_taken_effect { Outcome::Unknown } else { Outcome::None };
+        // The primary has found that no earlier attempt was stored, and none can be now.
+        let is_ruled_out = error.code == Code::KeyChanged && call.repeatable;
+        let outcome = if self.may_have_taken_effect && !is_ruled_out { Outcome::Unknown } else { Outcome::None };
         let is_produce = call.affinity.is_some();
         Error { outcome: is_produce.then_some(outcome), ..error }
     }

@@ -51,6 +51,18 @@ impl Producer {
     /// If this fails or is cancelled, send the same records next: only those still missing are stored. Sending
     /// others gives up on these, which may then be stored in part.
     pub async fn send(&mut self, records: &[Record]) -> Result<Produced, Error> {
+        self.options.unchanged_since = None;
+        self.send_as_set(records).await
+    }
+
+    /// The same for records of one key, if that has no record past `cursor`. Otherwise it fails with
+    /// [`Code::KeyChanged`](crate::Code::KeyChanged). The answer has the cursor for the key's next append.
+    pub async fn send_if_unchanged(&mut self, records: &[Record], cursor: &str) -> Result<Produced, Error> {
+        self.options.unchanged_since = Some(cursor.to_owned());
+        self.send_as_set(records).await
+    }
+
+    async fn send_as_set(&mut self, records: &[Record]) -> Result<Produced, Error> {
         let batch = Record::batch(records);
         if self.unacknowledged.as_ref() != Some(&batch) {
             let (_, seq) = self.options.producer.as_mut().expect("a producer has a name");

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use base64::Engine;
 use bytes::Bytes;
 use hyper::{HeaderMap, Method};
 use serde_json::json;
@@ -10,10 +11,11 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::Client;
 use super::call::{Call, Reply, parse, unintelligible};
+use crate::api::json::BASE64;
 use crate::api::units::duration_text;
 use crate::api::{
-    CURSOR_HEADER, Error, KnownProducer, NewPosition, Outcome, Page, Place, Poll, ProduceOptions, Produced,
-    RANGES_HEADER, ReadOptions, Record, Start,
+    CURSOR_HEADER, Error, KnownProducer, MORE_HEADER, NewPosition, Outcome, Page, Place, Poll, ProduceOptions,
+    Produced, RANGES_HEADER, ReadOptions, Record, Start,
 };
 
 impl Client {
@@ -56,6 +58,7 @@ impl Client {
             .number("seq", producer.map(|&(_, seq)| seq))
             .number("range", options.range)
             .number("expect", options.expect)
+            .text("unchanged_since", options.unchanged_since.as_deref())
             .text("timeout", timeout.as_deref());
         call.hold = options.timeout;
         call.repeatable = producer.is_some();
@@ -72,7 +75,8 @@ impl Client {
         Ok(known.last_seq)
     }
 
-    /// Reads one page. An empty one means that nothing acknowledged before the call lies past its cursor.
+    /// Reads one page. An empty one means that nothing acknowledged before the call lies past its cursor,
+    /// unless it has [`more`](Page::more).
     pub async fn read(&self, topic: &str, options: &ReadOptions) -> Result<Page, Error> {
         let place = Place::from(&options.start);
         let call = Call::new(Method::GET, &["topics", topic, "records"])
@@ -80,6 +84,7 @@ impl Client {
             .text("cursor", place.cursor.as_deref())
             .number("range", place.range)
             .number("offset", place.offset)
+            .text("key_base64", options.key.as_ref().map(|key| BASE64.encode(key)).as_deref())
             .text("until", options.until.as_deref())
             .number("limit", Some(options.limit))
             .number("max_bytes", Some(options.max_bytes as u64))
@@ -151,7 +156,7 @@ fn page(reply: Reply) -> Result<Page, Error> {
     let cursor = cursor.to_str().map_err(unintelligible)?;
     let ranges = ranges(&head.headers)?;
     let frames = Frame::decode_all(body).map_err(unintelligible)?;
-    Ok(Page::new(&frames, cursor.to_owned(), ranges))
+    Ok(Page::new(&frames, cursor.to_owned(), head.headers.contains_key(MORE_HEADER), ranges))
 }
 
 /// The header lists range ids, separated by commas.

@@ -49,7 +49,10 @@ fn count_copies(census: &Census<'_>, live: &Live) -> SurveyReport {
             let summary = "no whole copy can be read; if none ever will, see `waxwing cluster force-seal`";
             add_sample(&mut health.blocked, census, &copies, summary);
         } else if whole < wanted || unsettled > 0 {
-            let summary = format!("{whole} of the {wanted} copies that it should have are known to be whole");
+            let summary = match whole < wanted {
+                true => format!("{whole} of the {wanted} copies that it should have are known to be whole"),
+                false => "it has its copies, and they are being settled".to_owned(),
+            };
             add_sample(&mut health.repairs, census, &copies, &summary);
         }
     }

@@ -97,9 +97,20 @@ impl Tail {
         let Caller { api, grant } = &self.caller;
         let page = api.parked(HEARTBEAT, api.broker.pages.read(&self.topic, &self.options)).await?;
         api.broker.tokens.reaffirm(grant)?;
-        let events = if page.frames.is_empty() { b": heartbeat\n\n".to_vec() } else { events(&page, self.encoding) };
+        let events = if page.frames.is_empty() { self.heartbeat(&page.cursor) } else { events(&page, self.encoding) };
         self.options.start = Start::Cursor(page.cursor);
         Ok(respond::holding(events, page.permit))
+    }
+
+    /// A tail of one key moves on past the others. A client that reconnects must not be sent back, where retention
+    /// may have passed meanwhile.
+    fn heartbeat(&self, cursor: &str) -> Vec<u8> {
+        let mut out = b": heartbeat\n".to_vec();
+        if self.options.key.is_some() {
+            put_id(&mut out, cursor);
+        }
+        out.push(b'\n');
+        out
     }
 }
 

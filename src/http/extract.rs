@@ -43,7 +43,9 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Query<T> {
         let query = parts.uri.query().unwrap_or_default();
         // The form decoder would replace such bytes, and so change a key without a word.
         if percent_decode_str(query).decode_utf8().is_err() {
-            return Err(Error::invalid("the query is not UTF-8; send a binary key as key_base64 in a JSON body"));
+            return Err(Error::invalid(
+                "the query is not UTF-8; give a binary key as key_base64, in a produce's JSON body or a read's query",
+            ));
         }
         let pairs = serde_urlencoded::Deserializer::new(form_urlencoded::parse(query.as_bytes()));
         serde_path_to_error::deserialize(pairs).map(Self).map_err(|error| refused("the query", error))

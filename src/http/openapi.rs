@@ -127,10 +127,12 @@ pub(super) mod shapes {
 
     #[derive(ToSchema)]
     pub struct Page {
-        /// None means that a read has caught up.
+        /// None means that a read has caught up, unless there is `more`.
         records: Vec<StoredRecord>,
         /// Where to go on from.
         cursor: String,
+        /// The page is empty, but there is more to look through. A plain read never has this.
+        more: Option<bool>,
         /// For a poll: the ranges leased to the member.
         ranges: Option<Vec<u32>>,
     }

@@ -4,8 +4,8 @@ use std::convert::Infallible;
 use std::mem;
 
 use axum::body::Body;
-use axum::http::HeaderMap;
 use axum::http::header::{ACCEPT, CONTENT_LENGTH};
+use axum::http::{HeaderMap, HeaderValue};
 use axum::response::Response;
 use bytes::Bytes;
 use futures_util::stream;
@@ -14,7 +14,7 @@ use waxwing_storage::Frame;
 use super::extract::is_media_type;
 use super::respond;
 use crate::api::json::{self, Encoding, RecordWriter};
-use crate::api::{BATCH_MEDIA_TYPE, CURSOR_HEADER, RANGES_HEADER};
+use crate::api::{BATCH_MEDIA_TYPE, CURSOR_HEADER, MORE_HEADER, RANGES_HEADER};
 use crate::broker::FramePage;
 
 pub(super) const EVENTS_MEDIA_TYPE: &str = "text/event-stream";
@@ -58,6 +58,9 @@ pub(super) fn json_page(page: FramePage, encoding: Encoding) -> Response {
     out.pop_if(|last| *last == b',');
     out.extend(b"],\"cursor\":");
     json::put(&mut out, &page.cursor);
+    if page.more {
+        out.extend(b",\"more\":true");
+    }
     if let Some(ranges) = &page.ranges {
         out.extend(b",\"ranges\":");
         json::put(&mut out, ranges);
@@ -66,7 +69,7 @@ pub(super) fn json_page(page: FramePage, encoding: Encoding) -> Response {
     respond::typed("application/json", respond::holding(out, page.permit))
 }
 
-pub(super) fn binary_page(FramePage { frames, cursor, ranges, permit, .. }: FramePage) -> Response {
+pub(super) fn binary_page(FramePage { frames, cursor, more, ranges, permit, .. }: FramePage) -> Response {
     let mut chunks = Vec::new();
     let mut copied = Vec::new();
     for frame in frames {
@@ -86,6 +89,9 @@ pub(super) fn binary_page(FramePage { frames, cursor, ranges, permit, .. }: Fram
     let headers = response.headers_mut();
     headers.insert(CONTENT_LENGTH, length.into());
     headers.insert(CURSOR_HEADER, cursor.parse().expect("a cursor is URL-safe"));
+    if more {
+        headers.insert(MORE_HEADER, HeaderValue::from_static("true"));
+    }
     if let Some(ranges) = ranges {
         let list = ranges.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
         headers.insert(RANGES_HEADER, list.parse().expect("digits and commas fit a header"));

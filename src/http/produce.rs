@@ -48,6 +48,8 @@ pub(super) struct Params {
     range: Option<u32>,
     /// Append only if `range` ends at this offset.
     expect: Option<u64>,
+    /// A cursor. Append only if the records' one key has no record past it.
+    unchanged_since: Option<String>,
     /// How long to wait through a roll or a failover; `10s` by default.
     #[param(value_type = Option<String>)]
     timeout: Option<Written<Duration>>,
@@ -105,7 +107,7 @@ struct Received {
 async fn receive(api: &Api, params: Params, request: Request) -> Result<Received, Error> {
     let Api { broker, decompressor, .. } = api;
     let coding = Coding::of(request.headers())?;
-    let Params { format, key, key_field, missing_key, producer, seq, range, expect, timeout } = params;
+    let Params { format, key, key_field, missing_key, producer, seq, range, expect, unchanged_since, timeout } = params;
     let format = format.map_or_else(|| Format::of(request.headers().get(CONTENT_TYPE)), |format| format.0);
     let keys = Keys::new(format, key, key_field, missing_key.map(|missing| missing.0))?;
     let producer = match (producer, seq) {
@@ -129,7 +131,7 @@ async fn receive(api: &Api, params: Params, request: Request) -> Result<Received
     } else {
         broker.env().executor.run(move || format.parse(body, keys)).await?
     };
-    Ok(Received { batch, options: ProduceOptions { producer, range, expect, timeout }, permits })
+    Ok(Received { batch, options: ProduceOptions { producer, range, expect, unchanged_since, timeout }, permits })
 }
 
 /// A producer's last sequence

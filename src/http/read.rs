@@ -5,6 +5,8 @@ use std::time::Duration;
 use axum::http::header::CACHE_CONTROL;
 use axum::http::{HeaderMap, HeaderValue};
 use axum::response::Response;
+use base64::Engine;
+use bytes::Bytes;
 use serde::Deserialize;
 
 use super::access::Reader;
@@ -12,7 +14,7 @@ use super::events;
 use super::extract::{AnyCase, Path, Query};
 use super::openapi::shapes;
 use super::page::{Form, binary_page, json_page};
-use crate::api::json::Encoding;
+use crate::api::json::{BASE64, Encoding};
 use crate::api::units::Written;
 use crate::api::{Error, Place, ReadOptions};
 
@@ -28,6 +30,10 @@ pub(super) struct Params {
     range: Option<u32>,
     /// The first offset to read in `range`.
     offset: Option<u64>,
+    /// Read only the records with this key.
+    key: Option<String>,
+    /// The same for a key that is not text.
+    key_base64: Option<String>,
     /// A cursor to stop at.
     until: Option<String>,
     /// The most records in the page; 1,000 by default.
@@ -50,10 +56,11 @@ pub(super) struct Params {
         ("topic" = String, Path), Params,
         ("Last-Event-ID" = Option<String>, Header, description = "For events: a cursor, which overrides the query"),
     ),
-    responses((status = 200, description = "A page; an empty one means caught up", content(
+    responses((status = 200, description = "A page; an empty one means caught up, unless it has `more`", content(
         (shapes::Page = "application/json"), ("application/vnd.waxwing.batch"), (String = "text/event-stream"),
     ), headers(
         ("Waxwing-Cursor" = String, description = "On a binary page: where to go on from"),
+        ("Waxwing-More" = String, description = "On a binary page of one key: it is empty short of the end"),
         ("Content-Encoding" = String, description = "gzip or zstd, if Accept-Encoding lists it"),
     ))),
 )]
@@ -68,10 +75,11 @@ pub(super) async fn read(
         Err(error) => return Ok(events::refuse(&headers, error)),
     };
     let Path(topic) = topic?;
-    let Query(Params { cursor, from, range, offset, until, limit, max_bytes, wait, values }) = params?;
+    let Query(Params { cursor, from, range, offset, key, key_base64, until, limit, max_bytes, wait, values }) = params?;
     let defaults = ReadOptions::default();
     let options = ReadOptions {
         start: Place { from, cursor, range, offset }.start()?.unwrap_or_default(),
+        key: parse_key(key, key_base64)?,
         until,
         limit: limit.unwrap_or(defaults.limit),
         max_bytes: max_bytes.map_or(defaults.max_bytes, |bytes| bytes.0),
@@ -89,4 +97,16 @@ pub(super) async fn read(
     };
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     Ok(response)
+}
+
+fn parse_key(text: Option<String>, base64: Option<String>) -> Result<Option<Bytes>, Error> {
+    let Some(base64) = base64 else { return Ok(text.map(Bytes::from)) };
+    if text.is_some() {
+        return Err(Error::invalid("give key or key_base64, not both"));
+    }
+    // A query turns an unescaped `+` into a space.
+    match BASE64.decode(base64.replace(' ', "+")) {
+        Ok(key) => Ok(Some(key.into())),
+        Err(cause) => Err(Error::invalid(format!("key_base64 is not padded, standard base64 ({cause})"))),
+    }
 }

@@ -32,7 +32,6 @@ use tokio_util::sync::CancellationToken;
 use waxwing_raft::{DiskId, Format, codec};
 
 pub(crate) use self::dial::Greeted;
-#[cfg(test)]
 pub(crate) use self::liveness::Vitals;
 pub(crate) use self::liveness::{Live, Liveness};
 pub(crate) use self::pulse::{Pulse, Sickness};

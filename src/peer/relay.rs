@@ -72,7 +72,8 @@ impl Liveness {
             if relay.is_none() {
                 last_fine = Instant::now();
             } else if last_fine.elapsed() >= RELAY_AFTER {
-                tracing::warn!(step = "relay", %to, "a node answers others and not this one, so a third will relay");
+                let cause = peers.dial_failure(to).unwrap_or_else(|| "it does not answer".into());
+                tracing::warn!(step = "relay", %to, cause, "a node answers others and not this one, so a third will relay");
                 peers.reroute(to, relay, Duration::ZERO);
                 last_fine = Instant::now();
             }

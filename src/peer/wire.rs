@@ -71,6 +71,9 @@ pub(crate) enum Method {
     Ended = 65,
     Forward = 66,
     Measure = 67,
+    SearchSealed = 68,
+    SearchActive = 69,
+    CopyReplacement = 70,
 }
 
 impl Method {

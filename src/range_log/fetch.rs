@@ -13,21 +13,28 @@
 //!
 //! A fetch may name many ranges, since one request can then read or park for all that share a primary.
 //! It never waits, and never retries, while it has records to return.
+//!
+//! An offset may move with no record to show for it: past a gap that compaction has left, or past other keys' records
+//! in a fetch for one key.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use waxwing_raft::{DiskId, Metadata, Segment, Subject, TopicId};
-use waxwing_storage::{Budget, Frame, Offset, RangeId, Seek};
+use waxwing_storage::{Budget, Frame, Offset, RangeId, Search, Seek};
 
 use super::read_error::ReadError;
 use super::retry::pause;
 use super::sources::{ActivePosition, Source, locate};
 use crate::control::Control;
-use crate::replication::{QuorumCheck, ReadActive, Reads};
+use crate::replication::{QuorumCheck, ReadActive, Reads, SearchActive};
+
+/// A search goes on to no further segment after this long, so that its caller hears how far it has come.
+const SEARCH_TIME: Duration = Duration::from_secs(1);
 
 pub(crate) struct Fetch {
     pub topic: TopicId,
@@ -35,6 +42,8 @@ pub(crate) struct Fetch {
     pub offsets: BTreeMap<RangeId, Offset>,
     /// How many of the topic's forced seals the offsets allow for. A later one may change what they mean.
     pub forced_seals: usize,
+    /// Only this key's records are wanted. There is then one range, the key's.
+    pub key: Option<Bytes>,
     pub budget: Budget,
     /// Until when to wait for a record, if there is none.
     pub wait_until: Instant,
@@ -60,7 +69,7 @@ pub(crate) struct Fetched {
 pub(crate) struct Bounds {
     /// The first offset that retention has kept.
     pub start: Offset,
-    /// The offset after the last record fetched.
+    /// Where to go on from. No wanted record lies between the last one fetched and this.
     pub next: Offset,
     /// The commit point, if the range is closed or its primary is on this node.
     pub commit: Option<Offset>,
@@ -71,6 +80,8 @@ pub(crate) struct Bounds {
 pub(crate) enum Stop {
     /// The budget is spent, or there is nothing more to read now.
     Done,
+    /// A search for a key has used its time, and has more segments to go through.
+    Unfinished,
     /// A range is closed, and has been read to its end.
     RangeEnded,
     /// Retention has dropped the records at a range's next offset.
@@ -119,6 +130,7 @@ pub(super) async fn run(control: &Control, reads: &Reads, fetch: Fetch) -> Fetch
 
 impl Fetching<'_> {
     async fn run(&mut self) -> Stop {
+        let search_until = Instant::now() + SEARCH_TIME;
         loop {
             let (layout, located) = {
                 let metadata = self.control.metadata();
@@ -132,7 +144,9 @@ impl Fetching<'_> {
             if let Next::Park = next {
                 next = self.park(&sources).await;
             }
+            let has_searched_sealed = self.fetch.key.is_some() && matches!(sources[..], [Source::Sealed { .. }]);
             match next {
+                Next::LocateAgain if has_searched_sealed && Instant::now() >= search_until => return Stop::Unfinished,
                 Next::LocateAgain | Next::Park => {}
                 Next::Stop(Stop::Failed(ReadError::Unavailable { .. })) if self.may_retry() => {
                     pause(self.control, layout).await;
@@ -263,7 +277,11 @@ impl Fetching<'_> {
     /// A segment that has been declared lost is still read, as far as any copy of it goes.
     async fn read_sealed(&self, segment: &Segment, offset: Offset) -> Result<Vec<Frame>, Stop> {
         let range = segment.range;
-        match self.reads.sealed(segment, Seek::Offset(offset), self.fetch.budget).await {
+        let read = match self.search(range, offset) {
+            Some(search) => self.reads.search_sealed(segment, search).await,
+            None => self.reads.sealed(segment, Seek::Offset(offset), self.fetch.budget).await,
+        };
+        match read {
             Ok(frames) => Ok(frames),
             Err(_) if segment.lost => Err(Stop::Lost { range, end: segment.end_offset().unwrap_or(offset) }),
             Err(refusal) => Err(Stop::Failed(ReadError::Unavailable { range, refusal })),
@@ -277,12 +295,22 @@ impl Fetching<'_> {
         wait: Duration,
         check: QuorumCheck,
     ) -> Result<Vec<Frame>, ReadError> {
-        let range = positions[0].range;
+        let ActivePosition { range, segment, offset } = positions[0];
+        let unavailable = |refusal| ReadError::Unavailable { range, refusal };
+        if let Some(search) = self.search(range, offset) {
+            let request = SearchActive { segment, search, wait, check };
+            return self.reads.search_active(primary, request).await.map_err(unavailable);
+        }
         let mut positions: Vec<_> = positions.iter().map(|at| (at.segment, Seek::Offset(at.offset))).collect();
         let first = self.control.env.random() as usize % positions.len();
         positions.rotate_left(first);
         let read = ReadActive { positions, budget: self.fetch.budget, wait, check };
-        self.reads.active(primary, &read).await.map_err(|refusal| ReadError::Unavailable { range, refusal })
+        self.reads.active(primary, &read).await.map_err(unavailable)
+    }
+
+    /// `None` unless the fetch is for one key.
+    fn search(&self, range: RangeId, from: Offset) -> Option<Search> {
+        Some(Search { range, key: self.fetch.key.clone()?, from, budget: self.fetch.budget })
     }
 
     /// Keeps the frames that fit the budget. Returns whether there is room for more.
@@ -292,6 +320,7 @@ impl Fetching<'_> {
         for frame in &self.frames[before..] {
             self.fetch.offsets.insert(frame.label.range, frame.end());
         }
+        self.frames.extract_if(before.., |frame| !frame.has_records()).for_each(drop);
         has_room
     }
 

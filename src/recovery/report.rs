@@ -22,6 +22,8 @@ pub struct Report {
     pub last_heard: Option<String>,
     /// The segments whose copy is damaged. Each is kept only as far as the damage.
     pub damaged_segments: Vec<u64>,
+    /// The tokens that will be valid. Any that was revoked after the node last heard is among them.
+    pub tokens: Vec<String>,
     /// By name.
     pub topics: Vec<TopicReport>,
 }
@@ -58,6 +60,8 @@ pub struct RangeReport {
     pub range: u32,
     /// If so, records may have been acknowledged past `end_offset`. They are lost, and new ones take their offsets.
     pub open: bool,
+    /// The survivor had no copy of its unsealed segment. So all the records in that are lost, however many they were.
+    pub uncopied: bool,
     /// The first offset that retention has left.
     pub start_offset: u64,
     /// The offset after the last record that the survivor holds or knows of.
@@ -89,6 +93,7 @@ impl Report {
             cluster: None,
             last_heard: recovery.last_heard.map(|time| time_text(time).to_string()),
             damaged_segments: damaged.map(|copy| copy.segment.0).collect(),
+            tokens: recovered.tokens().keys().cloned().collect(),
             topics: topics.map(|topic| TopicReport::of(recovered, topic)).collect(),
         }
     }
@@ -96,7 +101,7 @@ impl Report {
 
 impl TopicReport {
     fn of(metadata: &Metadata, topic: &Topic) -> Self {
-        let ranges: Vec<_> = topic.ranges.iter().map(|range| RangeReport::of(metadata, range)).collect();
+        let ranges: Vec<_> = topic.ranges.iter().map(|range| RangeReport::of(metadata, topic, range)).collect();
         let records_in = |range: &Range| {
             let offsets = range.sealed_end.0 - range.start.0;
             offsets - metadata.removed_from(topic.id, range.id, range.start)
@@ -111,7 +116,8 @@ impl TopicReport {
 }
 
 impl RangeReport {
-    fn of(metadata: &Metadata, range: &Range) -> Self {
+    fn of(metadata: &Metadata, topic: &Topic, range: &Range) -> Self {
+        let known = metadata.recoveries().last().and_then(|recovery| recovery.topics.get(&topic.id));
         let mut lost: Vec<Gap> = Vec::new();
         let mut last_append_time = None;
         for segment in metadata.chain(range) {
@@ -127,6 +133,7 @@ impl RangeReport {
         Self {
             range: range.id.0,
             open: range.is_open(),
+            uncopied: known.is_some_and(|known| known.uncopied.contains(&range.id)),
             start_offset: range.start.0,
             end_offset: range.sealed_end.0,
             last_append_time,

@@ -18,13 +18,13 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use futures_util::future::BoxFuture;
 use waxwing_raft::{DiskId, Format, Metadata, State};
-use waxwing_storage::{Budget, End, Error, Frame, ProducerTable, Rebuild, Run, Seek, SegmentId, Status, Store};
+use waxwing_storage::{Budget, End, Error, Frame, ProducerTable, Rebuild, Run, Search, Seek, SegmentId, Status, Store};
 
 use super::refusal::Refusal;
 use crate::control::Control;
 
 /// A change that has its place in the store's order. Awaiting it only waits for the result.
-pub(super) type Started<T> = BoxFuture<'static, Result<T, Refusal>>;
+pub(crate) type Started<T> = BoxFuture<'static, Result<T, Refusal>>;
 
 /// The deletion of one copy, which has started.
 pub(super) struct Deletion {
@@ -111,7 +111,7 @@ impl Copies {
     }
 
     /// Begins a new copy, which replaces the present one when it is finished.
-    pub(super) fn rebuild(&self, id: SegmentId) -> Started<Rebuild> {
+    pub fn rebuild(&self, id: SegmentId) -> Started<Rebuild> {
         self.start_change(id, |store| store.rebuild(id))
     }
 
@@ -147,16 +147,17 @@ impl Copies {
         Box::pin(async { Ok(change.await?) })
     }
 
-    /// A segment that this node has not yet heard of passes. Any order to delete it is still to come.
+    /// A segment that this node has not yet heard of passes. Any order to delete it is still to come. So does
+    /// a replacement that is staged here.
     fn may_have(&self, metadata: &Metadata, id: SegmentId) -> bool {
         match metadata.segment(id) {
             Some(segment) => segment.involves(self.control.me),
-            None => id >= metadata.next_segment(),
+            None => id >= metadata.next_segment() || metadata.staged_on(self.control.me).any(|staged| staged.id == id),
         }
     }
 
     /// Notes bytes that are given to the disk, which tell a busy disk from a slow one.
-    pub(super) fn count_written(&self, run: &Run) {
+    pub fn count_written(&self, run: &Run) {
         self.written_bytes.fetch_add(run.bytes().len() as u64, Relaxed);
     }
 }
@@ -171,6 +172,10 @@ impl Copies {
         budget: Budget,
     ) -> Result<Vec<Frame>, Error> {
         self.store.read(id, limit, seek, budget).await
+    }
+
+    pub(super) async fn search(&self, id: SegmentId, limit: End, search: Search) -> Result<Vec<Frame>, Error> {
+        self.store.search(id, limit, search).await
     }
 
     pub(super) async fn read_run(&self, id: SegmentId, from: End, limit: u64, max_bytes: u64) -> Result<Run, Error> {

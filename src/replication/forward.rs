@@ -128,7 +128,8 @@ impl From<Forward> for Produce {
         let expect = match precondition {
             Precondition::None => None,
             Precondition::EndsAt(offset) => Some(offset),
-            Precondition::OnlyARepeat => Some(UNREACHED_OFFSET),
+            // A condition on a key waits for format 2. If one came here all the same, it would store nothing.
+            Precondition::OnlyARepeat | Precondition::KeyUnchanged(_) => Some(UNREACHED_OFFSET),
         };
         Self { segment, count, crc, stamp, expect }
     }

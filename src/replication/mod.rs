@@ -11,7 +11,7 @@
 //! | Job | Files |
 //! |---|---|
 //! | A produce | [`forward`] → [`primaries`] → [`primary`] → [`follower`] |
-//! | A read | [`reads`] |
+//! | A read | [`reads`], or [`searches`] for one key |
 //! | Ending a segment | [`roll`] and [`leave`] when all is well, [`fencing`] and [`relinquish`] after a fault |
 //! | Sealed copies | [`settling`], [`repair`], [`scrub`] and [`deletion`] |
 //! | How this node is | [`health`] and [`report`] |
@@ -36,6 +36,7 @@ pub(crate) mod repair;
 pub(crate) mod report;
 pub(crate) mod roll;
 mod scrub;
+mod searches;
 mod settling;
 
 use std::sync::Arc;
@@ -45,10 +46,13 @@ use waxwing_storage::{self as storage, Store};
 use self::copies::Copies;
 pub(crate) use self::forward::Forwarder;
 use self::health::{Announcer, Checkup};
-pub(crate) use self::part::{Ack, Link, Part, Precondition, ProduceReply, Rejected};
+pub(crate) use self::pace::Pace;
+pub(crate) use self::part::{Ack, KeyCondition, Link, Part, Precondition, ProduceReply, Rejected};
 use self::primaries::Primaries;
+pub(crate) use self::primary::fetch_table;
 pub(crate) use self::reads::{QuorumCheck, ReadActive, Reads};
 pub(crate) use self::refusal::Refusal;
+pub(crate) use self::searches::SearchActive;
 use self::settling::Settler;
 use crate::control::Control;
 
@@ -84,6 +88,7 @@ impl Replication {
 
         self.forwarder.serve();
         self.reads.serve();
+        self.reads.serve_searches();
         follower::serve(control, copies);
         primaries.serve();
         primary::serve_producer_tables(control, copies);

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
 /// Tasks may share one. Idle time earns no burst.
-pub(super) struct Pace {
+pub(crate) struct Pace {
     bytes_per_second: u64,
     /// When all that has been spent so far will have been paid for.
     paid_until: Mutex<Instant>,

@@ -23,6 +23,16 @@ pub(crate) enum Precondition {
     EndsAt(Offset),
     /// Nothing new is appended: the part is accepted only if it repeats one that is already stored.
     OnlyARepeat,
+    /// The one key of the part's records has no record from a place on.
+    KeyUnchanged(KeyCondition),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct KeyCondition {
+    pub range: RangeId,
+    pub since: Offset,
+    /// How many of the topic's forced seals that offset allows for.
+    pub forced_seals: usize,
 }
 
 /// Ties a part to the one that its node sent just before it, so that the two cannot change order.
@@ -73,4 +83,10 @@ pub(crate) enum Rejected {
     Reused,
     /// Its precondition does not hold.
     UnexpectedOffset { end: Offset },
+
+    // Format 2 adds the rest.
+    /// Its key has a committed record past its condition's place.
+    KeyChanged,
+    /// Its condition's place is older than the keys that the primary knows. Search the log, and name a later one.
+    KeyUnproven,
 }

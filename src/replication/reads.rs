@@ -26,7 +26,7 @@ use crate::control::Control;
 use crate::peer::{Request, request};
 
 /// How long a node is given to reply, beyond any wait that was asked for.
-const REPLY_TIMEOUT: Duration = Duration::from_secs(2);
+pub(super) const REPLY_TIMEOUT: Duration = Duration::from_secs(2);
 /// Less than that, so that the caller hears why a check failed.
 const QUORUM_CHECK_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -69,9 +69,9 @@ request!(Ends on Control => Vec<Result<End, Refusal>>);
 
 #[derive(Clone)]
 pub(crate) struct Reads {
-    control: Arc<Control>,
-    copies: Arc<Copies>,
-    primaries: Arc<Primaries>,
+    pub(super) control: Arc<Control>,
+    pub(super) copies: Arc<Copies>,
+    pub(super) primaries: Arc<Primaries>,
 }
 
 /// The asking side.
@@ -80,18 +80,27 @@ impl Reads {
         Self { control, copies, primaries }
     }
 
-    /// Tries each replica, the nearest first. A short or damaged copy is an error, never the segment's end.
-    ///
-    /// Every read of a sealed segment comes through here, so this alone knows where such a segment can lie.
     pub async fn sealed(&self, segment: &Segment, seek: Seek, budget: Budget) -> Result<Vec<Frame>, Refusal> {
         let seal = segment.seal().ok_or(Refusal::Moved)?;
         let read = Read { segment: segment.id, seal, seek, budget };
+        self.ask_any_replica(segment, &read, || self.sealed_here(&read)).await
+    }
+
+    /// Tries each replica, the nearest first. A short or damaged copy is an error, never the segment's end.
+    ///
+    /// Every read of a sealed segment comes through here, so this alone knows where such a segment can lie.
+    pub(super) async fn ask_any_replica<F: Future<Output = Result<Vec<Frame>, Refusal>>>(
+        &self,
+        segment: &Segment,
+        request: &impl Request<Reply = Result<(), Refusal>>,
+        read_here: impl Fn() -> F,
+    ) -> Result<Vec<Frame>, Refusal> {
         let mut last_refusal = Refusal::Unreachable;
         for holder in self.control.liveness.nearest_first(&segment.replicas) {
             let frames = if holder == self.control.me {
-                self.sealed_here(&read).await
+                read_here().await
             } else {
-                self.ask_for_frames(holder, &read, REPLY_TIMEOUT).await
+                self.ask_for_frames(holder, request, REPLY_TIMEOUT).await
             };
             match frames {
                 Ok(frames) => return Ok(frames),
@@ -133,7 +142,12 @@ impl Reads {
         Some(self.primaries.running(segment)?.progress().commit.offset)
     }
 
-    async fn ask_for_frames<R>(&self, node: DiskId, request: &R, limit: Duration) -> Result<Vec<Frame>, Refusal>
+    pub(super) async fn ask_for_frames<R>(
+        &self,
+        node: DiskId,
+        request: &R,
+        limit: Duration,
+    ) -> Result<Vec<Frame>, Refusal>
     where
         R: Request<Reply = Result<(), Refusal>>,
     {
@@ -241,7 +255,7 @@ async fn any_change(segments: &mut [Watched]) -> Result<(), Refusal> {
     changed
 }
 
-async fn check_quorums(primaries: Vec<&Handle>) -> Result<(), Refusal> {
+pub(super) async fn check_quorums(primaries: Vec<&Handle>) -> Result<(), Refusal> {
     let checks = try_join_all(primaries.into_iter().map(Handle::check_quorum));
     match timeout(QUORUM_CHECK_TIMEOUT, checks).await {
         Ok(checked) => checked.map(drop),
@@ -250,7 +264,7 @@ async fn check_quorums(primaries: Vec<&Handle>) -> Result<(), Refusal> {
 }
 
 /// A reply, with the frames as its payload.
-fn encode(read: Result<Vec<Frame>, Refusal>) -> (Result<(), Refusal>, Bytes) {
+pub(super) fn encode(read: Result<Vec<Frame>, Refusal>) -> (Result<(), Refusal>, Bytes) {
     let frames = match read {
         Ok(frames) => frames,
         Err(refusal) => return (Err(refusal), Bytes::new()),

@@ -6,6 +6,7 @@
 //! | [`Cut`] | does not have the length of its seal | drops what is past the seal or fetches what is missing, then settles |
 //! | [`Confirm`] | has the length of its seal | reads it back, and settles |
 //! | [`Rebuild`] | is damaged or absent | writes a new one from the other nodes' frames |
+//! | [`CopyReplacement`] | is of a segment that a compaction has staged | the same, on the order of its worker |
 //!
 //! A cut or a rebuild is a **job**. It runs to its end whether or not the coordinator still waits, and
 //! asking again joins it, so a large copy needs no long timeout.
@@ -76,6 +77,15 @@ request!(Confirm on Control => OrderReply);
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Rebuild(pub Order, pub Vec<DiskId>);
 request!(Rebuild on Control => OrderReply);
+
+/// Makes a settled copy of a staged replacement, from the one on `source`.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct CopyReplacement {
+    pub order: Order,
+    pub source: DiskId,
+    pub seal: End,
+}
+request!(CopyReplacement on Control => OrderReply);
 
 /// Asks for the frames after `from`, up to byte `limit`. They come as the payload.
 #[derive(Serialize, Deserialize)]
@@ -151,6 +161,11 @@ pub(super) fn serve(control: &Arc<Control>, copies: &Arc<Copies>) {
     peers.handle(&repairer, |repairer, Rebuild(order, sources)| async move {
         let work = repairer.clone().rebuild_from(order, sources);
         as_reply(repairer.run_or_join_job(order.segment, work).await)
+    });
+    peers.handle(&repairer, |repairer, request: CopyReplacement| async move {
+        let segment = request.order.segment;
+        let work = repairer.clone().copy_replacement(request);
+        as_reply(repairer.run_or_join_job(segment, work).await)
     });
     peers.handle_with_payload(copies, |copies, ReadRun { segment, from, limit, max_bytes }, _| async move {
         match copies.read_run(segment, from, limit, max_bytes).await {
@@ -236,6 +251,14 @@ impl Repairer {
 
     async fn rebuild_from(self: Arc<Self>, order: Order, sources: Vec<DiskId>) -> Result<(), OrderError> {
         let transfer = Transfer { sources, ..self.transfer_for(order).await? };
+        Ok(self.rebuild(&transfer).await?)
+    }
+
+    async fn copy_replacement(self: Arc<Self>, request: CopyReplacement) -> Result<(), OrderError> {
+        let CopyReplacement { order, source, seal } = request;
+        self.control.catch_up_to(order.applied).await?;
+        let transfer =
+            Transfer { segment: order.segment, sources: vec![source], end: seal, urgency: Urgency::Background };
         Ok(self.rebuild(&transfer).await?)
     }
 

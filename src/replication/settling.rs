@@ -48,12 +48,17 @@ struct Watchlist {
     first_unseen: SegmentId,
     /// Segments that list this node, and whose copy has not been seen settled.
     segments: BTreeSet<SegmentId>,
+    /// The replacements that were staged here at the last look.
+    staged: BTreeSet<SegmentId>,
 }
 
 impl Watchlist {
     fn add_new_segments(&mut self, metadata: &Metadata, me: DiskId) {
         self.segments.extend(segments_on(me, metadata, self.first_unseen));
         self.first_unseen = metadata.next_segment();
+        // A replacement has its id long before it is a segment.
+        let staged = metadata.staged_on(me).map(|staged| staged.id).collect();
+        self.segments.append(&mut std::mem::replace(&mut self.staged, staged));
     }
 }
 

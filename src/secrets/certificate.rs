@@ -57,6 +57,16 @@ impl Certificate {
         }
     }
 
+    /// The other nodes are likely to have certificates from the authority that signed this node's last one.
+    pub(super) fn warn_if_it_distrusts(&self, old: &Self) {
+        if old.fault().is_none() && self.trust.check(&old.chain, &old.address).is_err() {
+            tracing::warn!(
+                "--tls-ca no longer has the authority of this node's last certificate, so any node that still uses that \
+                 authority will be refused at its next connection; keep both in the file until all have renewed"
+            );
+        }
+    }
+
     pub(super) fn check_is_no_worse_than(&self, old: &Self) -> Result<(), String> {
         match self.fault() {
             Some(fault) if is_out_of_date(&fault) || old.fault().is_none() => {

@@ -93,6 +93,7 @@ impl Secrets {
         if let Some((new, old)) = new.certificate.as_ref().zip(self.current().certificate.as_ref()) {
             new.check_is_no_worse_than(old)?;
             new.warn_of_fault(config);
+            new.warn_if_it_distrusts(old);
         }
         *self.current.write() = Arc::new(new);
         Ok(())

@@ -5,15 +5,18 @@
 //!
 //! - `cluster`, `host` and `network` run the nodes, and `trace` listens to them.
 //! - `seeds` runs a random `workload` under a random `nemesis`, and `model` judges what clients see.
+//! - `keys` is another such workload, with a model of its own: reads by key, conditions and compaction.
 //! - `durability` counts the disks behind every ack.
 //! - `scenarios` stage particular faults, one a test. Some seeds play one of those, in a random shape.
 //!
 //! docs/testing.md says how to run and replay it.
 
+mod caller;
 mod cluster;
 mod damage;
 mod durability;
 mod host;
+mod keys;
 mod model;
 mod nemesis;
 mod network;

@@ -1,6 +1,8 @@
 //! The faults of a random run, and the operator who restarts, removes and adds nodes.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -8,13 +10,17 @@ use tokio::sync::oneshot::{Receiver, error::TryRecvError};
 use waxwing_raft::{DiskId, Metadata, Segment};
 use waxwing_storage::disk::Fault;
 
-use super::cluster::Cluster;
+use super::cluster::{Cluster, LIVENESS_BOUND};
 use super::host::{STALLED, name};
 use super::workload::TOPIC;
 use super::{Dice, trace};
 
 /// The points between the steps of a seal, as the product's logs name them.
 const SEAL_STEPS: [&str; 6] = ["halted", "probed", "sealing", "fenced", "filled", "failover"];
+
+/// The same for a pass of compaction.
+pub(super) const COMPACTION_STEPS: [&str; 6] =
+    ["compaction begun", "staged", "replacement written", "replacement copied", "swapped", "all swapped"];
 
 /// How far a wall clock may be set ahead, in milliseconds.
 const SKEWS: [i64; 6] = [-3_600_000, -700, 0, 700, 3_600_000, 30 * 86_400_000];
@@ -38,6 +44,7 @@ enum Kind {
     ClockJump,
     /// Crashes the next node to take a certain step of a seal.
     Aim,
+    AimAtCompaction,
     Ambush,
     HarmCopy,
     HarmDisk,
@@ -109,6 +116,46 @@ impl Nemesis {
         Self { dice, harm, wrong_clock, kinds, later, wanted, restarts, aim, leaving, request, is_calm: false }
     }
 
+    pub fn also_aim_at_compaction(&mut self) {
+        self.kinds.extend([(Kind::AimAtCompaction, ""); 5]);
+    }
+
+    /// Lets clients run through a storm of faults, and then until they are done, and the cluster has healed.
+    pub fn storm(
+        &mut self,
+        cluster: &mut Cluster,
+        length: Duration,
+        clients: impl Future<Output = ()> + 'static,
+        is_ending: &Cell<bool>,
+    ) {
+        let is_done = Rc::new(Cell::new(false));
+        let done = is_done.clone();
+        cluster.sim.client("clients", async move {
+            clients.await;
+            done.set(true);
+            Ok(())
+        });
+        // Most runs leave the first moments alone; the rest disturb the founding too.
+        cluster.run_for(Duration::from_millis(self.dice.among([0, 900, 900, 900])));
+        self.rage(cluster, length, self.dice.among([200, 500, 1000]));
+
+        self.calm(cluster);
+        is_ending.set(true);
+        let deadline = cluster.now() + LIVENESS_BOUND;
+        while !is_done.get() {
+            assert!(
+                cluster.now() < deadline,
+                "the clients are stuck: {:?}",
+                cluster.call(0, async |broker| broker.cluster.status().await)
+            );
+            self.step(cluster);
+        }
+        cluster.await_healed(|cluster| {
+            self.step(cluster);
+            self.is_idle(cluster)
+        });
+    }
+
     /// Runs the cluster for a while, striking every `pause` milliseconds on average.
     pub fn rage(&mut self, cluster: &mut Cluster, time: Duration, pause: usize) {
         let end = cluster.now() + time;
@@ -147,8 +194,10 @@ impl Nemesis {
         if let Some(node) =
             trace::with(|trace| trace.steps.iter().find(|(step, _)| self.aim == Some(step)).map(|(_, node)| *node))
         {
-            self.aim = None;
-            note("crash inside a seal");
+            match self.aim.take().filter(|step| COMPACTION_STEPS.contains(step)) {
+                Some(step) => note(&format!("power cut at {step}")),
+                None => note("crash inside a seal"),
+            }
             cluster.power_cut(node);
         }
         while let Some(due) = self.later.first_entry().filter(|entry| entry.key().0 <= cluster.now()) {
@@ -212,6 +261,7 @@ impl Nemesis {
             Kind::ClockJump => cluster.machine(self.wrong_clock.unwrap_or(node)).skew.store(dice.among(SKEWS), Relaxed),
             // These count, by a name of their own, only when they have found something to do.
             Kind::Aim => return self.aim.replace(dice.among(SEAL_STEPS)).and(None),
+            Kind::AimAtCompaction => return self.aim.replace(dice.among(COMPACTION_STEPS)).and(None),
             Kind::Ambush => return self.ambush(cluster, victim),
             Kind::HarmCopy if self.harm == Harm::EveryCopy => {
                 return cluster.harm_every_copy().inspect(|_| self.harm = Harm::Nothing);

@@ -1,6 +1,5 @@
 //! Random runs: a seed picks the cluster, its settings, the workload and the faults.
 
-use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::panic::catch_unwind;
@@ -10,15 +9,16 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::cluster::{Cluster, LIVENESS_BOUND};
+use super::cluster::Cluster;
 use super::nemesis::{Harm, Nemesis};
 use super::scenarios::{lasting, losses, recovery};
 use super::workload::{TOPIC, Workload};
-use super::{Dice, trace};
+use super::{Dice, keys, trace};
 use crate::api::TopicSettings;
 
 /// The seeds that the ordinary tests run.
 const FIXED_SEEDS: Range<u64> = 0..24;
+const FIXED_SEEDS_FOR_KEYS: Range<u64> = 0..8;
 /// Paths that are easy never to reach. A run of this many seeds must reach each.
 const RARE_PATHS: [&str; 11] = [
     "thin seal",
@@ -42,14 +42,18 @@ const MAX_FAILURES: usize = 8;
 
 type Counts = BTreeMap<String, u64>;
 
-/// Returns the run's fingerprint, and how often things happened in it.
-fn run(seed: u64) -> (u64, Counts) {
+fn any_run(seed: u64) {
     match seed % 10 {
         6 if seed % 20 == 6 => recovery::random_run(seed),
         7 | 8 => lasting::random_run(seed),
         9 => losses::random_run(seed),
         _ => run_under_nemesis(seed),
     }
+}
+
+/// Returns the run's fingerprint, and how often things happened in it.
+fn run(play: fn(u64), seed: u64) -> (u64, Counts) {
+    play(seed);
     trace::with(|trace| {
         trace.counts.insert("simulated seconds".into(), trace.now.as_secs());
         (trace.fingerprint, std::mem::take(&mut trace.counts))
@@ -72,6 +76,7 @@ fn run_under_nemesis(seed: u64) {
             2 | 3 => Some(Some(LONGER_THAN_A_RUN)),
             _ => None,
         },
+        ..TopicSettings::default()
     };
     let victim = Harm::Victim(dice.within(0..founders));
     let harm = if founders > 1 && replicas > 1 {
@@ -97,34 +102,8 @@ fn run_under_nemesis(seed: u64) {
 
     let workload = Rc::new(Workload::new(cluster.machines.clone(), Dice::new(dice.seed()), settings));
     workload.model.borrow_mut().clocks_are_wrong = wrong_clock.is_none();
-    let clients = workload.clone();
-    let is_done = Rc::new(Cell::new(false));
-    let done = is_done.clone();
-    cluster.sim.client("clients", async move {
-        clients.run().await;
-        done.set(true);
-        Ok(())
-    });
     let mut nemesis = Nemesis::new(&cluster, harm, wrong_clock);
-    // Most runs leave the first moments alone; the rest disturb the founding too.
-    cluster.run_for(Duration::from_millis(dice.among([0, 900, 900, 900])));
-    nemesis.rage(&mut cluster, dice.millis(3000..8000), dice.among([200, 500, 1000]));
-
-    nemesis.calm(&mut cluster);
-    workload.is_ending.set(true);
-    let deadline = cluster.now() + LIVENESS_BOUND;
-    while !is_done.get() {
-        assert!(
-            cluster.now() < deadline,
-            "the clients are stuck: {:?}",
-            cluster.call(0, async |broker| broker.cluster.status().await)
-        );
-        nemesis.step(&mut cluster);
-    }
-    cluster.await_healed(|cluster| {
-        nemesis.step(cluster);
-        nemesis.is_idle(cluster)
-    });
+    nemesis.storm(&mut cluster, dice.millis(3000..8000), workload.clone().run(), &workload.is_ending);
     for node in cluster.machines.up() {
         cluster.read_back(node, TOPIC, &mut workload.model.borrow_mut());
     }
@@ -137,16 +116,25 @@ fn run_under_nemesis(seed: u64) {
     trace::count("records acknowledged", workload.model.borrow().acknowledged.len() as u64);
 }
 
-fn chosen_seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("WAXWING_SIM_SEEDS") else { return FIXED_SEEDS };
+fn chosen_seeds(fixed: Range<u64>) -> Range<u64> {
+    let Ok(text) = std::env::var("WAXWING_SIM_SEEDS") else { return fixed };
     let bounds = text.trim().split_once("..").and_then(|(from, to)| Some(from.parse().ok()?..to.parse().ok()?));
     bounds.expect("WAXWING_SIM_SEEDS reads like 0..100")
 }
 
 #[test]
-#[allow(clippy::disallowed_methods)]
 fn nothing_acknowledged_is_lost_and_the_cluster_heals() {
-    let seeds = chosen_seeds();
+    run_all("nothing", any_run, chosen_seeds(FIXED_SEEDS), &RARE_PATHS);
+}
+
+#[test]
+fn keys_are_found_guarded_and_compacted() {
+    run_all("keys", keys::random_run, chosen_seeds(FIXED_SEEDS_FOR_KEYS), &keys::RARE_PATHS);
+}
+
+/// `test` is how the calling test's name starts.
+#[allow(clippy::disallowed_methods)]
+fn run_all(test: &str, play: fn(u64), seeds: Range<u64>, rare_paths: &[&str]) {
     let started = std::time::Instant::now();
     let next = AtomicU64::new(seeds.start);
     let totals = Mutex::new(Counts::new());
@@ -155,13 +143,13 @@ fn nothing_acknowledged_is_lost_and_the_cluster_heals() {
         while let Some(seed) =
             Some(next.fetch_add(1, Relaxed)).filter(|seed| *seed < seeds.end && failures.lock().len() < MAX_FAILURES)
         {
-            match catch_unwind(|| run(seed)) {
+            match catch_unwind(|| run(play, seed)) {
                 Ok((_, counts)) => {
                     counts.into_iter().for_each(|(name, count)| *totals.lock().entry(name).or_default() += count)
                 }
                 Err(_) => {
                     let replay = format!(
-                        "WAXWING_SIM_LOG=1 WAXWING_SIM_SEEDS={seed}..{} cargo test --release --lib sim::seeds::nothing",
+                        "WAXWING_SIM_LOG=1 WAXWING_SIM_SEEDS={seed}..{} cargo test --release --lib sim::seeds::{test}",
                         seed + 1
                     );
                     println!("seed {seed} failed; replay it with: {replay}");
@@ -181,14 +169,15 @@ fn nothing_acknowledged_is_lost_and_the_cluster_heals() {
     totals.iter().for_each(|(name, count)| println!("{count:>12}  {name}"));
     assert!(failures.is_empty(), "these seeds failed: {failures:?}");
     println!("{count} seeds passed, {:.0} a minute", count as f64 * 60.0 / started.elapsed().as_secs_f64());
-    let unreached: Vec<_> = RARE_PATHS.into_iter().filter(|path| !totals.contains_key(*path)).collect();
+    let unreached: Vec<_> = rare_paths.iter().filter(|path| !totals.contains_key(**path)).collect();
     println!("rare paths not reached: {unreached:?}");
     assert!(count < SEEDS_TO_REACH_ALL || unreached.is_empty());
 }
 
 #[test]
 fn a_seed_gives_the_same_trace_twice() {
-    let runs = [2, 3].map(run);
-    assert_eq!([2, 3].map(run), runs);
+    let run_both = || [run(any_run, 2), run(keys::random_run, 3)];
+    let runs = run_both();
+    assert_eq!(run_both(), runs);
     assert_ne!(runs[0].0, runs[1].0);
 }

@@ -6,10 +6,10 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::{LocalBoxFuture, join_all};
-use tokio::sync::oneshot::Receiver;
 use tokio::time::sleep;
 use waxwing_storage::Batch;
 
+use super::caller::{Caller, expect};
 use super::host::Machines;
 use super::model::{Model, Position, Progress};
 use super::{Dice, trace};
@@ -24,6 +24,7 @@ const GROUP: &str = "workers";
 pub(super) struct Workload {
     pub machines: Machines,
     pub dice: Dice,
+    caller: Caller,
     pub settings: TopicSettings,
     pub model: RefCell<Model>,
     /// Once set, each client finishes what it is doing, shows that it can still make progress, and ends.
@@ -39,13 +40,14 @@ impl Workload {
     pub fn new(machines: Machines, dice: Dice, settings: TopicSettings) -> Self {
         let (model, is_ending, writers, delivered, reported_ends) = Default::default();
         let has_group = dice.one_in(2);
-        Self { machines, dice, settings, model, is_ending, writers, delivered, reported_ends, has_group }
+        let caller = Caller { machines: machines.clone(), dice: dice.clone() };
+        Self { machines, dice, caller, settings, model, is_ending, writers, delivered, reported_ends, has_group }
     }
 
     pub async fn run(self: Rc<Self>) {
         let this = &*self;
         let dice = &self.dice;
-        this.create(TOPIC, this.settings.clone()).await;
+        this.caller.create(TOPIC, this.settings.clone()).await;
         let mut clients: Vec<LocalBoxFuture<'_, ()>> =
             vec![Box::pin(this.reshape()), Box::pin(this.probe()), Box::pin(this.audit())];
         this.writers.set(dice.within(2..5));
@@ -94,34 +96,6 @@ impl Workload {
         self.known_start_of(range).unwrap_or(if has_retention { u64::MAX } else { 0 })
     }
 
-    async fn ask<T: 'static>(
-        &self,
-        request: impl AsyncFnOnce(Broker) -> Result<T, Error> + 'static,
-    ) -> Result<T, Error> {
-        self.ask_with(|node| self.machines.call(node, request)).await
-    }
-
-    async fn ask_with<T>(&self, send: impl FnOnce(usize) -> Receiver<Result<T, Error>>) -> Result<T, Error> {
-        let answer = match self.dice.pick(self.machines.up()) {
-            Some(node) => send(node).await.ok(),
-            None => None,
-        };
-        if answer.as_ref().is_none_or(Result::is_err) {
-            sleep(self.dice.millis(5..100)).await;
-        }
-        answer.unwrap_or_else(|| Err(Error::new(Code::Unreachable, "the node died").or_outcome(Outcome::Unknown)))
-    }
-
-    async fn create(&self, topic: &'static str, settings: TopicSettings) {
-        loop {
-            let settings = settings.clone();
-            match self.ask(async move |broker| broker.topics.create(topic, settings).await).await {
-                Ok(_) => return,
-                Err(error) => expect(&error, &[Code::TopicDeleting]),
-            }
-        }
-    }
-
     fn records(&self, producer: usize) -> Vec<(Option<String>, usize)> {
         let key = || (!self.dice.one_in(5)).then(|| format!("{producer}-{}", self.dice.within(0..6)));
         let size = || self.dice.within(0..if self.dice.one_in(30) { 6000 } else { 150 });
@@ -134,8 +108,7 @@ impl Workload {
         batch: Batch,
         producer: Option<(String, u64)>,
     ) -> Result<Produced, Error> {
-        let options = ProduceOptions { producer, timeout: self.dice.millis(0..1500), ..ProduceOptions::default() };
-        self.ask_with(|node| self.machines.produce(node, topic, batch, options)).await
+        self.caller.produce(topic, batch, ProduceOptions { producer, ..ProduceOptions::default() }).await
     }
 
     async fn write(&self, producer: usize, is_named: bool) {
@@ -191,10 +164,11 @@ impl Workload {
         let limit = self.dice.among([1, 7, 1000, 1000]);
         let max_bytes = self.dice.among([1, 900, 1 << 20, 1 << 20]);
         let wait = self.dice.among([Duration::ZERO, self.dice.millis(0..500)]);
-        self.ask(async move |broker| {
-            broker.pages.read(topic, &ReadOptions { start, until: None, limit, max_bytes, wait }).await
-        })
-        .await
+        self.caller
+            .ask(async move |broker| {
+                broker.pages.read(topic, &ReadOptions { start, key: None, until: None, limit, max_bytes, wait }).await
+            })
+            .await
     }
 
     /// Tails the topic with one cursor.
@@ -249,12 +223,12 @@ impl Workload {
         while !self.is_ending.get() {
             let acknowledged = self.model.borrow().ends.clone();
             let reported = match self.has_group && self.dice.one_in(2) {
-                true => self.ask(async |broker| broker.groups.describe(TOPIC, GROUP).await).await.map(|group| {
+                true => self.caller.ask(async |broker| broker.groups.describe(TOPIC, GROUP).await).await.map(|group| {
                     assert_eq!(group.lag, group.positions.iter().map(|position| position.lag).sum::<u64>());
                     let ends = group.positions.iter().map(|position| (position.range, position.end_offset));
                     (group.complete, ends.collect::<BTreeMap<_, _>>())
                 }),
-                false => self.ask(async |broker| broker.topics.describe(TOPIC).await).await.map(|topic| {
+                false => self.caller.ask(async |broker| broker.topics.describe(TOPIC).await).await.map(|topic| {
                     (topic.complete, topic.ranges.iter().map(|range| (range.id, range.end_offset)).collect())
                 }),
             };
@@ -281,7 +255,7 @@ impl Workload {
         };
         loop {
             let this_poll = poll.clone();
-            match self.ask(async move |broker| broker.groups.poll(TOPIC, GROUP, &this_poll).await).await {
+            match self.caller.ask(async move |broker| broker.groups.poll(TOPIC, GROUP, &this_poll).await).await {
                 Ok(_) if self.dice.one_in(20) => poll.cursor = None,
                 Ok(page) => {
                     let records = self.model.borrow_mut().observe(&page.frames);
@@ -302,25 +276,7 @@ impl Workload {
     async fn reshape(&self) {
         let pause = self.dice.among([300, 800, 3000]);
         while !self.is_ending.get() {
-            let open: Vec<_> = self.machines.best_informed().map_or(Vec::new(), |node| {
-                node.control
-                    .metadata()
-                    .topic_named(TOPIC)
-                    .iter()
-                    .flat_map(|topic| topic.open_ranges())
-                    .map(|range| range.id.0)
-                    .collect()
-            });
-            let choice = self.dice.within(0..5) + open.len();
-            let range = self.dice.pick(open).unwrap_or(0);
-            let change = async move |broker: Broker| match choice {
-                ..4 => broker.ranges.split(TOPIC, range).await,
-                4 => broker.ranges.seal(TOPIC, range).await,
-                _ => broker.ranges.merge(TOPIC, range).await,
-            };
-            if let Err(error) = self.ask(change).await {
-                expect(&error, &[Code::RangeClosed, Code::CannotMerge]);
-            }
+            self.caller.reshape(TOPIC).await;
             sleep(self.dice.millis(0..pause)).await;
         }
     }
@@ -328,7 +284,9 @@ impl Workload {
     /// Makes a topic, writes to it, finds what was acknowledged there, and deletes it.
     async fn recreate(&self) {
         while !self.is_ending.get() {
-            self.create(PHOENIX, TopicSettings { replicas: self.settings.replicas, ..TopicSettings::default() }).await;
+            self.caller
+                .create(PHOENIX, TopicSettings { replicas: self.settings.replicas, ..TopicSettings::default() })
+                .await;
             let value = self.dice.seed().to_le_bytes();
             let mut unread = None;
             let batch = [waxwing_storage::Record { value: Some(&value), ..Default::default() }].into_iter().collect();
@@ -343,7 +301,7 @@ impl Workload {
                     broker.replication.control.catch_up().await?;
                     broker.pages.read(PHOENIX, &start.into()).await
                 };
-                match self.ask(read).await {
+                match self.caller.ask(read).await {
                     Ok(page) => {
                         let first = page.frames.first().and_then(|frame| frame.batch.records().next()?.value);
                         assert_eq!(first, Some(&value[..]), "a record was acknowledged for a deleted topic");
@@ -352,7 +310,7 @@ impl Workload {
                     Err(error) => expect(&error, &[]),
                 }
             }
-            while let Err(error) = self.ask(async |broker| broker.topics.delete(PHOENIX).await).await {
+            while let Err(error) = self.caller.ask(async |broker| broker.topics.delete(PHOENIX).await).await {
                 expect(&error, &[Code::TopicNotFound]);
                 if error.code == Code::TopicNotFound {
                     break;
@@ -361,10 +319,4 @@ impl Workload {
             sleep(self.dice.millis(0..1000)).await;
         }
     }
-}
-
-/// A fault may make any request unavailable, but never wrong.
-#[track_caller]
-fn expect(error: &Error, also: &[Code]) {
-    assert!(error.code.is_transient() || also.contains(&error.code), "unexpected {error:?}");
 }

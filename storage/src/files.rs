@@ -16,19 +16,22 @@ pub(crate) enum FileKind {
     /// The fence.
     Sealed,
     Index,
+    /// The index by key.
+    Keys,
     /// A replacement for the log, still being made.
     Rebuild,
     Log,
 }
 
 impl FileKind {
-    pub const ALL: [Self; 5] = [Self::Settled, Self::Sealed, Self::Index, Self::Rebuild, Self::Log];
+    pub const ALL: [Self; 6] = [Self::Settled, Self::Sealed, Self::Index, Self::Keys, Self::Rebuild, Self::Log];
 
     fn extension(self) -> &'static str {
         match self {
             Self::Settled => "settled",
             Self::Sealed => "sealed",
             Self::Index => "idx",
+            Self::Keys => "keys",
             Self::Rebuild => "rebuild",
             Self::Log => "log",
         }

@@ -7,12 +7,14 @@ use std::ops::Deref;
 
 use bytes::{Buf, BufMut, Bytes};
 
-use crate::{Batch, Corrupt, Millis, Offset, ProducerTable, RangeId, Stamp};
+use crate::{Batch, Corrupt, Millis, Offset, ProducerTable, RangeId, Record, Stamp};
 
 /// The size of a header without a stamp.
 pub const HEADER_BYTES: usize = 40;
 const FLAGS_AT: usize = 5;
 const STAMPED: u8 = 0x80;
+const AFTER_GAP: u8 = 0x40;
+const GAP_BYTES: usize = size_of::<u64>();
 
 /// What a frame's body holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,6 +40,8 @@ pub struct Header {
     pub kind: Kind,
     pub label: Label,
     pub count: u32,
+    /// How many offsets compaction has emptied just before the first record. A frame with a gap has no stamp.
+    pub(crate) gap: u64,
     pub(crate) body_bytes: u32,
     pub(crate) body_crc: u32,
 }
@@ -47,11 +51,32 @@ impl Header {
 
     pub(crate) fn of(label: Label, batch: &Batch) -> Self {
         let body_bytes = u32::try_from(batch.bytes().len()).expect("a batch is below 4 GiB");
-        Self { kind: Kind::Records, label, count: batch.count(), body_bytes, body_crc: batch.crc() }
+        Self { kind: Kind::Records, label, count: batch.count(), gap: 0, body_bytes, body_crc: batch.crc() }
     }
 
     pub(crate) fn size(&self) -> usize {
-        if self.label.stamp.is_some() { Self::MAX_BYTES } else { HEADER_BYTES }
+        Self::size_with(self.flags())
+    }
+
+    fn flags(&self) -> u8 {
+        match self.label.stamp {
+            Some(_) => STAMPED,
+            None if self.gap > 0 => AFTER_GAP,
+            None => 0,
+        }
+    }
+
+    pub(crate) fn size_with(flags: u8) -> usize {
+        match flags {
+            STAMPED.. => Self::MAX_BYTES,
+            AFTER_GAP.. => HEADER_BYTES + GAP_BYTES,
+            _ => HEADER_BYTES,
+        }
+    }
+
+    /// Where the frame before this one ends.
+    pub(crate) fn start(&self) -> Offset {
+        Offset(self.label.first.0 - self.gap)
     }
 
     /// The size of the whole frame.
@@ -66,7 +91,7 @@ impl Header {
 
     /// Whether this can be the next frame in a copy that has reached `offset`. A producer table never can.
     pub(crate) fn starts_at(&self, offset: Offset) -> bool {
-        self.kind == Kind::Records && self.label.first == offset
+        self.kind == Kind::Records && self.start() == offset
     }
 
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
@@ -74,7 +99,7 @@ impl Header {
         // The checksum comes first, and is filled in last.
         out.put_u32_le(0);
         out.put_u8(self.kind as u8);
-        out.put_u8(if self.label.stamp.is_some() { STAMPED } else { 0 });
+        out.put_u8(self.flags());
         out.put_u16_le(0);
         out.put_u32_le(self.body_bytes);
         out.put_u32_le(self.body_crc);
@@ -84,6 +109,8 @@ impl Header {
         out.put_i64_le(self.label.append_time.0);
         if let Some(stamp) = &self.label.stamp {
             stamp.encode(out);
+        } else if self.gap > 0 {
+            out.put_u64_le(self.gap);
         }
         let crc = crc32fast::hash(&out[start + 4..]);
         out[start..start + 4].copy_from_slice(&crc.to_le_bytes());
@@ -92,19 +119,17 @@ impl Header {
     /// The header at the start of `bytes`, or [`Corrupt::SHORT`] if they end inside it.
     pub fn decode(bytes: &[u8]) -> Result<Self, Corrupt> {
         let flags = *bytes.get(FLAGS_AT).ok_or(Corrupt::SHORT)?;
-        let stamped = flags & STAMPED != 0;
-        let size = if stamped { Self::MAX_BYTES } else { HEADER_BYTES };
-        let input = &mut bytes.get(..size).ok_or(Corrupt::SHORT)?;
+        let input = &mut bytes.get(..Self::size_with(flags)).ok_or(Corrupt::SHORT)?;
         let crc = input.get_u32_le();
         if crc != crc32fast::hash(input) {
             return Err(Corrupt("a frame's header fails its checksum"));
         }
         let kind = input.get_u8();
-        let unknown_flags = input.get_u8() & !STAMPED;
+        let flags = input.get_u8();
         let reserved = input.get_u16_le();
-        let kind = match (kind, unknown_flags, reserved) {
-            (1, 0, 0) => Kind::Records,
-            (2, 0, 0) => Kind::Producers,
+        let kind = match (kind, flags, reserved) {
+            (1, 0 | STAMPED | AFTER_GAP, 0) => Kind::Records,
+            (2, 0 | STAMPED, 0) => Kind::Producers,
             _ => return Err(Corrupt("a frame has an unknown kind or flags")),
         };
         let body_bytes = input.get_u32_le();
@@ -114,9 +139,13 @@ impl Header {
             range: RangeId(input.get_u32_le()),
             first: Offset(input.get_u64_le()),
             append_time: Millis(input.get_i64_le()),
-            stamp: if stamped { Some(Stamp::decode(input)?) } else { None },
+            stamp: if flags == STAMPED { Some(Stamp::decode(input)?) } else { None },
         };
-        Ok(Self { kind, label, count, body_bytes, body_crc })
+        let gap = if flags == AFTER_GAP { input.get_u64_le() } else { 0 };
+        if flags == AFTER_GAP && !(1..=label.first.0).contains(&gap) {
+            return Err(Corrupt("a frame's gap is empty, or starts before its range does"));
+        }
+        Ok(Self { kind, label, count, gap, body_bytes, body_crc })
     }
 
     /// The header of the frame at the start of `bytes`, which must hold all of it, intact.
@@ -137,6 +166,9 @@ impl Header {
 ///
 /// It keeps the bytes of its header as they were stored or received. So a frame goes from a disk to a
 /// peer, and on to a reader, without a header or a checksum being computed again.
+///
+/// A read may end with a frame that has no records. That says how far it has looked: there is no record for the reader
+/// between the last one and that frame's offset.
 ///
 /// `frame.label` and `frame.batch` can be read but not changed, since the header would then be wrong.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -169,6 +201,20 @@ impl Frame {
         Self { header: encoded.into(), contents: FrameContents { label, batch } }
     }
 
+    /// A frame that says only that a read has looked as far as `next`.
+    pub fn empty_at(range: RangeId, next: Offset) -> Self {
+        Self::new(Label { range, first: next, ..Label::default() }, Batch::default())
+    }
+
+    /// Each record, with its offset.
+    pub fn records(&self) -> impl Iterator<Item = (Offset, Record<'_>)> {
+        (self.label.first.0..).map(Offset).zip(self.batch.records())
+    }
+
+    pub fn has_records(&self) -> bool {
+        self.batch.count() > 0
+    }
+
     /// Checks `bytes` as whole frames, and returns those that hold records. Nothing is copied.
     pub fn decode_all(mut bytes: Bytes) -> Result<Vec<Self>, Corrupt> {
         let mut frames = Vec::new();
@@ -187,6 +233,10 @@ impl Frame {
             return Ok(None);
         }
         let batch = Batch::with_crc(header.count, body, header.body_crc)?;
+        if header.gap > 0 {
+            // Only a copy needs its gaps, and readers of the first release do not know the flag.
+            return Ok(Some(Self::new(header.label, batch)));
+        }
         Ok(Some(Self { header: encoded, contents: FrameContents { label: header.label, batch } }))
     }
 
@@ -230,7 +280,6 @@ impl Frame {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Record;
 
     /// The bytes of a frame that holds offsets 10, 11 and 12.
     fn stored() -> Bytes {

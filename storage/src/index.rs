@@ -47,7 +47,7 @@ impl Index {
         if self.points.last().is_none_or(|last| position >= last.position + SPACING) {
             self.points.push(Point {
                 position,
-                offset: label.first,
+                offset: header.start(),
                 time: label.append_time,
                 checksum: Some(checksum),
             });

@@ -15,6 +15,7 @@ mod ids;
 mod index;
 mod inspect;
 mod journal;
+mod keys;
 mod producers;
 #[cfg(any(test, feature = "property"))]
 pub mod property;
@@ -33,6 +34,7 @@ pub use frame::{Frame, FrameContents, HEADER_BYTES, Header, Kind, Label};
 pub use ids::{Interval, Millis, Offset, RangeId, SegmentId};
 pub use inspect::{Inspected, inspect};
 pub use journal::Condition;
+pub use keys::Search;
 pub use producers::{MAX_PRODUCER_ENTRIES, ProducerTable, Verdict, Written};
 pub use record::{Batch, BatchBuilder, Record};
 pub use run::{End, Run, RunBuilder};

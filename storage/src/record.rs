@@ -61,7 +61,7 @@ impl<'a> Record<'a> {
         }
     }
 
-    fn decode(input: &mut &'a [u8]) -> Result<Self, Corrupt> {
+    pub(crate) fn decode(input: &mut &'a [u8]) -> Result<Self, Corrupt> {
         let flags = input.try_get_u8()?;
         if flags & !KNOWN_FLAGS != 0 {
             return Err(Corrupt("a record has unknown flags"));

@@ -152,7 +152,7 @@ pub(crate) struct RunBounds {
     pub max_bytes: u64,
 }
 
-/// A run under construction, on the primary.
+/// A run under construction, on a primary or in a compaction.
 #[derive(Debug)]
 pub struct RunBuilder {
     from: End,
@@ -169,12 +169,18 @@ impl RunBuilder {
         self.push_frame(&Header::of(label, batch), batch.bytes());
     }
 
+    /// Adds records that compaction has kept, which may start past the present end. They lose their stamp.
+    pub fn push_kept(&mut self, label: Label, batch: &Batch) {
+        let gap = label.first.0.checked_sub(self.to.offset.0).expect("offsets rise");
+        self.push_frame(&Header { gap, ..Header::of(Label { stamp: None, ..label }, batch) }, batch.bytes());
+    }
+
     pub fn push_producers(&mut self, label: Label, table: &ProducerTable) {
         let mut body = Vec::new();
         table.encode(&mut body);
         let body_bytes = body.len() as u32;
         let body_crc = crc32fast::hash(&body);
-        self.push_frame(&Header { kind: Kind::Producers, label, count: 0, body_bytes, body_crc }, &body);
+        self.push_frame(&Header { kind: Kind::Producers, label, count: 0, gap: 0, body_bytes, body_crc }, &body);
     }
 
     fn push_frame(&mut self, header: &Header, body: &[u8]) {

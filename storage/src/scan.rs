@@ -4,6 +4,7 @@ use std::io;
 
 use crate::disk::{Disk, File, Open, is_about_bytes, naming};
 use crate::index::Index;
+use crate::keys::KeyIndex;
 use crate::{Corrupt, End, Header};
 
 /// What one step reads.
@@ -41,6 +42,14 @@ pub(crate) struct Scan {
     /// The start of a frame whose end is still to be read.
     partial: Vec<u8>,
     index: Index,
+    /// Only a scan that is to settle a copy makes this.
+    keys: Option<KeyIndex>,
+}
+
+/// All that is derived from a copy's frames.
+pub(crate) struct Indexes {
+    pub sparse: Index,
+    pub keys: KeyIndex,
 }
 
 /// What one step of a scan did.
@@ -71,7 +80,15 @@ impl Scan {
 
     fn start(disk: &dyn Disk, path: &str, size: u64) -> Result<Self, Unsound> {
         let file = disk.open(path, Open::DirectRead).map_err(|error| Unsound::of(path, error))?;
-        Ok(Self { path: path.to_owned(), file, read: 0, size, partial: Vec::new(), index: Index::default() })
+        Ok(Self {
+            path: path.to_owned(),
+            file,
+            read: 0,
+            size,
+            partial: Vec::new(),
+            index: Index::default(),
+            keys: None,
+        })
     }
 
     /// Checks some more.
@@ -104,6 +121,9 @@ impl Scan {
                 }
                 Ok(header) => {
                     self.index.push(&header, rest);
+                    if let Some(keys) = &mut self.keys {
+                        keys.push(&header, rest);
+                    }
                     rest = &rest[header.frame_bytes()..];
                 }
                 Err(Corrupt::SHORT) => break,
@@ -127,13 +147,25 @@ impl Scan {
 
     /// Checks the rest of the file and then `tail`, which together must end exactly at `end`.
     pub fn finish(mut self, tail: &[u8], end: End) -> Result<Index, Unsound> {
+        self.check_up_to(tail, end)?;
+        Ok(self.index)
+    }
+
+    /// Checks a whole copy, from a scan that has taken no step yet, and makes both its indexes.
+    pub fn indexes(mut self, end: End) -> Result<Indexes, Unsound> {
+        self.keys = Some(KeyIndex::default());
+        self.check_up_to(&[], end)?;
+        Ok(Indexes { sparse: self.index, keys: self.keys.expect("it was just set") })
+    }
+
+    fn check_up_to(&mut self, tail: &[u8], end: End) -> Result<(), Unsound> {
         self.read_to_end()?;
         self.partial.extend_from_slice(tail);
         self.check_whole_frames()?;
         if self.index.end != end || !self.partial.is_empty() {
             return Err(Unsound::Damaged("its frames are not the ones that were written".into()));
         }
-        Ok(self.index)
+        Ok(())
     }
 }
 

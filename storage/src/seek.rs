@@ -21,6 +21,15 @@ impl Seek {
         }
     }
 
+    /// Whether a read from this place needs a frame. One with no records ends a compacted segment's last gap.
+    pub(crate) fn needs(self, header: &Header) -> bool {
+        let has_offsets = header.start() < header.end();
+        match self {
+            Self::Offset(offset) => has_offsets && offset < header.end(),
+            Self::Time(time) => has_offsets && time <= header.label.append_time,
+        }
+    }
+
     /// How many of a frame's records come before this place.
     pub(crate) fn records_before(self, header: &Header) -> u32 {
         match self {

@@ -23,6 +23,7 @@ const MISPLACED: Corrupt = Corrupt("a frame does not belong where it lies");
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Point {
     pub position: u64,
+    /// Where the frame before it ends.
     pub offset: Offset,
     pub time: Millis,
     /// The running checksum of the frames before this one. The index's file does not keep it.
@@ -31,7 +32,7 @@ pub(crate) struct Point {
 
 impl Point {
     fn describes(&self, header: &Header) -> bool {
-        self.offset == header.label.first && self.time == header.label.append_time
+        self.offset == header.start() && self.time == header.label.append_time
     }
 }
 

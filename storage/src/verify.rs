@@ -8,7 +8,7 @@ use crate::disk::{Disk, Open};
 use crate::files::{FileKind, Marker};
 use crate::index::Index;
 use crate::journal::entry::Witness;
-use crate::scan::{Scan, Unsound};
+use crate::scan::{Indexes, Scan, Unsound};
 use crate::{End, SegmentId};
 
 /// Checks only that a copy's log exists, and has at least `filed` bytes.
@@ -31,9 +31,14 @@ pub(crate) fn prefix(disk: &dyn Disk, segment: SegmentId, end: End) -> Result<In
     Scan::prefix(disk, &FileKind::Log.path(segment), end.bytes)?.finish(&[], end)
 }
 
-/// The same, for a log that the caller has just synced.
-pub(crate) fn synced_prefix(disk: &dyn Disk, segment: SegmentId, end: End) -> Result<Index, Unsound> {
-    Scan::synced_prefix(disk, &FileKind::Log.path(segment), end.bytes)?.finish(&[], end)
+/// The same, for a copy that is to be settled at `end`.
+pub(crate) fn prefix_to_settle(disk: &dyn Disk, segment: SegmentId, end: End) -> Result<Indexes, Unsound> {
+    Scan::prefix(disk, &FileKind::Log.path(segment), end.bytes)?.indexes(end)
+}
+
+/// The same again, for a log that the caller has just synced.
+pub(crate) fn synced_prefix_to_settle(disk: &dyn Disk, segment: SegmentId, end: End) -> Result<Indexes, Unsound> {
+    Scan::synced_prefix(disk, &FileKind::Log.path(segment), end.bytes)?.indexes(end)
 }
 
 /// Checks the whole of a settled copy's log against its marker.

@@ -47,6 +47,32 @@ async fn a_survivor_of_two_lost_disks_reports_first_and_then_serves_all_that_it_
 }
 
 #[tokio::test]
+async fn a_report_names_the_tokens_and_the_ranges_that_the_survivor_had_no_copy_of() {
+    let mut cluster = Cluster::start(3).await;
+    cluster.create("t", json!({"ranges": 3, "replicas": 1})).await;
+    cluster.client().create_token("shop", Role::Read, "").await.unwrap();
+    cluster.healthy().await;
+    (0..3).for_each(|node| cluster.kill(node));
+    let ran = cluster.command("recover n0").run().await;
+    assert!(ran.ok().contains("shop") && ran.ok().contains("the whole unsealed segment of 2 ranges"), "{ran:?}");
+}
+
+#[tokio::test]
+async fn a_rebalance_that_is_cancelled_does_not_pass_for_one_that_is_over() {
+    let mut cluster = Cluster::start_with(3, &["--repair-rate", "1KiB"]).await;
+    cluster.create("t", json!({"segment_bytes": "256KiB"})).await;
+    cluster.command("produce t").feed(format!("{:01000}\n", 0).repeat(8000).as_bytes()).await.ok();
+    cluster.join();
+    cluster.command("cluster wait --nodes 4 --timeout 1m").run().await.ok();
+    let cancel = async {
+        until("it has begun", async || cluster.client().cluster().await.unwrap().rebalancing, |is_on| *is_on).await;
+        cluster.command("cluster rebalance --cancel").run().await.ok();
+    };
+    let (ran, ()) = tokio::join!(cluster.command("cluster rebalance").run(), cancel);
+    ran.fails("the rebalance was cancelled");
+}
+
+#[tokio::test]
 async fn a_node_that_starts_without_a_majority_gives_its_metrics_to_a_token_that_it_knew() {
     let keys = TempDir::new().unwrap();
     let admin = keys.path().join("admin");

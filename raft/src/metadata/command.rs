@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use waxwing_storage::{Offset, RangeId, SegmentId};
 
 use super::checkpoint::Checkpoint;
+use super::compaction::{CompactionSettings, CompactionStep};
 use super::group::GroupCommand;
 use super::ids::{BootId, DiskId, TopicId};
 use super::member::Profile;
@@ -157,10 +158,14 @@ pub enum Command {
         disk: DiskId,
         retired: usize,
     },
-    /// Begins or ends a rebalance, if that has been done `changes` times.
+    /// Begins or cancels a rebalance, if one has been begun or ended `changes` times.
     ChangeRebalance {
         changes: u64,
         is_on: bool,
+    },
+    /// The same for a rebalance that has nothing more to move.
+    FinishRebalance {
+        changes: u64,
     },
     /// Has `to` make a copy of a sealed segment, which is to take the place of the one on `from`.
     Move {
@@ -172,5 +177,25 @@ pub enum Command {
     SaveCheckpoint {
         topic: TopicId,
         checkpoint: Checkpoint,
+    },
+    /// Like [`CreateTopic`](Self::CreateTopic), with the settings that format 2 adds.
+    CreateTopicWith {
+        name: String,
+        settings: Settings,
+        compaction: CompactionSettings,
+        placements: Vec<Option<Placement>>,
+        deleted_topics: u64,
+    },
+    /// The same for [`ConfigureTopic`](Self::ConfigureTopic).
+    ConfigureTopicWith {
+        topic: TopicId,
+        revision: u64,
+        settings: Settings,
+        compaction: CompactionSettings,
+    },
+    Compact {
+        topic: TopicId,
+        pass: u64,
+        step: CompactionStep,
     },
 }

@@ -46,18 +46,18 @@ pub struct SealedSize {
 pub(super) struct Index {
     unsealed_loads: BTreeMap<DiskId, UnsealedLoad>,
     sealed_sizes: BTreeMap<TopicId, SealedSize>,
-    /// The segments that have offsets without records, by their range and their base.
-    sparse: BTreeMap<(TopicId, RangeId), BTreeMap<Offset, SegmentId>>,
+    /// The segments that have offsets without records, by their range.
+    sparse: BTreeMap<(TopicId, RangeId), BTreeSet<SegmentId>>,
     irregular: BTreeSet<SegmentId>,
 }
 
 impl Index {
-    /// `wanted` is how many copies the segment should have.
-    fn add(&mut self, segment: &Segment, wanted: usize) {
+    /// `wanted` is how many copies the segment should have, and `removed` how many of its offsets have no record.
+    fn add(&mut self, segment: &Segment, wanted: usize, removed: u64) {
         let Some(seal) = segment.seal() else { return self.add_unsealed(segment) };
         self.change_sealed_size(segment, seal.bytes, u64::wrapping_add);
-        if segment.removed() > 0 {
-            self.sparse.entry((segment.topic, segment.range)).or_default().insert(segment.base, segment.id);
+        if removed > 0 {
+            self.sparse.entry((segment.topic, segment.range)).or_default().insert(segment.id);
         }
         self.classify(segment, wanted);
     }
@@ -65,10 +65,8 @@ impl Index {
     fn remove(&mut self, segment: &Segment) {
         let Some(seal) = segment.seal() else { return self.remove_unsealed(segment) };
         self.change_sealed_size(segment, seal.bytes, u64::wrapping_sub);
-        if segment.removed() > 0
-            && let Entry::Occupied(mut sparse) = self.sparse.entry((segment.topic, segment.range))
-        {
-            sparse.get_mut().remove(&segment.base);
+        if let Entry::Occupied(mut sparse) = self.sparse.entry((segment.topic, segment.range)) {
+            sparse.get_mut().remove(&segment.id);
             if sparse.get().is_empty() {
                 sparse.remove();
             }
@@ -126,15 +124,10 @@ impl Metadata {
 
     /// How many of a range's offsets from `from` on are sure to hold no record.
     ///
-    /// It is exact unless `from` lies inside a segment that has some of its records and lacks others.
+    /// It is exact unless `from` lies inside a compacted segment, where it may be a little too low.
     pub fn removed_from(&self, topic: TopicId, range: RangeId, from: Offset) -> u64 {
         let Some(sparse) = self.index.sparse.get(&(topic, range)) else { return 0 };
-        let mut removed = 0;
-        for segment in sparse.values().map(|id| &self.segments[id]) {
-            let passed = from.0.saturating_sub(segment.base.0);
-            removed += segment.removed().saturating_sub(passed);
-        }
-        removed
+        sparse.iter().map(|id| self.removed_in(&self.segments[id], from)).sum()
     }
 
     /// The sealed segments that have more or fewer replicas than are wanted, or an incoming copy.
@@ -145,7 +138,7 @@ impl Metadata {
     pub(super) fn add_to_index(&mut self, id: SegmentId) {
         let segment = &self.segments[&id];
         let wanted = self.wanted(&self.topics[&segment.topic].settings);
-        self.index.add(segment, wanted);
+        self.index.add(segment, wanted, self.removed_in(segment, segment.base));
     }
 
     pub(super) fn remove_from_index(&mut self, id: SegmentId) {
@@ -167,7 +160,7 @@ impl Metadata {
         for segment in self.segments.values() {
             // The bytes of a snapshot may come from another node, so a missing topic must not cause a panic here.
             if let Some(topic) = self.topic(segment.topic) {
-                index.add(segment, self.wanted(&topic.settings));
+                index.add(segment, self.wanted(&topic.settings), self.removed_in(segment, segment.base));
             }
         }
         self.index = index;

@@ -17,6 +17,7 @@
 //! | [`chain`] | Splitting and merging ranges, and retention |
 //! | [`loss`] | Thin and forced seals |
 //! | [`rebalance`] | Moving copies to even out the nodes |
+//! | [`compaction`] | Replacing sealed segments with compacted ones |
 //! | [`checkpoint`] | Saving a topic's checkpoint |
 //! | [`leasing`] | All that consumer groups do |
 //! | [`token`], [`upgrade`] | Tokens, and the cluster's format |
@@ -26,6 +27,7 @@
 mod chain;
 mod checkpoint;
 mod command;
+mod compaction;
 mod group;
 mod ids;
 mod index;
@@ -38,6 +40,7 @@ mod recovery;
 mod rejection;
 mod segment;
 mod subject;
+mod survivors;
 #[cfg(test)]
 mod tests;
 mod token;
@@ -53,6 +56,9 @@ use waxwing_storage::{Millis, SegmentId};
 pub use chain::MAX_OPEN_RANGES;
 pub use checkpoint::Checkpoint;
 pub use command::Command;
+pub use compaction::{
+    Aging, Compaction, CompactionSettings, CompactionStep, Frontier, Replacement, Running, Staged, Tombstones,
+};
 pub use group::{Group, GroupCommand, Lease, MAX_MEMBERS, Standing};
 pub use ids::{BootId, DiskId, TopicId};
 pub use index::{SealedSize, UnsealedLoad};
@@ -65,6 +71,7 @@ pub use recovery::{RecoveredTopic, Recovery, Survivor};
 pub use rejection::{CommandResult, Rejection};
 pub use segment::{Closing, Placement, Segment, State};
 pub use subject::Subject;
+pub use survivors::Survivors;
 pub use token::{MAX_TOKENS, Role, Token};
 pub use topic::{MAX_TOPICS, Settings, Topic};
 pub use upgrade::version_with_format;
@@ -135,7 +142,17 @@ impl Metadata {
             Command::ClearThin { segment } => self.clear_thin(segment),
             Command::SealByForce { closing, successor } => self.seal_by_force(now, closing, successor),
             Command::ChangeRebalance { changes, is_on } => self.change_rebalance(changes, is_on),
+            Command::FinishRebalance { changes } => self.finish_rebalance(changes),
             Command::Move { segment, revision, from, to } => self.begin_move(segment, revision, from, to),
+            Command::CreateTopicWith { name, settings, compaction, placements, deleted_topics } => {
+                let topic = self.next_topic;
+                let created = self.create_topic(now, name, settings, placements, deleted_topics);
+                created.map(|()| self.set_compaction(topic, compaction))
+            }
+            Command::ConfigureTopicWith { topic, revision, settings, compaction } => {
+                self.configure_topic(topic, revision, settings).map(|()| self.set_compaction(topic, compaction))
+            }
+            Command::Compact { topic, pass, step } => self.compact(now, topic, pass, step),
         };
         if result.is_ok() {
             self.forget_ended_moves();

@@ -18,6 +18,8 @@ pub struct Rebalance {
     pub changes: u64,
     /// While one is under way: the first segment that opened after it began.
     pub began_at: Option<SegmentId>,
+    /// The last one was ended by the operator.
+    pub was_cancelled: bool,
     /// For each segment that is being moved, the node that it leaves.
     pub moves: BTreeMap<SegmentId, DiskId>,
 }
@@ -32,10 +34,17 @@ impl Metadata {
         let rebalance = &mut self.added.rebalance;
         require(changes == rebalance.changes, Rejection::Superseded)?;
         rebalance.changes += 1;
+        rebalance.was_cancelled = !is_on;
         rebalance.began_at = is_on.then_some(self.next_segment);
         if !is_on {
             rebalance.moves.clear();
         }
+        Ok(())
+    }
+
+    pub(super) fn finish_rebalance(&mut self, changes: u64) -> CommandResult {
+        self.change_rebalance(changes, false)?;
+        self.added.rebalance.was_cancelled = false;
         Ok(())
     }
 

@@ -13,7 +13,7 @@
 //! after a forced seal. The old cluster may also have made topics and ranges that n3 never heard of, whose ids
 //! will be given out again. A [`Recovery`] records what was known, so that an old cursor can be judged.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 use waxwing_storage::{End, Millis, Offset, RangeId, SegmentId};
@@ -43,6 +43,8 @@ pub struct RecoveredTopic {
     pub forced_seals: usize,
     /// Where the recovery ended each open range.
     pub ends: BTreeMap<RangeId, Offset>,
+    /// The open ranges whose unsealed segment had no copy on the survivor.
+    pub uncopied: BTreeSet<RangeId>,
 }
 
 /// The node that a cluster is made anew from.
@@ -76,6 +78,8 @@ impl Metadata {
 
         self.unsealed.clear();
         self.added.thin.clear();
+        self.added.compactions.values_mut().for_each(|compaction| compaction.running = None);
+        self.added.survivors.retain(|id, _| self.segments.contains_key(id));
         self.added.drain_changes.clear();
         self.added.rebalance = Default::default();
         self.added.format = self.added.format.max(Format::TWO);
@@ -87,6 +91,8 @@ impl Metadata {
 
     fn recover_topic(&mut self, id: TopicId, survivor: &Survivor) -> RecoveredTopic {
         let ranges = self.topics[&id].ranges.len() as u32;
+        let heads = self.topics[&id].open_ranges().filter_map(|range| self.head(range));
+        let uncopied = heads.filter(|head| !head.involves(survivor.disk)).map(|head| head.range).collect();
         for range in (0..ranges).map(RangeId) {
             self.recover_range(id, range, survivor);
         }
@@ -102,7 +108,7 @@ impl Metadata {
                 group.rewind(range, to, epoch);
             }
         }
-        RecoveredTopic { ranges, forced_seals, ends }
+        RecoveredTopic { ranges, forced_seals, ends, uncopied }
     }
 
     fn recover_range(&mut self, topic: TopicId, range: RangeId, survivor: &Survivor) {
@@ -132,6 +138,9 @@ impl Metadata {
             parts.push(Segment { state: State::Sealed(held), replicas: vec![survivor], lost: false, ..old.clone() });
         }
         if let Some(seal) = seal.filter(|seal| seal.offset > held_to) {
+            if let Some(survivors) = self.added.survivors.get_mut(&old.id) {
+                survivors.cut(held_to);
+            }
             let id = if parts.is_empty() { old.id } else { self.take_segment_id() };
             let state = State::Sealed(End { bytes: 0, checksum: 0, ..seal });
             parts.push(Segment { id, base: held_to, state, replicas: Vec::new(), lost: true, ..old });

@@ -70,14 +70,6 @@ impl Segment {
         self.seal().map(|end| end.offset.max(self.base))
     }
 
-    /// How many of its offsets hold no record that can be counted on.
-    pub fn removed(&self) -> u64 {
-        match self.end_offset() {
-            Some(end) if self.lost => end.0 - self.base.0,
-            _ => 0,
-        }
-    }
-
     /// The fewest replicas that must include one of every ack quorum.
     pub fn seal_quorum(&self) -> usize {
         self.replicas.len() + 1 - self.ack_quorum
@@ -98,9 +90,20 @@ impl Metadata {
         self.segments.get(&id).map(visit)
     }
 
-    /// Every segment from `first` on, oldest first.
+    /// Every segment from `first` on, in the order in which they were made.
     pub fn segments_from(&self, first: SegmentId) -> impl DoubleEndedIterator<Item = &Segment> {
         self.segments.range(first..).map(|(_, segment)| visit(segment))
+    }
+
+    /// How many of a sealed segment's offsets from `from` on are sure to hold no record that can be counted on.
+    pub fn removed_in(&self, segment: &Segment, from: Offset) -> u64 {
+        let Some(end) = segment.end_offset() else { return 0 };
+        let offsets = end.0.saturating_sub(from.max(segment.base).0);
+        match self.added.survivors.get(&segment.id) {
+            _ if segment.lost => offsets,
+            Some(survivors) => offsets.saturating_sub(survivors.at_most_from(from)),
+            None => 0,
+        }
     }
 
     pub fn unsealed(&self) -> impl Iterator<Item = &Segment> {
@@ -270,6 +273,7 @@ impl Metadata {
         self.subtract_from_totals(id);
         self.remove_from_index(id);
         self.added.thin.remove(&id);
+        self.added.survivors.remove(&id);
         let segment = self.segments.remove(&id).expect("a range lists only segments that exist");
         for disk in segment.holders() {
             self.order_removal(disk, id);
@@ -277,7 +281,7 @@ impl Metadata {
     }
 
     /// Counts a sealed segment in its replicas' totals.
-    fn add_to_totals(&mut self, id: SegmentId) {
+    pub(super) fn add_to_totals(&mut self, id: SegmentId) {
         self.for_each_replica(id, |member, bytes| {
             member.copies = member.copies.wrapping_add(1);
             member.bytes = member.bytes.wrapping_add(bytes);

@@ -21,8 +21,10 @@ impl Metadata {
         match command {
             Command::Group { topic, name, .. } => vec![Subject::Group(*topic, name.clone())],
 
-            Command::CreateTopic { .. } => vec![Subject::Topic(self.next_topic)],
+            Command::CreateTopic { .. } | Command::CreateTopicWith { .. } => vec![Subject::Topic(self.next_topic)],
             Command::ConfigureTopic { topic, .. }
+            | Command::ConfigureTopicWith { topic, .. }
+            | Command::Compact { topic, .. }
             | Command::BeginDelete { topic }
             | Command::FinishDelete { topic }
             | Command::Open { topic, .. } => vec![Subject::Topic(*topic)],
@@ -51,6 +53,7 @@ impl Metadata {
             | Command::Drain { .. }
             | Command::ChangeDrain { .. }
             | Command::ChangeRebalance { .. }
+            | Command::FinishRebalance { .. }
             | Command::SaveCheckpoint { .. }
             | Command::Deleted { .. }
             | Command::CreateToken { .. }

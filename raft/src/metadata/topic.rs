@@ -187,11 +187,13 @@ impl Metadata {
         if changes_replicas {
             self.reindex_topic(id);
         }
+        self.abandon_compaction(id);
         Ok(())
     }
 
     pub(super) fn begin_delete(&mut self, id: TopicId) -> CommandResult {
         self.topic_mut(id)?.deleting = true;
+        self.abandon_compaction(id);
         Ok(())
     }
 
@@ -204,6 +206,7 @@ impl Metadata {
         self.added.rewinds.remove(&id);
         self.added.departures.remove(&id);
         self.added.checkpoints.remove(&id);
+        self.added.compactions.remove(&id);
         for segment in topic.ranges.iter().flat_map(|range| &range.segments) {
             self.drop_segment(*segment);
         }

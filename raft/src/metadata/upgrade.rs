@@ -12,6 +12,7 @@ use waxwing_storage::{Offset, SegmentId};
 use super::Metadata;
 use super::checkpoint::Checkpoint;
 use super::command::Command;
+use super::compaction::Compaction;
 use super::group::GroupCommand;
 use super::ids::{DiskId, TopicId};
 use super::loss::Rewind;
@@ -19,6 +20,7 @@ use super::member::Member;
 use super::rebalance::Rebalance;
 use super::recovery::Recovery;
 use super::rejection::{CommandResult, Rejection, require};
+use super::survivors::Survivors;
 use crate::codec::{self, DecodeError};
 use crate::format::Format;
 
@@ -62,6 +64,9 @@ pub(super) struct Additions {
     pub recoveries: Vec<Recovery>,
     pub rebalance: Rebalance,
     pub checkpoints: BTreeMap<TopicId, Checkpoint>,
+    pub compactions: BTreeMap<TopicId, Compaction>,
+    /// For each segment that compaction has made.
+    pub survivors: BTreeMap<SegmentId, Survivors>,
 }
 
 impl Command {
@@ -76,8 +81,12 @@ impl Command {
             | Self::ClearThin { .. }
             | Self::RetireAfter { .. }
             | Self::ChangeRebalance { .. }
+            | Self::FinishRebalance { .. }
             | Self::Move { .. }
             | Self::SaveCheckpoint { .. }
+            | Self::CreateTopicWith { .. }
+            | Self::ConfigureTopicWith { .. }
+            | Self::Compact { .. }
             | Self::Group { command: GroupCommand::RenewFrom { .. } | GroupCommand::LeaveFrom { .. }, .. } => {
                 Format::TWO
             }
@@ -90,6 +99,13 @@ impl Command {
         match self {
             _ if format >= Format::TWO => self,
             Self::FoundInFormat { founders, format: Format::ONE } => Self::Found { founders },
+            // The caller has made sure that the added settings are the defaults.
+            Self::CreateTopicWith { name, settings, placements, deleted_topics, .. } => {
+                Self::CreateTopic { name, settings, placements, deleted_topics }
+            }
+            Self::ConfigureTopicWith { topic, revision, settings, .. } => {
+                Self::ConfigureTopic { topic, revision, settings }
+            }
             Self::RetireAfter { disk, .. } => Self::Retire { disk },
             Self::ChangeDrain { disk, draining, .. } => Self::Drain { disk, draining },
             Self::SealThin { closing, successor, .. } | Self::SealByForce { closing, successor } => {

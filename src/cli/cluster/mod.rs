@@ -26,7 +26,7 @@ pub struct Cluster {
 enum Action {
     /// Show the nodes, and whatever is blocked or being repaired
     Status,
-    /// Wait until every node is well and nothing is left to heal, so that any one node may be stopped
+    /// Wait until every node is well and nothing is left to heal; among three or more, any one may then be stopped
     Wait {
         /// Also wait until the cluster has at least this many members
         #[arg(long, default_value_t = 1)]
@@ -83,12 +83,18 @@ impl Cluster {
             Action::Status => output.show(&client.cluster().await?, describe),
             Action::Wait { nodes } => {
                 wait_until_well(&client, nodes, self.remote.timeout).await?;
-                output.done("the cluster is well")
+                match client.cluster().await?.nodes.len() {
+                    1 => output.done("the cluster is well, but has only one node, so each record has one copy"),
+                    _ => output.done("the cluster is well"),
+                }
             }
             Action::Rebalance { cancel, no_wait } => {
+                if cancel && !client.cluster().await?.rebalancing {
+                    return output.done("the cluster is not rebalancing");
+                }
                 client.rebalance(!cancel).await?;
                 if cancel {
-                    output.done("the cluster is not rebalancing")
+                    output.done("the rebalance is cancelled")
                 } else if no_wait {
                     output.done("the cluster is rebalancing")
                 } else {

@@ -72,6 +72,7 @@ pub async fn follow_rebalance(client: &Client, output: Output) -> Result<()> {
             cluster.nodes.iter().map(|node| format!("{} {}", node.name, bytes(node.used_bytes))).collect();
         let loads = loads.join(", ");
         if !cluster.rebalancing {
+            ensure!(!cluster.rebalance_cancelled, "the rebalance was cancelled: {loads}");
             return output.done(format_args!("the rebalance is over: {loads}"));
         }
         let mut progress = format!("rebalancing: {loads}");

@@ -7,10 +7,12 @@ use waxwing::{Client, Error, Start};
 
 use super::FOLLOW_WAIT;
 use super::printer::Printer;
+use crate::cli::key::Key;
 use crate::cli::pages::{Pages, without_advice};
 
 pub struct Alone<'a> {
     topic: &'a str,
+    key: &'a Key,
     printer: Printer,
     /// Their start is just after the last page that has been printed.
     pages: Pages<'a>,
@@ -24,8 +26,10 @@ struct InHand {
 }
 
 impl<'a> Alone<'a> {
-    pub fn new(client: &'a Client, topic: &'a str, printer: Printer, start: Start) -> Self {
-        Self { topic, printer, pages: Pages::new(client, topic, start), in_hand: None }
+    pub fn new(client: &'a Client, topic: &'a str, key: &'a Key, printer: Printer, start: Start) -> Self {
+        let mut pages = Pages::new(client, topic, start);
+        pages.options.key = key.bytes();
+        Self { topic, key, printer, pages, in_hand: None }
     }
 
     pub async fn print_all(&mut self, follow: bool) -> Result<()> {
@@ -40,7 +44,7 @@ impl<'a> Alone<'a> {
             self.printer.finish().await?;
             self.in_hand = None;
             self.pages.options.start = Start::Cursor(page.cursor);
-            if page.records.is_empty() && !follow {
+            if page.records.is_empty() && !page.more && !follow {
                 break;
             }
             // Only now, with a cursor: were a wait on `latest` sent again, it would skip what came in between.
@@ -53,9 +57,10 @@ impl<'a> Alone<'a> {
     fn explain(&self, error: Error) -> anyhow::Error {
         let Some(cursor) = &error.cursor else { return error.into() };
         anyhow!(
-            "{}; to go on past the gap, run `waxwing consume {} --cursor {cursor}`",
+            "{}; to go on past the gap, run `waxwing consume {}{} --cursor {cursor}`",
             without_advice(&error),
-            self.topic
+            self.topic,
+            self.key.as_flag()
         )
     }
 

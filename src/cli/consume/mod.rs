@@ -12,6 +12,7 @@ use clap::Args;
 use tokio::time::timeout;
 use waxwing::{Client, Start};
 
+use super::key::Key;
 use super::output::note;
 use super::{Remote, interruption, is_broken_pipe};
 use alone::Alone;
@@ -38,8 +39,10 @@ pub struct Consume {
     /// The first offset to read in --range [default: the oldest that is left]
     #[arg(long, requires = "range", conflicts_with_all = ["from", "cursor", "group"])]
     offset: Option<u64>,
+    #[command(flatten)]
+    key: Key,
     /// Share the topic with this group's other members, and commit what is printed
-    #[arg(long, group = "start")]
+    #[arg(long, group = "start", conflicts_with = "one_key")]
     group: Option<String>,
     /// This member's name in the group [default: a random one]
     #[arg(long, requires = "group", conflicts_with_all = ["cursor", "range"])]
@@ -84,7 +87,7 @@ impl Consume {
 
     async fn alone(&self, client: &Client, printer: Printer) -> Result<()> {
         let reader_gone = printer.reader_gone();
-        let mut alone = Alone::new(client, &self.topic, printer, self.start(client).await?);
+        let mut alone = Alone::new(client, &self.topic, &self.key, printer, self.start(client).await?);
         let ended = until_told_to_end(alone.print_all(self.follow), reader_gone).await;
         if self.show_cursor
             && let Some(cursor) = alone.cursor().await

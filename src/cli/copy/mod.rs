@@ -75,7 +75,10 @@ impl Copy {
     pub async fn run(self, remote: &Remote) -> Result<()> {
         let from = remote.client()?;
         let to = self.destination_client(remote)?;
-        let source = from.topic(&self.source).await.context("the source")?;
+        let source = from.topic(&self.source).await.map_err(|error| match error.code {
+            Code::TopicNotFound => anyhow::anyhow!("the source: {}", without_advice(&error)),
+            _ => anyhow::anyhow!("the source: {error}"),
+        })?;
         let mut bookmark = self.prepare(&from, &to, &source).await?;
         let mut sender = Sender::new(&from, &self.source, &to, &self.destination);
         let mut summary = Summary::default();

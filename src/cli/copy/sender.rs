@@ -7,8 +7,10 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use anyhow::{Context, Result, bail, ensure};
-use waxwing::{Client, Code, Error, ProduceOptions, ReadOptions, Record, Start, StoredRecord};
+use anyhow::{Context, Result, ensure};
+use waxwing::{Client, Code, Error, ProduceOptions, ReadOptions, Record, Segment, Start, StoredRecord};
+
+use crate::cli::topic::all_segments;
 
 /// With their framing, a request's records stay under 1 MiB, the limit of a stock nginx. A larger record goes alone.
 const MAX_REQUEST_BYTES: usize = 1000 << 10;
@@ -104,15 +106,26 @@ impl<'a> Sender<'a> {
             Err(error) if error.code == Code::SequenceReused => true,
             sent => sent.context("the destination")?.count == 0,
         };
-        if is_changed {
-            bail!(
-                "{} has records of range {range} that {} has since given up, by a forced seal or a recovery, and their \
-                 offsets now stand for others. Keep it for those records, and copy to a new topic",
-                self.destination,
-                self.source
-            );
+        if !is_changed {
+            return Ok(());
         }
+        ensure!(
+            self.is_compacted_at(range, &request.offsets).await.context("the source")?,
+            "the destination has records of range {range} that the source has since given up, by a forced seal or a \
+             recovery, and their offsets now stand for others. Keep {} for those records, and copy to a new topic",
+            self.destination
+        );
+        // What is left of them may be stored twice. Each is the last copied of its key, so no key's value changes.
+        self.to.producer(self.destination).send(&request.records).await.context("the destination")?;
         Ok(())
+    }
+
+    async fn is_compacted_at(&self, range: u32, offsets: &Range<u64>) -> Result<bool, Error> {
+        let has_thinned_them = |segment: &Segment| {
+            let overlaps = segment.base_offset < offsets.end && offsets.start < segment.end_offset;
+            segment.range == range && overlaps && segment.removed > 0 && !segment.lost
+        };
+        Ok(all_segments(self.from, self.source).await?.iter().any(has_thinned_them))
     }
 
     async fn read(&self, range: u32, offsets: Range<u64>) -> Result<Vec<Record>, Error> {

@@ -4,6 +4,7 @@
 //! `--producer`, each batch's sequence is its `mark`, and `naming` finds the mark at which an earlier run stopped.
 
 mod batches;
+mod conditional;
 mod mark;
 mod naming;
 mod reader;
@@ -21,6 +22,7 @@ use tokio::task::spawn_blocking;
 use waxwing::lines::{KeyField, MissingKey};
 use waxwing::{Client, Code, Error, Outcome, ProduceOptions, Produced, Producer};
 
+use super::key::Key;
 use super::output::counted;
 use super::{Remote, interruption};
 use batches::{Batch, Batches, Repeat};
@@ -42,11 +44,16 @@ pub struct Produce {
     #[arg(long, default_value = "lines", ignore_case = true)]
     format: Format,
     /// Read each line as a JSON object, and use this field as its key
-    #[arg(long, value_name = "FIELD")]
+    #[arg(long, value_name = "FIELD", conflicts_with = "one_key")]
     key_field: Option<String>,
     /// What becomes of a line that lacks that field, or is not JSON [default: refuse]
     #[arg(long, requires = "key_field", ignore_case = true)]
     missing_key: Option<MissingKey>,
+    #[command(flatten)]
+    key: Key,
+    /// Append only if the records' one key has none past this cursor, and print the cursor for its next append
+    #[arg(long, value_name = "CURSOR", conflicts_with_all = ["producer", "follow"], allow_hyphen_values = true)]
+    unchanged_since: Option<String>,
     /// Name this input, so that running the command again stores only what is missing or new
     #[arg(long, value_name = "NAME")]
     producer: Option<String>,
@@ -76,14 +83,18 @@ struct Summary {
 impl Produce {
     pub async fn run(self) -> Result<()> {
         ensure!(
-            self.format == Format::Lines || self.key_field.is_none(),
-            "--key-field goes only with --format lines, since a whole record has its key already"
+            self.format == Format::Lines || (self.key_field.is_none() && self.key.bytes().is_none()),
+            "--key or --key-field goes only with --format lines, since a whole record has its key already"
         );
         let client = self.remote.client()?;
         let input = Input::open(self.path())?;
         let mut options = ProduceOptions::default();
         options.timeout = options.timeout.min(self.remote.timeout);
         let unnamed = client.producer(&self.topic).with_timeout(options.timeout);
+        if let Some(cursor) = &self.unchanged_since {
+            let lines = Reader::new(input.read(), self.syntax());
+            return conditional::append(unnamed, lines, cursor, self.remote.output).await;
+        }
         let progress = self.progress_bar(&input)?;
         let mut sender = Sender { args: &self, client, options, unnamed, progress, summary: Summary::default() };
         if self.follow {
@@ -107,9 +118,10 @@ impl Produce {
 
     fn syntax(&self) -> Syntax {
         let missing = self.missing_key.unwrap_or_default();
-        match self.format {
-            Format::Lines => Syntax::Value(self.key_field.clone().map(|name| KeyField { name, missing })),
-            Format::Records => Syntax::Record,
+        match (self.format, self.key.bytes()) {
+            (Format::Lines, Some(key)) => Syntax::ValueOf(key),
+            (Format::Lines, None) => Syntax::Value(self.key_field.clone().map(|name| KeyField { name, missing })),
+            (Format::Records, _) => Syntax::Record,
         }
     }
 
@@ -232,6 +244,10 @@ fn failure(batch: &Batch, error: &Error) -> anyhow::Error {
     let first = batch.lines.start();
     let last = batch.lines.end();
     let lines = if first == last { format!("line {first}") } else { format!("lines {first} to {last}") };
+    failure_of(&lines, error)
+}
+
+fn failure_of(lines: &str, error: &Error) -> anyhow::Error {
     let doubt = if error.outcome == Some(Outcome::Unknown) { " (may be stored)" } else { "" };
     anyhow!("{lines}{doubt}: {error}")
 }

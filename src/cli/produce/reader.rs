@@ -38,6 +38,8 @@ pub struct Line {
 pub enum Syntax {
     /// A value, and perhaps a JSON object with the key in one of its fields.
     Value(Option<KeyField>),
+    /// A value, which gets this key.
+    ValueOf(Bytes),
     /// A whole record, as `consume --json` prints it.
     Record,
 }
@@ -151,14 +153,17 @@ impl Reader {
         if content.is_empty() {
             return Ok(None);
         }
-        let Syntax::Value(key_field) = &self.syntax else {
-            let advice = "--format records takes what `waxwing consume --json` prints";
-            return Record::from_json(content).map(Some).map_err(|cause| format!("{cause}; {advice}"));
+        let key = match &self.syntax {
+            Syntax::Value(None) => None,
+            Syntax::Value(Some(field)) => key_of(content, field)?,
+            Syntax::ValueOf(key) => Some(key.clone()),
+            Syntax::Record => {
+                let advice = "--format records takes what `waxwing consume --json` prints";
+                return Record::from_json(content).map(Some).map_err(|cause| format!("{cause}; {advice}"));
+            }
         };
         let mut record = Record::new(Bytes::copy_from_slice(content));
-        if let Some(field) = key_field {
-            record.key = key_of(content, field)?;
-        }
+        record.key = key;
         Ok(Some(record))
     }
 }

@@ -82,7 +82,7 @@ fn plan(cluster: &Cluster<impl Seams>, observation: &Observation, is_rolling: bo
         }
     }
     if !is_waiting && metadata.rebalance().began_at.is_some() {
-        let command = Command::ChangeRebalance { changes: metadata.rebalance().changes, is_on: false };
+        let command = Command::FinishRebalance { changes: metadata.rebalance().changes };
         plan.push(Planned { action: Action::Rebalance, segment: None, detail: "it is over".into(), command });
     }
     plan

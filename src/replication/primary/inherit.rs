@@ -46,6 +46,7 @@ struct Heir {
     /// Its append times start here, so that they never go back along a range.
     earliest_time: Millis,
     predecessors: Vec<Segment>,
+    forced_seals: usize,
 }
 
 impl Heir {
@@ -59,6 +60,7 @@ impl Heir {
             base: segment.base,
             earliest_time: range.sealed_time,
             predecessors: predecessors(metadata, segment),
+            forced_seals: metadata.rewinds(segment.topic).len(),
         })
     }
 }
@@ -93,11 +95,13 @@ pub(super) async fn open_sequencer(control: &Control, id: SegmentId) -> Option<S
             written.stamp.keys.overlaps(heir.keys) && !has_expired
         };
         let inherited = tables.iter().flat_map(ProducerTable::entries).copied().filter(is_inherited);
-        return Some(Sequencer::open(heir.range, heir.base, heir.earliest_time, inherited));
+        let sequencer = Sequencer::open(heir.range, heir.base, heir.earliest_time, inherited);
+        return Some(sequencer.after_forced_seals(heir.forced_seals));
     }
 }
 
-async fn fetch_table(control: &Control, segment: &Segment) -> Option<ProducerTable> {
+/// The table as it stood at a segment's seal. `None` if no replica gives it.
+pub(crate) async fn fetch_table(control: &Control, segment: &Segment) -> Option<ProducerTable> {
     let request = Producers(segment.id, segment.seal()?);
     let limit = control.liveness.allowing_for_disks(control.config.probe_timeout);
     for holder in control.liveness.nearest_first(&segment.replicas) {

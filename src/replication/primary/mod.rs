@@ -21,6 +21,7 @@
 mod handle;
 mod inherit;
 mod quorum;
+mod recent_keys;
 mod sequencer;
 mod stall;
 mod task;
@@ -28,5 +29,6 @@ mod thin;
 mod waiters;
 
 pub(super) use self::handle::{Handle, Over, Submission};
+pub(crate) use self::inherit::fetch_table;
 pub(super) use self::inherit::serve_producer_tables;
 pub(super) use self::task::spawn;

@@ -7,7 +7,8 @@
 
 use waxwing_storage::{End, Label, Millis, Offset, ProducerTable, RangeId, Run, RunBuilder, Verdict, Written};
 
-use crate::replication::part::{Ack, Part, Precondition, Rejected};
+use super::recent_keys::{RecentKeys, Since};
+use crate::replication::part::{Ack, KeyCondition, Part, Precondition, Rejected};
 
 pub(super) struct Sequencer {
     range: RangeId,
@@ -18,6 +19,10 @@ pub(super) struct Sequencer {
     time: Millis,
     producers: ProducerTable,
     forgotten: u64,
+    /// `None` until a part has a condition on its key, so that other topics do not pay for it.
+    recent_keys: Option<RecentKeys>,
+    /// How many seals had been forced in the topic when the segment opened.
+    forced_seals: usize,
     run: RunBuilder,
     /// The size of the first frame, which does not count toward a roll.
     overhead: u64,
@@ -44,10 +49,16 @@ impl Sequencer {
             time,
             producers,
             forgotten,
+            recent_keys: None,
+            forced_seals: 0,
             overhead: run.end().bytes,
             run,
             is_holding_table: true,
         }
+    }
+
+    pub fn after_forced_seals(self, forced_seals: usize) -> Self {
+        Self { forced_seals, ..self }
     }
 
     /// The result holds once everything up to [`end`](Self::end) is committed, and not before.
@@ -64,15 +75,28 @@ impl Sequencer {
             Verdict::Stale(last) => return Err(Rejected::Stale { last }),
             Verdict::Reused => return Err(Rejected::Reused),
         }
-        let may_append = match part.precondition {
-            Precondition::None => true,
-            Precondition::EndsAt(expected) => expected == self.next,
-            Precondition::OnlyARepeat => false,
-        };
-        if !may_append {
-            return Err(Rejected::UnexpectedOffset { end: self.next });
+        match part.precondition {
+            Precondition::None => {}
+            Precondition::EndsAt(expected) if expected == self.next => {}
+            Precondition::EndsAt(_) | Precondition::OnlyARepeat => {
+                return Err(Rejected::UnexpectedOffset { end: self.next });
+            }
+            Precondition::KeyUnchanged(condition) => self.check_key(part, condition)?,
         }
         Ok(self.append(part, now))
+    }
+
+    /// Records that are not yet committed count too, since they would be stored ahead of this part.
+    fn check_key(&mut self, part: &Part, condition: KeyCondition) -> Result<(), Rejected> {
+        let recent = self.recent_keys.get_or_insert_with(|| RecentKeys::starting_at(self.next));
+        // A forced seal changes what an offset means.
+        let is_comparable = condition.range == self.range && condition.forced_seals >= self.forced_seals;
+        let key = part.batch.records().next().and_then(|record| record.key).filter(|_| is_comparable);
+        match key.map_or(Since::Unknown, |key| recent.since(key, condition.since)) {
+            Since::Unchanged => Ok(()),
+            Since::Changed => Err(Rejected::KeyChanged),
+            Since::Unknown => Err(Rejected::KeyUnproven),
+        }
     }
 
     fn append(&mut self, part: &Part, now: Millis) -> Ack {
@@ -83,6 +107,9 @@ impl Sequencer {
         if let Some(stamp) = part.stamp {
             let forgotten = self.producers.record(Written { stamp, range, first, count, time });
             self.forgotten += u64::from(forgotten.is_some());
+        }
+        if let Some(recent) = &mut self.recent_keys {
+            recent.note(first, &part.batch);
         }
         self.next = first.plus(count);
         Ack { range, first, count, duplicate: false }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior};
-use waxwing_raft::{DiskId, Segment, Settings, TopicId};
+use waxwing_raft::{CompactionSettings, DiskId, Segment, Settings, TopicId};
 use waxwing_storage::{Error, MAX_PRODUCER_ENTRIES, Millis, SegmentId};
 
 use super::handle::{Event, Handle, Inbox, Over, Progress, Submission};
@@ -27,6 +27,8 @@ use crate::replication::refusal::Refusal;
 use crate::replication::roll;
 
 const TICK: Duration = Duration::from_millis(200);
+/// However short `compact_after` is, it rolls no segment sooner than this.
+const MIN_AGE_TO_COMPACT: Duration = Duration::from_secs(1);
 const MAX_EVENTS_AT_ONCE: usize = 1024;
 /// How long a part waits for a new primary to get its producer table, before it is refused.
 const OPENING_PATIENCE: Duration = Duration::from_millis(500);
@@ -53,6 +55,7 @@ struct Primary {
     topic: TopicId,
     replicas: Vec<DiskId>,
     settings: Settings,
+    compaction: CompactionSettings,
     inbox: Inbox,
     progress: watch::Sender<Progress>,
 
@@ -85,6 +88,7 @@ pub(crate) fn spawn(control: Arc<Control>, copies: Arc<Copies>, segment: &Segmen
         topic: segment.topic,
         replicas: segment.replicas.clone(),
         settings,
+        compaction: CompactionSettings::default(),
         inbox,
         progress,
         phase: Phase::Leading,
@@ -366,14 +370,19 @@ impl Primary {
     }
 
     fn reload_settings(&mut self) {
-        if let Some(topic) = self.control.metadata().topic(self.topic) {
+        let metadata = self.control.metadata();
+        if let Some(topic) = metadata.topic(self.topic) {
             self.settings = topic.settings;
+            self.compaction = metadata.compaction_settings(self.topic);
         }
     }
 
-    /// Retention drops only sealed segments, so records must not sit in an active one for longer than it allows.
+    /// Retention and compaction take only sealed segments, so records must not sit in an active one for longer than they allow.
     fn is_old(&self) -> bool {
-        let max_age = self.settings.segment_age.min(self.settings.retention_age.unwrap_or(Duration::MAX));
+        let mut max_age = self.settings.segment_age.min(self.settings.retention_age.unwrap_or(Duration::MAX));
+        if self.compaction.is_on {
+            max_age = max_age.min(self.compaction.after.max(MIN_AGE_TO_COMPACT));
+        }
         self.first_record.is_some_and(|first| first.elapsed() >= max_age)
     }
 

@@ -17,6 +17,7 @@ fn fetch(stage: &mut Stage, node: usize, offset: u64, records: u32) -> Fetched {
     let topic = stage.head(0).topic;
     let fetch = async move |broker: Broker| {
         let fetch = Fetch {
+            key: None,
             topic,
             offsets: [(RANGE, Offset(offset))].into(),
             forced_seals: 0,

@@ -3,6 +3,7 @@
 use bytes::{Buf, Bytes};
 
 use crate::index::Index;
+use crate::keys::KeyIndex;
 use crate::{
     Batch, Corrupt, End, Frame, HEADER_BYTES, Header, Interval, Label, Millis, Offset, ProducerTable, RangeId, Record,
     Run, RunBuilder, Stamp, Written,
@@ -34,6 +35,7 @@ pub(super) fn runs() -> [Run; 2] {
     let first = builder.take();
     builder.push(Label { stamp: Some(stamp), ..Label::default() }, &batch);
     builder.push(Label { first: Offset(3), ..Label::default() }, &batch);
+    builder.push_kept(Label { first: Offset(9), ..Label::default() }, &batch);
     [first, builder.take()]
 }
 
@@ -46,7 +48,7 @@ pub fn check(mut input: &[u8]) -> bool {
 fn with_checksums(mut bytes: Vec<u8>) -> Bytes {
     let mut rest = &mut bytes[..];
     while rest.len() >= HEADER_BYTES {
-        let size = if rest[5] & 0x80 == 0 { HEADER_BYTES } else { Header::MAX_BYTES };
+        let size = Header::size_with(rest[5]);
         let body_bytes = (&rest[8..]).get_u32_le() as usize;
         let Some(header) = rest.split_off_mut(..size) else { break };
         let body = rest.split_off_mut(..body_bytes.min(rest.len())).expect("the length is capped");
@@ -65,6 +67,10 @@ fn check_frames(from: End, bytes: Bytes) -> bool {
     let mut index = Index::default();
     index.extend(&run);
     assert_eq!(Index::decode(&index.encode()).map(|stored| stored.encode()), Ok(index.encode()));
+    let mut keys = KeyIndex::default();
+    keys.extend(&run);
+    let stored = keys.finish();
+    assert_eq!(KeyIndex::decode(&stored).map(|mut decoded| decoded.finish()), Ok(stored));
 
     let mut again = Vec::new();
     for frame in run.frames() {

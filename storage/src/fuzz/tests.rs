@@ -34,7 +34,8 @@ fn a_malformed_producer_table_with_sound_checksums_is_corrupt_and_not_torn() {
     let body_bytes = body.len() as u32;
     let body_crc = crc32fast::hash(body);
     let mut frame = Vec::new();
-    Header { kind: Kind::Producers, label: Label::default(), count: 0, body_bytes, body_crc }.encode(&mut frame);
+    Header { kind: Kind::Producers, label: Label::default(), count: 0, gap: 0, body_bytes, body_crc }
+        .encode(&mut frame);
     frame.extend(body);
     assert_eq!(Run::verify(End::EMPTY, frame.into()), Err(Corrupt("a frame's producer table is malformed")));
 }

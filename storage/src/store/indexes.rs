@@ -119,7 +119,7 @@ fn index_of_frames(disk: &dyn Disk, segment: SegmentId, size: u64) -> Option<Ind
     Some(index)
 }
 
-fn read_whole(disk: &dyn Disk, part: FileKind, segment: SegmentId) -> Option<Vec<u8>> {
+pub(super) fn read_whole(disk: &dyn Disk, part: FileKind, segment: SegmentId) -> Option<Vec<u8>> {
     let file = disk.open(&part.path(segment), Open::Read).ok()?;
     let size = file.size().ok()?;
     read_window(&*file, 0..size).ok()

@@ -32,8 +32,9 @@ use super::lock::Locked;
 use super::table::{Change, Held};
 use crate::disk::{DRAFT, Disk, File, Open};
 use crate::files::{self, FileKind, Marker};
-use crate::index::Index;
 use crate::journal::entry::Witness;
+use crate::keys::{self, KeyIndex};
+use crate::scan::Indexes;
 use crate::{End, Run, SegmentId, verify};
 
 /// Each of these takes its place in the copy's order when it is called, not when it is first polled.
@@ -114,14 +115,14 @@ impl Locked {
         if copy.witness.end.bytes < seal.bytes {
             return Err(Error::EndsAt(copy.witness.end));
         }
-        let checked = self.parts().jobs.long(move |disk| verify::prefix(disk, segment, seal)).await;
-        let index = self.condemn_if_damaged(checked).await?;
+        let checked = self.parts().jobs.long(move |disk| verify::prefix_to_settle(disk, segment, seal)).await;
+        let indexes = self.condemn_if_damaged(checked).await?;
         if copy.witness.end != seal {
             tracing::debug!(step = "overrun cut", %segment, "a copy is cut back to its seal");
         }
         // Also when the ends are equal: a crash may have left bytes in the file past the marker.
         self.write_fence(copy, Fencing::Cut(seal)).await?;
-        self.mark_settled(index).await
+        self.mark_settled(indexes).await
     }
 
     /// Settles a copy that ends at its seal. The journal goes on vouching for it until the last step.
@@ -131,8 +132,9 @@ impl Locked {
         let jobs = &self.parts().jobs;
         let filed = jobs.short(move |disk| file_tail(disk, segment, &copy)).await;
         self.interrupt_on_error(filed.map_err(Error::from))?;
-        let checked = jobs.long(move |disk| verify::synced_prefix(disk, segment, end)).await;
-        let index = self.condemn_if_damaged(checked).await?;
+        let checked = jobs.long(move |disk| verify::synced_prefix_to_settle(disk, segment, end)).await;
+        let Indexes { sparse: index, keys } = self.condemn_if_damaged(checked).await?;
+        self.store_keys(keys).await;
         let mark = move |disk: &dyn Disk| {
             index.write(disk, segment)?;
             Marker { segment, end, uncertain }.write_in_place(disk, FileKind::Sealed)?;
@@ -151,9 +153,10 @@ impl Locked {
         self.retire(Change::Deleted).await
     }
 
-    /// Marks the copy settled. `index` comes from reading it back and finding that it matches its seal.
-    pub async fn mark_settled(&self, index: Index) -> Result<(), Error> {
+    /// Marks the copy settled. The indexes come from reading it back and finding that it matches its seal.
+    pub async fn mark_settled(&self, Indexes { sparse: index, keys }: Indexes) -> Result<(), Error> {
         let segment = self.segment();
+        self.store_keys(keys).await;
         let write = move |disk: &dyn Disk| {
             index.write(disk, segment)?;
             Marker { segment, end: index.end, uncertain: false }.write(disk, FileKind::Settled)
@@ -162,9 +165,17 @@ impl Locked {
         self.retire(Change::Settled).await
     }
 
+    async fn store_keys(&self, mut index: KeyIndex) {
+        let segment = self.segment();
+        if index.end.bytes > keys::SMALL_COPY_BYTES && self.parts().table.lock().has_format_2() {
+            self.parts().jobs.short(move |disk| keys::store(disk, segment, &index.finish())).await;
+        }
+    }
+
     /// Has the journal forget a copy that is settled or deleted, and drops what was kept about its old files.
     async fn retire(&self, change: Change) -> Result<(), Error> {
         self.parts().indexes.forget(self.segment());
+        self.parts().key_indexes.forget(self.segment());
         self.parts().writer.record(self.segment(), change).await?;
         self.parts().rebuild_attempts.forget(self.segment());
         Ok(())

@@ -22,6 +22,7 @@
 //! |---|---|
 //! | An append | [`writer`], which gathers a [`group`] of appends and commits it with one sync |
 //! | A read | [`read`], which finds the frames by one of the [`indexes`] and loads a [`window`] of bytes |
+//! | A read by key | [`search`] |
 //! | A fence, a fill, settling or deletion | [`lifecycle`] |
 //! | Damage | [`damage`] finds and records it. [`rebuild`] replaces the copy, at worst by [`salvage`]. |
 //!
@@ -46,6 +47,7 @@ mod options;
 mod read;
 mod rebuild;
 mod salvage;
+mod search;
 mod space;
 mod table;
 #[cfg(test)]
@@ -67,6 +69,7 @@ use self::jobs::Jobs;
 use self::lock::CopyLocks;
 pub use self::options::Options;
 pub use self::rebuild::Rebuild;
+use self::search::KeyIndexCache;
 use self::space::Reserve;
 use self::table::{Held, Table};
 use self::writer::Writer;
@@ -89,6 +92,7 @@ struct Parts {
     jobs: Jobs,
     locks: CopyLocks,
     indexes: IndexCache,
+    key_indexes: KeyIndexCache,
     rebuild_attempts: RebuildAttempts,
     /// Notified by `copies` whenever one of them fails or is found damaged.
     faults: Arc<Notify>,
@@ -138,6 +142,7 @@ impl Store {
             jobs: Jobs::new(disk, executor),
             locks: CopyLocks::default(),
             indexes: IndexCache::default(),
+            key_indexes: KeyIndexCache::default(),
             rebuild_attempts: RebuildAttempts::default(),
             faults,
         };

@@ -14,6 +14,8 @@
 //! 320, and returns three frames: 335..340 and 350..355, which are trimmed and get new headers, and
 //! between them 340..350, exactly as it was stored.
 
+use std::ops::Range;
+
 use bytes::{Buf, Bytes};
 
 use super::Store;
@@ -62,11 +64,14 @@ impl<'a> Source<'a> {
     }
 
     fn locate(self, span: Span) -> Located {
-        let window = match self {
-            Self::Unsettled(copy) => Window::unsettled(copy, span.bytes()),
-            Self::Settled(_) => Window::Settled(span.bytes()),
-        };
-        Located { span, window }
+        Located { window: self.window(span.bytes()), span }
+    }
+
+    fn window(self, bytes: Range<u64>) -> Window {
+        match self {
+            Self::Unsettled(copy) => Window::unsettled(copy, bytes),
+            Self::Settled(_) => Window::Settled(bytes),
+        }
     }
 
     /// Locates the frames that cover the first `size` bytes of a run.
@@ -84,8 +89,8 @@ impl<'a> Source<'a> {
 impl Store {
     /// Records from `seek` on, within `budget`, and below `limit`: a seal or a commit point.
     ///
-    /// The result is empty only if there is no such record. A short copy gives what it has, and
-    /// past that an error.
+    /// The result is empty only if `seek` is not below the limit. If a compacted segment has no record left there, the
+    /// result is its last frame, which has none. A short copy gives what it has, and past that an error.
     pub async fn read(&self, segment: SegmentId, limit: End, seek: Seek, budget: Budget) -> Result<Vec<Frame>, Error> {
         match self.read_below(segment, limit, seek, budget).await {
             Err(Error::EndsAt(end)) => {
@@ -148,6 +153,11 @@ impl Store {
         Source::Settled(&index).plan_run(bounds, bounds.max_bytes)
     }
 
+    /// Where to load some bytes from, in a sound copy that reaches `limit`.
+    pub(super) async fn window(&self, segment: SegmentId, limit: End, bytes: Range<u64>) -> Result<Window, Error> {
+        self.with_source(segment, limit, |source| Ok(source.window(bytes))).await
+    }
+
     /// The producer table as it stood at `seal`, from a copy that ends there.
     pub async fn producers(&self, segment: SegmentId, seal: End) -> Result<ProducerTable, Error> {
         let table_at_seal = |source: Source<'_>| {
@@ -195,7 +205,7 @@ fn select_records(mut bytes: Bytes, span: &Span, seek: Seek, mut budget: Budget)
     let mut passed_over = 0;
     let mut has_begun = false;
     span.check(&bytes, |header| {
-        has_begun |= seek.records_before(header) < header.count;
+        has_begun |= seek.needs(header);
         if !has_begun {
             passed_over += header.frame_bytes();
         }
@@ -206,7 +216,7 @@ fn select_records(mut bytes: Bytes, span: &Span, seek: Seek, mut budget: Budget)
     while !bytes.is_empty() {
         let header = Header::decode(&bytes)?;
         let skip = seek.records_before(&header);
-        if skip == header.count {
+        if !seek.needs(&header) {
             bytes.advance(header.frame_bytes());
             continue;
         }

@@ -9,8 +9,7 @@ use super::attempts::Attempt;
 use super::error::Error;
 use crate::disk::{Disk, Open};
 use crate::files::{self, FileKind, Marker};
-use crate::index::Index;
-use crate::scan::{Scan, Unsound};
+use crate::scan::{Indexes, Scan, Unsound};
 use crate::{End, Run, SegmentId, verify};
 
 /// A copy in the making.
@@ -34,8 +33,8 @@ impl Store {
     /// For a damaged copy that is the last of its segment: cuts it to its sound frames, up to `end`, and settles it.
     pub fn keep_start(&self, segment: SegmentId, end: End) -> impl Future<Output = Result<(), Error>> + use<> {
         self.with_lock(segment, move |copy| async move {
-            let index = copy.parts().jobs.long(move |disk| cut_log(disk, segment, end)).await?;
-            copy.mark_settled(index).await
+            let indexes = copy.parts().jobs.long(move |disk| cut_log(disk, segment, end)).await?;
+            copy.mark_settled(indexes).await
         })
     }
 }
@@ -68,8 +67,8 @@ impl Rebuild {
     pub async fn finish(self, seal: End) -> Result<(), Error> {
         let segment = self.segment;
         let finishing = self.store.with_lock(segment, move |copy| async move {
-            let index = copy.parts().jobs.long(move |disk| replace_log(disk, segment, seal)).await?;
-            copy.mark_settled(index).await
+            let indexes = copy.parts().jobs.long(move |disk| replace_log(disk, segment, seal)).await?;
+            copy.mark_settled(indexes).await
         });
         finishing.await
     }
@@ -88,11 +87,11 @@ fn prepare_file(disk: &dyn Disk, segment: SegmentId, attempt: Attempt) -> Result
 }
 
 /// Makes the `.rebuild` file the copy's log if it matches `seal`, and removes it if it does not.
-fn replace_log(disk: &dyn Disk, segment: SegmentId, seal: End) -> Result<Index, Error> {
+fn replace_log(disk: &dyn Disk, segment: SegmentId, seal: End) -> Result<Indexes, Error> {
     let path = FileKind::Rebuild.path(segment);
-    let checked = Scan::whole_file(disk, &path).and_then(|scan| scan.finish(&[], seal));
-    let index = match checked {
-        Ok(index) => index,
+    let checked = Scan::whole_file(disk, &path).and_then(|scan| scan.indexes(seal));
+    let indexes = match checked {
+        Ok(indexes) => indexes,
         Err(Unsound::Unchecked(error)) => return Err(Error::Refused(error.to_string())),
         Err(Unsound::Damaged(why)) => {
             disk.remove(&path)?;
@@ -102,14 +101,15 @@ fn replace_log(disk: &dyn Disk, segment: SegmentId, seal: End) -> Result<Index, 
     disk.rename(&path, &FileKind::Log.path(segment))?;
     disk.sync_dir(files::DIR)?;
     Marker { segment, end: seal, uncertain: false }.write(disk, FileKind::Sealed)?;
-    Ok(index)
+    Ok(indexes)
 }
 
-fn cut_log(disk: &dyn Disk, segment: SegmentId, end: End) -> Result<Index, Error> {
-    let index = verify::prefix(disk, segment, end).map_err(|unsound| Error::Refused(unsound.to_string()))?;
+fn cut_log(disk: &dyn Disk, segment: SegmentId, end: End) -> Result<Indexes, Error> {
+    let indexes =
+        verify::prefix_to_settle(disk, segment, end).map_err(|unsound| Error::Refused(unsound.to_string()))?;
     let log = disk.open(&FileKind::Log.path(segment), Open::Write)?;
     log.set_size(end.bytes)?;
     log.sync()?;
     Marker { segment, end, uncertain: false }.write(disk, FileKind::Sealed)?;
-    Ok(index)
+    Ok(indexes)
 }

@@ -1,0 +1,157 @@
+//! Appending only if a key has no record past a cursor.
+//!
+//! The primary has the last word, since it alone sees every append in order. But it knows only the keys that it has
+//! appended lately. For an older cursor it answers **unproven**, and the rest is done here:
+//!
+//! 1. The log is searched for the key, from the cursor to the commit point, across segments, splits and merges.
+//! 2. If there is no such record, the part is sent again with the place that the search reached.
+//!
+//! What lies before that place is committed, and can never change. What lies after it, the primary judges.
+//!
+//! If the search does find a record, that may be this very request, stored by an earlier attempt. So a named
+//! producer's part is sent once more, to be accepted only as a repeat.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::time::Instant;
+use waxwing_raft::TopicId;
+use waxwing_storage::{Batch, Offset, RangeId};
+
+use super::catalog::{Catalog, topic_in};
+use super::cursor::{Cursor, Scope};
+use super::delivery::key_point;
+use super::read::{Pager, Searched};
+use super::start::Starts;
+use crate::api::{Code, Error, ProduceOptions};
+use crate::replication::{Ack, KeyCondition, Precondition};
+
+/// However short a request's timeout, its condition gets this long to be proven.
+const MIN_PROOF_TIME: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub(super) struct Conditions {
+    catalog: Catalog,
+    starts: Starts,
+    pages: Arc<Pager>,
+}
+
+/// The key has no record between the request's cursor and this one.
+#[derive(Clone)]
+pub(super) struct Unchanged {
+    key: Bytes,
+    cursor: Cursor,
+}
+
+impl Unchanged {
+    fn position(&self) -> (RangeId, Offset) {
+        let (range, offset) = self.cursor.positions.first_key_value().expect("a key's cursor has one position");
+        (*range, *offset)
+    }
+
+    pub fn precondition(&self) -> Precondition {
+        let (range, since) = self.position();
+        Precondition::KeyUnchanged(KeyCondition { range, since, forced_seals: self.cursor.forced_seals })
+    }
+}
+
+impl Conditions {
+    pub fn new(catalog: Catalog, starts: Starts, pages: Arc<Pager>) -> Self {
+        Self { catalog, starts, pages }
+    }
+
+    /// `None` if the request has no such condition.
+    pub async fn of(
+        &self,
+        topic: TopicId,
+        batch: &Batch,
+        options: &ProduceOptions,
+    ) -> Result<Option<Unchanged>, Error> {
+        let Some(text) = &options.unchanged_since else { return Ok(None) };
+        if options.range.is_some() {
+            return Err(Error::invalid("unchanged_since goes without range and expect, since the key picks the range"));
+        }
+        let key = only_key(batch)?;
+        self.catalog.require_format_2("unchanged_since").await?;
+        let mut cursor = self.starts.decode(topic, text).await?;
+        let metadata = self.catalog.control.metadata();
+        cursor.narrow_to_key(topic_in(&metadata, topic)?, key_point(&key))?;
+        cursor.scope = Scope::Key(key_point(&key));
+        // A cursor that has passed a forced seal stays as it is, for the search to report.
+        let mut rewound = cursor.clone();
+        let cursor = if rewound.rewind(metadata.rewinds(topic)).is_none() { rewound } else { cursor };
+        Ok(Some(Unchanged { key, cursor }))
+    }
+
+    /// The cursor for the next append, after one that was acknowledged.
+    pub fn cursor_after(&self, condition: &Unchanged, ack: Ack) -> String {
+        let positions = [(ack.range, ack.first.plus(ack.count))].into();
+        Cursor { positions, ..condition.cursor.clone() }.encode(self.catalog.cluster_id())
+    }
+
+    /// Moves a condition up to the commit point, or finds that it does not hold.
+    pub async fn prove(&self, condition: &Unchanged, deadline: Instant) -> Result<Unchanged, Error> {
+        if Instant::now() >= deadline + MIN_PROOF_TIME {
+            return Err(Error::new(Code::Unavailable, "the key could not be checked in time; try again"));
+        }
+        let key = &condition.key;
+        let reached = match self.pages.search(condition.cursor.clone(), key, deadline).await {
+            Ok(Searched::NoneUpTo(reached)) => reached,
+            Ok(Searched::Found) => return Err(key_changed()),
+            Err(Error { code, cursor: Some(_), .. }) => return Err(unknowable(code)),
+            Err(error) => return Err(error),
+        };
+        // A tombstone goes only after all its key's earlier records. So a key that has any has lost no tombstone.
+        if self.may_have_missed_a_tombstone(condition)? && !self.has_a_record(condition, deadline).await? {
+            return Err(unknowable(Code::CursorExpired));
+        }
+        Ok(Unchanged { key: key.clone(), cursor: reached })
+    }
+
+    fn may_have_missed_a_tombstone(&self, condition: &Unchanged) -> Result<bool, Error> {
+        let metadata = self.catalog.control.metadata();
+        let topic = topic_in(&metadata, condition.cursor.topic)?;
+        let Some(compaction) = metadata.compaction(topic.id) else { return Ok(false) };
+        let (first, offset) = condition.position();
+        let point = key_point(&condition.key);
+        let mut later = topic.ranges.iter().filter(|range| range.id > first && range.keys.contains(point));
+        Ok(compaction.swept.get(first) > offset || later.any(|range| compaction.swept.get(range.id) > Offset(0)))
+    }
+
+    async fn has_a_record(&self, condition: &Unchanged, deadline: Instant) -> Result<bool, Error> {
+        let topic = condition.cursor.topic;
+        let mut earliest = self.starts.earliest(topic)?;
+        earliest.narrow_to_key(topic_in(&self.catalog.control.metadata(), topic)?, key_point(&condition.key))?;
+        match self.pages.search(earliest, &condition.key, deadline).await {
+            Ok(Searched::Found) => Ok(true),
+            Ok(Searched::NoneUpTo(_)) | Err(Error { cursor: Some(_), .. }) => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+fn only_key(batch: &Batch) -> Result<Bytes, Error> {
+    const RULE: &str = "unchanged_since needs records that all have one key";
+    let mut first = None;
+    for (index, record) in batch.records().enumerate() {
+        let Some(key) = record.key else { return Err(Error::invalid(format!("{RULE}, and record {index} has none"))) };
+        if *first.get_or_insert(key) != key {
+            return Err(Error::invalid(format!("{RULE}, and that of record {index} differs from the first")));
+        }
+    }
+    first.map(Bytes::copy_from_slice).ok_or_else(|| Error::invalid(format!("{RULE}, and there is no record")))
+}
+
+pub(super) fn key_changed() -> Error {
+    Error::new(
+        Code::KeyChanged,
+        "the key has a record past the cursor; read the key from that cursor, and decide again",
+    )
+}
+
+fn unknowable(code: Code) -> Error {
+    let detail =
+        "some records past the cursor are gone, so the key may have changed; read the key again from the start";
+    Error::new(code, detail)
+}

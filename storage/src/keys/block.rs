@@ -1,0 +1,93 @@
+//! A stretch of a log that can be checked and read by itself.
+//!
+//! A block may hold many small frames, or a part of a large one. It has a checksum of its own, taken when its frames
+//! were verified, so one record of a batch of 1 MiB can be served without reading the rest.
+
+use std::ops::Range;
+
+use bytes::{Buf, BufMut};
+
+use super::Search;
+use crate::{Corrupt, Frame, Header, Label, Millis, Offset, Record};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Block {
+    position: u64,
+    pub(super) size: u32,
+    crc: u32,
+    /// Every record before the block has a lower offset, and no record in it has.
+    pub offset: Offset,
+    /// The append time of its first record.
+    time: Millis,
+    /// How many records come before the next frame's header. It is 0 if the block starts with one.
+    rest_of_frame: u32,
+}
+
+impl Block {
+    pub(super) fn at_frame(position: u64, header: &Header) -> Self {
+        Self { position, size: 0, crc: 0, offset: header.start(), time: header.label.append_time, rest_of_frame: 0 }
+    }
+
+    /// A block that starts with record `number` of a frame.
+    pub(super) fn at_record(position: u64, header: &Header, number: u32) -> Self {
+        let offset = header.label.first.plus(number);
+        Self { offset, rest_of_frame: header.count - number, ..Self::at_frame(position, header) }
+    }
+
+    pub(super) fn extend(&mut self, bytes: &[u8]) {
+        let mut hasher = crc32fast::Hasher::new_with_initial(self.crc);
+        hasher.update(bytes);
+        self.crc = hasher.finalize();
+        self.size += bytes.len() as u32;
+    }
+
+    pub fn bytes(&self) -> Range<u64> {
+        self.position..self.position.saturating_add(self.size.into())
+    }
+
+    /// Checks the block's bytes, and makes a frame of each record that the search wants below offset `limit`.
+    pub fn select(&self, mut bytes: &[u8], search: &Search, limit: Offset) -> Result<Vec<Frame>, Corrupt> {
+        if bytes.len() != self.size as usize || crc32fast::hash(bytes) != self.crc {
+            return Err(Corrupt("a block differs from what its index was made from"));
+        }
+        let mut label = Label { range: search.range, first: self.offset, append_time: self.time, stamp: None };
+        let mut rest_of_frame = self.rest_of_frame;
+        let mut frames = Vec::new();
+        while !bytes.is_empty() {
+            if rest_of_frame == 0 {
+                let header = Header::decode(bytes)?;
+                bytes.advance(header.size());
+                label = Label { stamp: None, ..header.label };
+                rest_of_frame = header.count;
+                continue;
+            }
+            let record = Record::decode(&mut bytes)?;
+            if record.key == Some(&search.key[..]) && (search.from..limit).contains(&label.first) {
+                frames.push(Frame::new(label, [record].into_iter().collect()));
+            }
+            label.first = label.first.plus(1);
+            rest_of_frame -= 1;
+        }
+        Ok(frames)
+    }
+
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+        out.put_u64_le(self.position);
+        out.put_u32_le(self.size);
+        out.put_u32_le(self.crc);
+        out.put_u64_le(self.offset.0);
+        out.put_i64_le(self.time.0);
+        out.put_u32_le(self.rest_of_frame);
+    }
+
+    pub(super) fn decode(input: &mut &[u8]) -> Result<Self, Corrupt> {
+        Ok(Self {
+            position: input.try_get_u64_le()?,
+            size: input.try_get_u32_le()?,
+            crc: input.try_get_u32_le()?,
+            offset: Offset(input.try_get_u64_le()?),
+            time: Millis(input.try_get_i64_le()?),
+            rest_of_frame: input.try_get_u32_le()?,
+        })
+    }
+}
