@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Measurements that take more than one `waxwing bench` command. Each part has a fresh cluster of three on loopback.
 #
-#   benches/measure.sh [file] [copy] [join] [repair] [readers] [overload] [saturation]
+#   benches/measure.sh [file] [copy] [join] [compact] [repair] [readers] [overload] [saturation]
 #
 # It needs curl and jq, and 35 GB in TMPDIR. WAXWING_BINARY names the build, and WAXWING_PORT the first node's port.
 set -euo pipefail
@@ -112,6 +112,11 @@ part_join() {
     wait $joiner
 }
 
+part_compact() {
+    "$binary" bench compact --bytes 5GB &
+    peak_heap $!
+}
+
 part_repair() {
     steady() { waxwing bench append --rate 5000 --duration 10s | grep latency; }
     fill
@@ -155,7 +160,7 @@ part_saturation() {
     echo "changes of vote: $(($(votes) - before)); failovers: $(cat "$dir"/n?.log | grep -c 'step="failover"' || true)"
 }
 
-(($# > 0)) || set -- file copy join repair readers overload saturation
+(($# > 0)) || set -- file copy join compact repair readers overload saturation
 for part; do (
     echo "== $part"
     dir=$(mktemp -d)

@@ -49,11 +49,12 @@ impl Machines {
         })
     }
 
-    /// Takes note of how far every unsettled copy has come.
+    /// Takes note of how far every unsettled copy has come, and every staged replacement, which is never unsettled.
     pub fn note_copies(&self) {
         for machine in self.0.borrow_mut().iter_mut() {
             let Some(node) = &machine.insides else { continue };
             node.copies.store().unsettled().into_iter().for_each(|segment| machine.held.note(node, segment));
+            node.control.metadata().staged_on(node.control.me).for_each(|staged| machine.held.note(node, staged.id));
         }
     }
 

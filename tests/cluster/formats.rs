@@ -88,6 +88,9 @@ async fn format_1_stays_until_it_is_raised_and_keeps_its_records_afterwards() {
     assert_eq!(view["format"], 1);
     assert_eq!(view["nodes"][0]["latest_format"], 2);
     let before = read_range_by_range(&cluster).await;
+    for words in ["consume orders --key k1", "topic set orders --compact", "topic create new --compact"] {
+        cluster.command(words).run().await.fails("`waxwing cluster upgrade`");
+    }
 
     cluster.command("cluster upgrade").run().await.ok();
     cluster.kill(0);
@@ -95,6 +98,9 @@ async fn format_1_stays_until_it_is_raised_and_keeps_its_records_afterwards() {
     cluster.healthy().await;
     assert_eq!(http.get("/v1/cluster").await.ok()["format"], 2);
     assert_eq!(read_range_by_range(&cluster).await, before);
+    let all = http.drain("orders", "", &[]).await;
+    let of_key: Vec<_> = all.into_iter().filter(|record| record["key"] == "k1").collect();
+    assert!(!of_key.is_empty() && http.get("/v1/topics/orders/records?key=k1").await.ok()["records"] == json!(of_key));
     assert_eq!(http.drain("orders", &format!("cursor={}", saved("cursor")), &[]).await.len(), 10);
 }
 

@@ -64,6 +64,8 @@ async fn benchmarks_of_a_given_cluster_verify_their_records_and_leave_no_topic()
         ("seal --seals 3", "pause"),
         ("consume --records 500 --batch 50", "latency"),
         ("consume --tail --records 5", "delivery"),
+        ("key --records 2000 --keys 100", "latency"),
+        ("compact --bytes 1MB --keys 100 --rate 50 --duration 100ms", "latency"),
     ] {
         let report = cluster.command(&format!("bench {words} --json")).run().await.json();
         assert!(report["verified"].as_u64() > Some(0) && report[figure]["p50_ms"].is_number(), "{words}: {report}");
@@ -72,6 +74,8 @@ async fn benchmarks_of_a_given_cluster_verify_their_records_and_leave_no_topic()
             "{words}: {report}"
         );
     }
+    let report = cluster.command("bench conditional --connections 2 --duration 200ms --json").run().await.json();
+    assert!(report["verified"].as_u64() > Some(0) && report["share_of_plain"].is_number(), "{report}");
     assert_eq!(cluster.client().topics().await.unwrap(), []);
 }
 

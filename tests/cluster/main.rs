@@ -9,6 +9,7 @@ mod access;
 #[cfg(target_os = "linux")]
 mod chaos;
 mod commands;
+mod compaction;
 mod copies;
 mod failover;
 mod fixture;
@@ -17,6 +18,7 @@ mod groups;
 mod guide;
 mod healing;
 mod inspect;
+mod keys;
 mod limits;
 mod local;
 mod operating;

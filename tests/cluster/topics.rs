@@ -17,7 +17,7 @@ async fn a_topic_is_created_changed_and_deleted_through_any_node() {
     let created = a.put("/v1/topics/t", &settings).await.expect(201);
     let expected = json!({
         "ranges": 3, "replicas": 3, "segment_bytes": 1 << 20, "segment_age": "1h",
-        "retention_bytes": null, "retention_age": "7d",
+        "retention_bytes": null, "retention_age": "7d", "compact": false, "compact_after": "1h", "tombstone_age": "1d",
     });
     assert_eq!(created["settings"], expected);
     assert_eq!(

@@ -33,7 +33,7 @@ impl Samples {
 pub struct Latency {
     samples: u64,
     pub p50_ms: f64,
-    p99_ms: f64,
+    pub p99_ms: f64,
     p999_ms: f64,
     max_ms: f64,
 }
@@ -49,7 +49,7 @@ impl fmt::Display for Latency {
 pub struct Throughput {
     records: u64,
     seconds: f64,
-    records_per_second: f64,
+    pub records_per_second: f64,
     /// Of values alone, counted once however many copies there are.
     pub bytes_per_second: f64,
 }

@@ -1,9 +1,13 @@
 //! `waxwing bench`. Every benchmark reads back what was acknowledged before it reports a figure.
 
 mod append;
+mod changelog;
+mod compact;
+mod conditional;
 mod consume;
 mod disk;
 mod failover;
+mod key;
 mod latency;
 mod ledger;
 mod load;
@@ -37,6 +41,12 @@ pub enum Bench {
     Consume(Run<consume::Consume>),
     /// The gap in writes when a primary is killed or frozen
     Failover(Run<failover::Failover>),
+    /// A read of one key, beside a full read
+    Key(Run<key::Key>),
+    /// Appends on a condition on their key, beside plain ones
+    Conditional(Run<conditional::Conditional>),
+    /// What a compaction leaves, and what it costs appends meanwhile
+    Compact(Run<compact::Compact>),
 }
 
 #[derive(Args)]
@@ -81,6 +91,9 @@ impl Bench {
             Self::Seal(run) => run.run().await,
             Self::Consume(run) => run.run().await,
             Self::Failover(run) => run.run().await,
+            Self::Key(run) => run.run().await,
+            Self::Conditional(run) => run.run().await,
+            Self::Compact(run) => run.run().await,
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod format_2;
+mod keys;
 mod misplaced;
 mod operations;
 mod properties;
