@@ -104,6 +104,9 @@ pub struct Range {
     #[serde(default)]
     #[schema(required)]
     pub removed: u64,
+    /// Compaction has removed tombstones before this offset, so a reader that comes from there may miss a deletion.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub swept_offset: Option<u64>,
     /// False if its end could not be learnt. `end_offset` is then a lower bound.
     #[serde(default = "super::yes")]
     #[schema(required)]

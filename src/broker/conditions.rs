@@ -21,11 +21,11 @@ use waxwing_storage::{Batch, Offset, RangeId};
 
 use super::catalog::{Catalog, topic_in};
 use super::cursor::{Cursor, Scope};
-use super::delivery::key_point;
+use super::delivery::{Stored, key_point};
 use super::read::{Pager, Searched};
 use super::start::Starts;
 use crate::api::{Code, Error, ProduceOptions};
-use crate::replication::{Ack, KeyCondition, Precondition};
+use crate::replication::{KeyCondition, Precondition};
 
 /// However short a request's timeout, its condition gets this long to be proven.
 const MIN_PROOF_TIME: Duration = Duration::from_secs(1);
@@ -85,9 +85,14 @@ impl Conditions {
     }
 
     /// The cursor for the next append, after one that was acknowledged.
-    pub fn cursor_after(&self, condition: &Unchanged, ack: Ack) -> String {
-        let positions = [(ack.range, ack.first.plus(ack.count))].into();
-        Cursor { positions, ..condition.cursor.clone() }.encode(self.catalog.cluster_id())
+    pub fn cursor_after(&self, asked: &Unchanged, Stored { ack, precondition, .. }: Stored) -> String {
+        let mut cursor = asked.cursor.clone();
+        cursor.positions = [(ack.range, ack.first.plus(ack.count))].into();
+        // A seal may have been forced while the request waited.
+        if let Precondition::KeyUnchanged(accepted) = precondition {
+            cursor.forced_seals = accepted.forced_seals;
+        }
+        cursor.encode(self.catalog.cluster_id())
     }
 
     /// Moves a condition up to the commit point, or finds that it does not hold.

@@ -43,6 +43,8 @@ pub(super) struct Delivery<'a> {
 pub(super) struct Stored {
     pub ack: Ack,
     pub primary: DiskId,
+    /// The one that the primary was given last.
+    pub precondition: Precondition,
 }
 
 /// How one part ended. An error has an outcome only if that is unknown.
@@ -95,7 +97,7 @@ impl Delivery<'_> {
         // Each request stands alone: the failure of another is no reason for it to fail.
         let mut appender = self.log.appender(self.topic, range);
         match appender.append(part, self.deadline).await {
-            AppendResult::Acked { ack, primary } => vec![Ok(Stored { ack, primary })],
+            AppendResult::Acked { ack, primary } => vec![Ok(Stored { ack, primary, precondition })],
             AppendResult::Rejected(rejected) => self.after_rejection(portion, range, rejected).await,
             AppendResult::NotWritten(cause) => self.after_failure(portion, range, cause).await,
             AppendResult::Unknown(cause) if stamp.is_some() => {
@@ -211,6 +213,11 @@ impl Delivery<'_> {
                 Error { last_seq: Some(sequence), ..Error::new(Code::SequenceReused, detail) }
             }
             Rejected::KeyChanged | Rejected::KeyUnproven => key_changed(),
+            Rejected::UnexpectedOffset { end } if self.unchanged.is_some() => {
+                let detail =
+                    format!("the cursor lies past the end of range {range}, which is {end}; read the key again");
+                Error::new(Code::InvalidCursor, detail)
+            }
             Rejected::UnexpectedOffset { end } => match self.options.range.map(RangeId) {
                 // The request names a closed range, and it turned out not to be a repeat.
                 Some(named) if named != range => self.explain_closed(named),

@@ -101,6 +101,7 @@ impl KnownEnds {
     fn describe_range(&self, metadata: &Metadata, topic: TopicId, range: &Range) -> api::Range {
         let head = metadata.head(range);
         let surely_has_no_head = !range.is_open() || self.freshness == Freshness::Current;
+        let swept = metadata.compaction(topic).map(|compaction| compaction.swept.get(range.id).0);
         api::Range {
             id: range.id.0,
             state: if range.is_open() { RangeState::Open } else { RangeState::Closed },
@@ -108,6 +109,7 @@ impl KnownEnds {
             start_offset: range.start.0,
             end_offset: head.map_or(range.sealed_end, |head| self.end_of(head).offset).0,
             removed: metadata.removed_from(topic, range.id, range.start),
+            swept_offset: swept.filter(|offset| *offset > 0),
             complete: head.map_or(surely_has_no_head, |head| self.is_complete(head)),
         }
     }

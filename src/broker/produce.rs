@@ -116,7 +116,7 @@ impl Writes {
         }
         let stored: Vec<Stored> = parts.into_iter().flatten().collect();
         let mut produced = sum_up(count, &stored);
-        produced.cursor = delivery.unchanged.as_ref().map(|asked| self.conditions.cursor_after(asked, stored[0].ack));
+        produced.cursor = delivery.unchanged.as_ref().map(|asked| self.conditions.cursor_after(asked, stored[0]));
         if !produced.duplicate {
             self.count_success(delivery.topic, count, bytes, began.elapsed());
         }

@@ -4,7 +4,7 @@
 //! the size of the clean ones, which keeps a topic within one and a half times its clean size. With less that is new, it
 //! waits for `compact_after`, and for ten times as long as reading the topic takes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -57,16 +57,18 @@ impl Plan {
     pub fn if_due(metadata: &Metadata, id: TopicId, now: Millis, rate: u64) -> Option<Self> {
         let topic = metadata.topic(id).filter(|topic| !topic.deleting)?;
         let compaction = metadata.compaction(id).filter(|compaction| compaction.settings.is_on)?;
+        let sources = old_segments(metadata, topic, now, compaction.settings.after);
+        let sweep = sweep(metadata, topic, compaction, &sources, now);
         let plan = Self {
             topic: id,
             name: topic.name.clone(),
             pass: compaction.passes + 1,
             revision: topic.revision,
             settings: topic.settings,
-            sources: old_segments(metadata, topic, now, compaction.settings.after),
+            sources,
             parents: topic.ranges.iter().map(|range| range.parents.clone()).collect(),
             clean: compaction.clean.clone(),
-            sweep: sweep(metadata, topic, compaction, now),
+            sweep,
         };
         plan.is_due(compaction, now, rate).then_some(plan)
     }
@@ -167,12 +169,16 @@ fn old_segments(metadata: &Metadata, topic: &Topic, now: Millis, age: Duration) 
     sources
 }
 
-fn sweep(metadata: &Metadata, topic: &Topic, compaction: &Compaction, now: Millis) -> Sweep {
+fn sweep(metadata: &Metadata, topic: &Topic, compaction: &Compaction, sources: &[Source], now: Millis) -> Sweep {
     let Some(aging) = &compaction.tombstones else { return Sweep::NoneAreAging };
     // A lost segment is not compacted, and is read again if a copy turns up. Its deleted records would then be back.
     let may_turn_up = |segment: &Segment| segment.lost && !segment.replicas.is_empty();
     let is_old = now.since(aging.since) >= compaction.settings.tombstone_age;
-    if is_old && !topic.ranges.iter().flat_map(|range| metadata.chain(range)).any(may_turn_up) {
+    // After `compact_after` has been raised, some tombstones lie in segments that a pass leaves alone.
+    let ends: BTreeMap<_, _> = sources.iter().map(|source| (source.range, source.offsets.end)).collect();
+    let is_covered = |range| ends.get(&range).copied().unwrap_or(topic[range].start) >= compaction.clean.get(range);
+    let covers_all = compaction.clean.ranges().all(is_covered);
+    if is_old && covers_all && !topic.ranges.iter().flat_map(|range| metadata.chain(range)).any(may_turn_up) {
         Sweep::Before(aging.before.clone())
     } else {
         Sweep::NotYet

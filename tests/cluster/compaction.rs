@@ -84,6 +84,7 @@ async fn a_producer_is_remembered_when_its_records_are_gone_and_the_node_has_res
     cluster.compacted_to(1).await;
     cluster.kill(0);
     cluster.boot(0);
+    cluster.healthy().await;
     assert!(cluster.client().produce("t", &[row("a", "old")], &options).await.unwrap().duplicate);
     assert_eq!(cluster.compacted_to(1).await, ["0/1 a=new"]);
 }
@@ -126,5 +127,66 @@ async fn a_compacted_topic_is_copied_and_recovered() {
     (0..3).for_each(|node| cluster.kill(node));
     assert_eq!(cluster.command("recover n0 --yes --json").run().await.json()["topics"][0]["records"], 2);
     cluster.boot(0);
+    cluster.healthy().await;
     assert_eq!(cluster.compacted_to(2).await, records);
+}
+
+#[tokio::test]
+async fn a_group_that_commits_offsets_gets_past_a_gap_at_the_end_of_a_closed_range() {
+    let cluster = Cluster::with_changelog(1, "1d").await;
+    let client = cluster.client();
+    let mut producer = client.producer("t");
+    producer.send(&[row("a", "1"), row("b", "1")]).await.unwrap();
+    client.split("t", 0).await.unwrap();
+    producer.send(&[row("b", "2")]).await.unwrap();
+    cluster.compacted_to(2).await;
+    let poll = Poll::new("m");
+    assert_eq!(client.poll("t", "g", &poll).await.unwrap().records.len(), 1);
+    client.commit_positions("t", "g", "m", &[(0, 1)].into(), None).await.unwrap();
+    let values = async || {
+        client
+            .poll("t", "g", &poll)
+            .await
+            .unwrap()
+            .records
+            .iter()
+            .map(|record| text(&record.value).to_owned())
+            .collect::<Vec<_>>()
+    };
+    until("the children are leased", values, |values| *values == ["2"]).await;
+}
+
+#[tokio::test]
+async fn a_slow_consume_lacks_no_key_that_was_rewritten_and_compacted_meanwhile() {
+    let cluster = Cluster::with_changelog(1, "1d").await;
+    let mut producer = cluster.client().producer("t");
+    // Several pages, so that the command waits for its reader long before it comes to the last key.
+    let rows: Vec<_> = (0..5000).map(|key| row(&key.to_string(), &"x".repeat(200))).collect();
+    producer.send(&rows).await.unwrap();
+    producer.send(&[row("last", "old")]).await.unwrap();
+    let mut consume = cluster.command("consume t").spawn();
+    consume.next_line().await;
+    producer.send(&[row("last", "new")]).await.unwrap();
+    cluster.compacted_to(5001).await;
+    consume.line_with("new").await;
+    consume.wait().await.ok();
+}
+
+#[tokio::test]
+async fn a_copy_warns_of_a_deletion_that_it_has_missed_and_says_how_to_take_keyless_records() {
+    let cluster = Cluster::start(1).await;
+    cluster.create("t", json!({})).await;
+    let mut producer = cluster.client().producer("t");
+    producer.send(&[Record::new("keyless"), row("a", "1")]).await.unwrap();
+    cluster.command("topic set t --compact --compact-after 0s --tombstone-age 0s").run().await.ok();
+    let refused = cluster.command("topic copy t u").run().await;
+    assert!(refused.stderr.contains("`waxwing topic set u --compact=false`"), "{}", refused.stderr);
+    cluster.command("topic set u --compact=false").run().await.ok();
+    assert_eq!(cluster.command("topic copy t u --json").run().await.json(), json!({"copied": 2, "gaps": 0}));
+
+    producer.send(&[Record::tombstone("a")]).await.unwrap();
+    let count = async || cluster.client().topic("t").await.unwrap().ranges[0].records();
+    until("the tombstone has gone", count, |count| *count == 1).await;
+    let copied = cluster.command("topic copy t u").run().await;
+    assert!(copied.stderr.contains("may keep deleted keys"), "{}", copied.stderr);
 }

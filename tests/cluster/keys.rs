@@ -150,3 +150,13 @@ async fn the_command_line_appends_on_a_condition_and_prints_the_next_cursor() {
     append(&second, b"3\n").await.ok();
     assert_eq!(cluster.command("consume t --key a").run().await.ok(), "1\n2\n3\n");
 }
+
+#[tokio::test]
+async fn a_cursor_past_the_end_of_its_range_proves_nothing() {
+    let cluster = Cluster::start(1).await;
+    cluster.create("t", json!({})).await;
+    let http = cluster.http(0);
+    let cursor = http.get(&format!("{RECORDS}?range=0&offset=1000")).await.cursor();
+    put_if(&http, "", &cursor, "1").await.problem(400, "invalid_cursor", "past the end");
+    assert!(http.get(RECORDS).await.values().is_empty());
+}

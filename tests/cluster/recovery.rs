@@ -69,7 +69,7 @@ async fn a_rebalance_that_is_cancelled_does_not_pass_for_one_that_is_over() {
         cluster.command("cluster rebalance --cancel").run().await.ok();
     };
     let (ran, ()) = tokio::join!(cluster.command("cluster rebalance").run(), cancel);
-    ran.fails("the rebalance was cancelled");
+    assert!(!ran.success && ran.stderr.contains("error: the rebalance was cancelled"), "{ran:?}");
 }
 
 #[tokio::test]

@@ -247,8 +247,9 @@ impl Metadata {
     }
 
     fn are_enough_holders(&self, topic: TopicId, holders: &[DiskId]) -> bool {
-        let are_members = holders.iter().all(|disk| self.members.contains_key(disk));
-        are_members && holders.len() >= self.wanted(&self.topics[&topic].settings)
+        // A drain looks only at segments, so it may already have said that its node can be removed.
+        let all_stay = holders.iter().all(|disk| self.members.get(disk).is_some_and(|member| !member.draining));
+        all_stay && holders.len() >= self.wanted(&self.topics[&topic].settings)
     }
 
     fn stage(&mut self, topic: TopicId, sources: Vec<SegmentId>, holders: Vec<DiskId>) -> CommandResult {

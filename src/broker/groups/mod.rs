@@ -61,6 +61,7 @@ impl Groups {
         if let Some(progress) = progress.as_ref().filter(|_| poll.commit) {
             group.commit_if_ahead(&poll.member, progress).await?;
         }
+        self.commit_final_gaps(group, &poll.member).await?;
         group.renew_if_due(poll, if progress.is_some() { Requires::Group } else { Requires::Nothing }).await?;
         loop {
             let cursor = group.cursor_for(&poll.member, progress.as_ref())?.ok_or_else(|| group.deleted())?;
@@ -75,6 +76,31 @@ impl Groups {
             }
             changed?;
         }
+    }
+
+    /// Moves a group to the end of each of a member's closed ranges in which compaction has left it no record.
+    ///
+    /// A member that commits the offset after its last record would never get there, and so never get the children.
+    async fn commit_final_gaps(&self, group: NamedGroup<'_>, member: &str) -> Result<(), Error> {
+        if group.control.metadata().compaction(group.topic).is_none() {
+            return Ok(());
+        }
+        let Some(mut committed) = group.cursor_for(member, None)? else { return Ok(()) };
+        let Scope::Group(epoch) = committed.scope else { return Ok(()) };
+        for (range, offset) in std::mem::take(&mut committed.positions) {
+            let is_closed = !topic_in(&group.control.metadata(), group.topic)?[range].is_open();
+            if !is_closed {
+                continue;
+            }
+            let rest = Cursor { scope: Scope::Range, positions: [(range, offset)].into(), ..committed.clone() };
+            // If this fails, so does the poll's own read, which says why.
+            let page = self.pages.page_at(rest, Limits::new(1, 1, Duration::ZERO)?).await;
+            if page.is_ok_and(|page| page.frames.is_empty()) {
+                let end = topic_in(&group.control.metadata(), group.topic)?[range].sealed_end;
+                group.commit_if_ahead(member, &Progress { epoch, positions: [(range, end)].into() }).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Makes the group at `start`, unless it exists. A renewal would make it at the earliest records.

@@ -62,13 +62,15 @@ impl<'a> Member<'a> {
             let mut page = self.next_page().await?;
             self.poll.wait = if follow { FOLLOW_WAIT } else { GROUP_WAIT };
             let given = page.records.len();
+            let mut reached = BTreeMap::new();
             if let Some(ends) = &ends {
-                page.records.retain(|record| ends.include(record));
+                let too_new = page.records.extract_if(.., |record| !ends.include(record));
+                reached.extend(too_new.map(|record| (record.range, ends.end_of(record.range))));
             }
             let is_empty = page.records.is_empty();
             self.has_skipped |= page.records.len() < given;
             let ranges = page.ranges.clone();
-            self.print(page).await?;
+            self.print(page, &reached).await?;
 
             // An empty poll promises nothing: the rest may be leased to a member that has just died.
             let Some(ends) = ends.as_ref().filter(|_| is_empty) else { continue };
@@ -112,7 +114,8 @@ impl<'a> Member<'a> {
         }
     }
 
-    async fn print(&mut self, page: Page) -> Result<()> {
+    /// `reached` has the ends that the page went past. Its last record may lie before a gap, and so fall short of one.
+    async fn print(&mut self, page: Page, reached: &BTreeMap<u32, u64>) -> Result<()> {
         self.printer.start(&page.records);
         self.in_hand = Some(page);
         let printed = loop {
@@ -132,6 +135,9 @@ impl<'a> Member<'a> {
         }
         // After a page that was cut short, the old cursor makes the next poll start at what has been committed.
         if let Some(page) = self.in_hand.take().filter(|_| is_whole) {
+            if !reached.is_empty() {
+                self.commit_positions(reached, &page).await?;
+            }
             self.poll.cursor = Some(page.cursor);
             self.poll.commit = !self.has_skipped;
         }
@@ -162,9 +168,12 @@ impl<'a> Member<'a> {
             return self.commit(&page.cursor).await;
         }
         let after_each = page.records[..count].iter().map(|record| (record.range, record.offset + 1));
-        let offsets: BTreeMap<_, _> = after_each.collect();
+        self.commit_positions(&after_each.collect(), page).await
+    }
+
+    async fn commit_positions(&self, offsets: &BTreeMap<u32, u64>, page: &Page) -> Result<Lease, Error> {
         let member = &self.poll.member;
-        lease_after(self.client.commit_positions(self.topic, self.group, member, &offsets, Some(&page.cursor)).await)
+        lease_after(self.client.commit_positions(self.topic, self.group, member, offsets, Some(&page.cursor)).await)
     }
 
     async fn commit(&self, cursor: &str) -> Result<Lease, Error> {

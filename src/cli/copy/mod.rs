@@ -82,6 +82,13 @@ impl Copy {
         let mut bookmark = self.prepare(&from, &to, &source).await?;
         let mut sender = Sender::new(&from, &self.source, &to, &self.destination);
         let mut summary = Summary::default();
+        if bookmark.start() != Start::Earliest && sender.has_missed_a_tombstone(&source).await? {
+            note(
+                "warning: the source has removed tombstones that were not copied, so the destination may keep deleted \
+                 keys; copy to a new topic, and run the copy at least once in each tombstone_age",
+            );
+            summary.gaps += 1;
+        }
 
         let copied = tokio::select! {
             () = interruption()? => Ok(Ended::BySignal),

@@ -7,8 +7,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use anyhow::{Context, Result, ensure};
-use waxwing::{Client, Code, Error, ProduceOptions, ReadOptions, Record, Segment, Start, StoredRecord};
+use anyhow::{Context, Result, bail, ensure};
+use waxwing::{Client, Code, Error, ProduceOptions, ReadOptions, Record, Segment, Start, StoredRecord, Topic};
 
 use crate::cli::topic::all_segments;
 
@@ -69,16 +69,33 @@ impl<'a> Sender<'a> {
         if let Some(place) = self.places.get(&next.range) {
             return Ok(*place);
         }
-        let last = match self.to.last_sequence(self.destination, &producer(next.range)).await {
-            Ok(sequence) => offsets_of(sequence),
-            Err(error) if error.code == Code::ProducerNotFound => 0..0,
-            Err(error) => return Err(error).context("the destination"),
-        };
+        let last = self.last_copied(next.range).await?;
         if next.offset < last.end {
             self.send_again(next.range, last.clone()).await?;
         }
         self.places.insert(next.range, last.end);
         Ok(last.end)
+    }
+
+    /// The offsets of the last request that any run has stored for a range.
+    async fn last_copied(&self, range: u32) -> Result<Range<u64>> {
+        match self.to.last_sequence(self.destination, &producer(range)).await {
+            Ok(sequence) => Ok(offsets_of(sequence)),
+            Err(error) if error.code == Code::ProducerNotFound => Ok(0..0),
+            Err(error) => Err(error).context("the destination"),
+        }
+    }
+
+    /// Whether the source has removed a tombstone past what has been copied.
+    pub async fn has_missed_a_tombstone(&self, source: &Topic) -> Result<bool> {
+        for range in &source.ranges {
+            if let Some(swept) = range.swept_offset
+                && self.last_copied(range.id).await?.end < swept
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     async fn send_new(&mut self, request: Request) -> Result<()> {
@@ -88,7 +105,15 @@ impl<'a> Sender<'a> {
         ensure!(request.offsets.end < 1 << (u64::BITS - SPAN_BITS), "range {} is too long to copy", request.range);
         let Request { range, offsets, .. } = &request;
         let place = || format!("offsets {} to {} of range {range} were not copied", offsets.start, offsets.end);
-        self.send(&request).await.with_context(place)?;
+        let has_keyless = request.records.iter().any(|record| record.key.is_none());
+        match self.send(&request).await {
+            Err(error) if error.code == Code::InvalidRequest && has_keyless => {
+                let advice =
+                    format!("run `waxwing topic set {} --compact=false` there, and copy again", self.destination);
+                bail!("{}: the destination is compacted, and some have no key; {advice}", place());
+            }
+            sent => sent.with_context(place)?,
+        };
         self.stored += request.records.len() as u64;
         self.places.insert(request.range, request.offsets.end);
         Ok(())

@@ -6,6 +6,8 @@ use waxwing::{Position, StoredRecord, Topic};
 
 pub struct Ends {
     offsets: BTreeMap<u32, u64>,
+    /// How many records compaction had removed. `None` unless the topic is compacted.
+    pub removed: Option<u64>,
     pub are_all_known: bool,
 }
 
@@ -13,7 +15,8 @@ impl Ends {
     /// A range whose end could not be learnt is read for as long as it gives records.
     pub fn of(topic: &Topic) -> Self {
         let end = |range: &waxwing::Range| (range.id, if range.complete { range.end_offset } else { u64::MAX });
-        Self { offsets: topic.ranges.iter().map(end).collect(), are_all_known: topic.complete }
+        let removed = topic.compaction.as_ref().map(|_| topic.ranges.iter().map(|range| range.removed).sum());
+        Self { offsets: topic.ranges.iter().map(end).collect(), removed, are_all_known: topic.complete }
     }
 
     pub fn include(&self, record: &StoredRecord) -> bool {
@@ -26,7 +29,7 @@ impl Ends {
     }
 
     /// A range that has opened since had nothing.
-    fn end_of(&self, range: u32) -> u64 {
+    pub fn end_of(&self, range: u32) -> u64 {
         self.offsets.get(&range).copied().unwrap_or(0)
     }
 }

@@ -30,6 +30,8 @@ impl<'a> Pages<'a> {
     /// While a range is blocked there is no such end. What can be read of the topic is then still read.
     pub async fn stop_at_present_end(&mut self) -> Result<(), Error> {
         let ends = Ends::of(&self.client.topic(self.topic).await?);
+        self.stop = None;
+        self.options.until = None;
         if ends.are_all_known {
             let mut latest = ReadOptions::from(Start::Latest);
             latest.limit = 1;
@@ -49,9 +51,19 @@ impl<'a> Pages<'a> {
                 {
                     self.options.until = Some(cursor.clone());
                 }
+                _ if page.records.is_empty() && self.may_lack_a_key().await? => self.stop_at_present_end().await?,
                 _ => return Ok(page),
             }
         }
+    }
+
+    /// A compaction during the read may have removed a key's last record before the stop, for one that lies past it.
+    async fn may_lack_a_key(&self) -> Result<bool, Error> {
+        let Some(Stop { ends, .. }) = &self.stop else { return Ok(false) };
+        if ends.removed.is_none() || self.options.until.is_none() {
+            return Ok(false);
+        }
+        Ok(Ends::of(&self.client.topic(self.topic).await?).removed != ends.removed)
     }
 }
 

@@ -3,6 +3,9 @@
 //! It knows every key from some offset on. Suppose that this is offset 500. A part that wants its key unchanged since
 //! offset 620 is judged here, with no read. One that names offset 300 cannot be, and is sent back. Its node then
 //! searches the log from 300, finds the key unchanged up to 640, say, and sends the part again with that offset.
+//!
+//! A flood of other keys could push offset 640 out too, each time before the part came back. So the key of a part that
+//! is sent back is **watched** from then on.
 
 use std::collections::BTreeMap;
 
@@ -27,6 +30,8 @@ impl Generation {
 pub(super) struct RecentKeys {
     older: Generation,
     newer: Generation,
+    /// For the hash of each watched key, an offset from which it has no record.
+    watched: BTreeMap<u128, Offset>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +43,7 @@ pub(super) enum Since {
 
 impl RecentKeys {
     pub fn starting_at(next: Offset) -> Self {
-        Self { older: Generation::starting_at(next), newer: Generation::starting_at(next) }
+        Self { older: Generation::starting_at(next), newer: Generation::starting_at(next), watched: BTreeMap::new() }
     }
 
     pub fn note(&mut self, first: Offset, batch: &Batch) {
@@ -46,8 +51,19 @@ impl RecentKeys {
             if self.newer.last.len() == KEYS_PER_GENERATION {
                 self.older = std::mem::replace(&mut self.newer, Generation::starting_at(offset));
             }
-            self.newer.last.extend(record.key.map(|key| (xxh3_128(key), offset)));
+            if let Some(hash) = record.key.map(xxh3_128) {
+                self.newer.last.insert(hash, offset);
+                self.watched.remove(&hash);
+            }
         }
+    }
+
+    /// `next` is the offset of the next record.
+    pub fn watch(&mut self, key: &[u8], next: Offset) {
+        if self.watched.len() == KEYS_PER_GENERATION {
+            self.watched.clear();
+        }
+        self.watched.entry(xxh3_128(key)).or_insert(next);
     }
 
     /// Whether a key has a record at `offset` or later.
@@ -57,6 +73,7 @@ impl RecentKeys {
             Some(last) if *last >= offset => Since::Changed,
             Some(_) => Since::Unchanged,
             None if offset >= self.older.start => Since::Unchanged,
+            None if self.watched.get(&hash).is_some_and(|from| offset >= *from) => Since::Unchanged,
             None => Since::Unknown,
         }
     }

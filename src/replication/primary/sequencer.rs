@@ -91,11 +91,18 @@ impl Sequencer {
         let recent = self.recent_keys.get_or_insert_with(|| RecentKeys::starting_at(self.next));
         // A forced seal changes what an offset means.
         let is_comparable = condition.range == self.range && condition.forced_seals >= self.forced_seals;
-        let key = part.batch.records().next().and_then(|record| record.key).filter(|_| is_comparable);
-        match key.map_or(Since::Unknown, |key| recent.since(key, condition.since)) {
+        if is_comparable && condition.since > self.next {
+            return Err(Rejected::UnexpectedOffset { end: self.next });
+        }
+        let key = part.batch.records().next().and_then(|record| record.key).unwrap_or_default();
+        let since = if is_comparable { recent.since(key, condition.since) } else { Since::Unknown };
+        match since {
             Since::Unchanged => Ok(()),
             Since::Changed => Err(Rejected::KeyChanged),
-            Since::Unknown => Err(Rejected::KeyUnproven),
+            Since::Unknown => {
+                recent.watch(key, self.next);
+                Err(Rejected::KeyUnproven)
+            }
         }
     }
 
@@ -189,6 +196,26 @@ mod tests {
             sequencer.admit(&part, Millis(0)).unwrap();
         }
         assert_eq!(sequencer.forgotten(), 3);
+    }
+
+    #[test]
+    fn a_flood_of_other_keys_does_not_keep_a_condition_unproven() {
+        let keyed = |keys: std::ops::Range<u32>, precondition| {
+            let keys: Vec<_> = keys.map(u32::to_le_bytes).collect();
+            let batch = keys.iter().map(|key| Record { key: Some(key), ..Record::default() }).collect();
+            Part { batch, stamp: None, precondition }
+        };
+        let since = |offset| {
+            let condition = KeyCondition { range: RangeId(0), since: Offset(offset), forced_seals: 0 };
+            keyed(0..1, Precondition::KeyUnchanged(condition))
+        };
+        let flood = keyed(1..100_000, Precondition::None);
+        let mut sequencer = Sequencer::open(RangeId(0), Offset(10), Millis(0), []);
+        assert_eq!(sequencer.admit(&since(3), Millis(0)), Err(Rejected::KeyUnproven));
+        sequencer.admit(&flood, Millis(0)).unwrap();
+        assert!(sequencer.admit(&since(10), Millis(0)).is_ok());
+        sequencer.admit(&flood, Millis(0)).unwrap();
+        assert_eq!(sequencer.admit(&since(10), Millis(0)), Err(Rejected::KeyUnproven), "its own record is past 10");
     }
 
     #[test]

@@ -69,8 +69,16 @@ impl KeyIndexCache {
 impl Store {
     /// The records that a search wants below `limit`, which is a seal or a commit point. Each has a frame of its own.
     ///
-    /// If the budget allows for all of them, a last frame with no records says how far the search went.
+    /// If the budget allows for all of them, a last frame with no records says how far the search went. As with a
+    /// [read](Self::read), a short copy gives what it has, and past that an error.
     pub async fn search(&self, segment: SegmentId, limit: End, search: Search) -> Result<Vec<Frame>, Error> {
+        match self.search_below(segment, limit, search.clone()).await {
+            Err(Error::EndsAt(end)) if search.from < end.offset => self.search_below(segment, end, search).await,
+            searched => searched,
+        }
+    }
+
+    async fn search_below(&self, segment: SegmentId, limit: End, search: Search) -> Result<Vec<Frame>, Error> {
         if search.from >= limit.offset {
             return Ok(vec![Frame::empty_at(search.range, search.from)]);
         }

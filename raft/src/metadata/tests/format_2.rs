@@ -73,3 +73,19 @@ fn of_two_removals_that_were_judged_at_once_only_the_first_takes_effect() {
     metadata.must(Command::RetireAfter { disk: DiskId(1), retired: 0 });
     assert_eq!(metadata.refuse(Command::RetireAfter { disk: DiskId(2), retired: 0 }), Rejection::Superseded);
 }
+
+#[test]
+fn a_replacement_is_not_swapped_in_once_one_of_its_holders_is_being_drained() {
+    let mut metadata = cluster(1);
+    metadata.roll(at(0, 10));
+    metadata.set_compaction(TOPIC, CompactionSettings { is_on: true, ..CompactionSettings::default() });
+    let step = |step| Command::Compact { topic: TOPIC, pass: 1, step };
+    metadata.must(step(CompactionStep::Begin { worker: DiskId(4), boot: BootId(1), revision: 0 }));
+    metadata.must(step(CompactionStep::Stage { sources: vec![SegmentId(0)], holders: [4, 1, 2].map(DiskId).into() }));
+    let replacement =
+        Replacement { id: SegmentId(2), seal: at(2, 10).end, survivors: Survivors::default(), swept_to: Offset(0) };
+    metadata.must(Command::Drain { disk: DiskId(4), draining: true });
+    assert_eq!(metadata.refuse(step(CompactionStep::Swap(replacement.clone()))), Rejection::Superseded);
+    metadata.must(Command::Drain { disk: DiskId(4), draining: false });
+    metadata.must(step(CompactionStep::Swap(replacement)));
+}

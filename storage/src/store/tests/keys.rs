@@ -87,6 +87,16 @@ async fn a_search_of_a_growing_copy_gives_what_a_full_read_does_and_stops_at_its
 }
 
 #[tokio::test]
+async fn a_short_copy_is_searched_as_far_as_it_goes() {
+    let node = Node::new(1).in_format_2();
+    let end = node.write_keyed(100).await;
+    let seal = End { bytes: end.bytes + 500, offset: Offset(105), ..end };
+    let found = node.store.search(ONE, seal, search_for("key-31", 0)).await.unwrap();
+    assert_eq!(found.iter().map(|frame| frame.label.first.0).collect::<Vec<_>>(), [1, 100]);
+    assert_eq!(node.store.search(ONE, seal, search_for("key-31", 100)).await, Err(Error::EndsAt(end)));
+}
+
+#[tokio::test]
 async fn an_index_that_is_missing_or_damaged_is_made_again_and_takes_under_three_percent() {
     let (node, seal) = node_with_settled_copy().await;
     let path = FileKind::Keys.path(ONE);
