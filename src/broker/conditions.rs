@@ -17,13 +17,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::Instant;
 use waxwing_raft::TopicId;
-use waxwing_storage::{Batch, Offset, RangeId};
+use waxwing_storage::Batch;
 
 use super::catalog::{Catalog, topic_in};
 use super::cursor::{Cursor, Scope};
 use super::delivery::{Stored, key_point};
 use super::read::{Pager, Searched};
 use super::start::Starts;
+use super::tombstones::unknowable;
 use crate::api::{Code, Error, ProduceOptions};
 use crate::replication::{KeyCondition, Precondition};
 
@@ -45,13 +46,8 @@ pub(super) struct Unchanged {
 }
 
 impl Unchanged {
-    fn position(&self) -> (RangeId, Offset) {
-        let (range, offset) = self.cursor.positions.first_key_value().expect("a key's cursor has one position");
-        (*range, *offset)
-    }
-
     pub fn precondition(&self) -> Precondition {
-        let (range, since) = self.position();
+        let (range, since) = self.cursor.only_position();
         Precondition::KeyUnchanged(KeyCondition { range, since, forced_seals: self.cursor.forced_seals })
     }
 }
@@ -77,7 +73,7 @@ impl Conditions {
         let mut cursor = self.starts.decode(topic, text).await?;
         let metadata = self.catalog.control.metadata();
         cursor.narrow_to_key(topic_in(&metadata, topic)?, key_point(&key))?;
-        cursor.scope = Scope::Key(key_point(&key));
+        cursor.scope = Scope::Key { point: key_point(&key), has_met_key: true };
         // A cursor that has passed a forced seal stays as it is, for the search to report.
         let mut rewound = cursor.clone();
         let cursor = if rewound.rewind(metadata.rewinds(topic)).is_none() { rewound } else { cursor };
@@ -107,32 +103,8 @@ impl Conditions {
             Err(Error { code, cursor: Some(_), .. }) => return Err(unknowable(code)),
             Err(error) => return Err(error),
         };
-        // A tombstone goes only after all its key's earlier records. So a key that has any has lost no tombstone.
-        if self.may_have_missed_a_tombstone(condition)? && !self.has_a_record(condition, deadline).await? {
-            return Err(unknowable(Code::CursorExpired));
-        }
+        self.pages.check_no_deletion_missed(&condition.cursor, key, deadline).await?;
         Ok(Unchanged { key: key.clone(), cursor: reached })
-    }
-
-    fn may_have_missed_a_tombstone(&self, condition: &Unchanged) -> Result<bool, Error> {
-        let metadata = self.catalog.control.metadata();
-        let topic = topic_in(&metadata, condition.cursor.topic)?;
-        let Some(compaction) = metadata.compaction(topic.id) else { return Ok(false) };
-        let (first, offset) = condition.position();
-        let point = key_point(&condition.key);
-        let mut later = topic.ranges.iter().filter(|range| range.id > first && range.keys.contains(point));
-        Ok(compaction.swept.get(first) > offset || later.any(|range| compaction.swept.get(range.id) > Offset(0)))
-    }
-
-    async fn has_a_record(&self, condition: &Unchanged, deadline: Instant) -> Result<bool, Error> {
-        let topic = condition.cursor.topic;
-        let mut earliest = self.starts.earliest(topic)?;
-        earliest.narrow_to_key(topic_in(&self.catalog.control.metadata(), topic)?, key_point(&condition.key))?;
-        match self.pages.search(earliest, &condition.key, deadline).await {
-            Ok(Searched::Found) => Ok(true),
-            Ok(Searched::NoneUpTo(_)) | Err(Error { cursor: Some(_), .. }) => Ok(false),
-            Err(error) => Err(error),
-        }
     }
 }
 
@@ -153,10 +125,4 @@ pub(super) fn key_changed() -> Error {
         Code::KeyChanged,
         "the key has a record past the cursor; read the key from that cursor, and decide again",
     )
-}
-
-fn unknowable(code: Code) -> Error {
-    let detail =
-        "some records past the cursor are gone, so the key may have changed; read the key again from the start";
-    Error::new(code, detail)
 }

@@ -35,7 +35,11 @@ pub(super) enum Scope {
     /// The ranges leased to one member, in this epoch of its group.
     Group(u64),
     /// One range at a time: the one that has this point of the key space.
-    Key(u64),
+    Key {
+        point: u64,
+        /// Its reader has been given a record of the key, or has written one, and so must hear of a deletion.
+        has_met_key: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,17 +72,31 @@ impl Cursor {
         };
         self.positions = [(range, offset)].into();
         if self.scope == Scope::Topic {
-            self.scope = Scope::Key(point);
+            self.scope = Scope::Key { point, has_met_key: false };
         }
         Ok(())
+    }
+
+    /// For a cursor that has been narrowed to a key.
+    pub fn only_position(&self) -> (RangeId, Offset) {
+        let (range, offset) = self.positions.first_key_value().expect("a key's cursor has one position");
+        (*range, *offset)
+    }
+
+    pub fn note_key_met(&mut self) {
+        if let Scope::Key { has_met_key, .. } = &mut self.scope {
+            *has_met_key = true;
+        }
     }
 
     /// Fails unless a read can use this cursor. `point` is that of the read's key, if it has one.
     pub fn check_is_for(&self, point: Option<u64>) -> Result<(), Error> {
         let detail = match (self.scope, point) {
             (Scope::Group(_), _) => "the cursor belongs to a group; pass it to that group's poll",
-            (Scope::Key(_), None) => "the cursor belongs to one key; give that key with it",
-            (Scope::Key(own), Some(point)) if own != point => "the cursor belongs to another key; read this one first",
+            (Scope::Key { .. }, None) => "the cursor belongs to one key; give that key with it",
+            (Scope::Key { point: own, .. }, Some(point)) if own != point => {
+                "the cursor belongs to another key; read this one first"
+            }
             _ => return Ok(()),
         };
         Err(Error::new(Code::InvalidCursor, detail))
@@ -146,7 +164,7 @@ impl Cursor {
             }
             self.positions.extend(known.ends.iter().filter(|(range, _)| !ahead.contains(range)));
         }
-        if has_unknown_range && let Scope::Key(point) = self.scope {
+        if has_unknown_range && let Scope::Key { point, .. } = self.scope {
             self.positions.extend(known.ends.iter().filter(|(range, _)| topic[**range].keys.contains(point)));
         }
         has_unknown_range || has_unknown_seal
@@ -156,7 +174,7 @@ impl Cursor {
     pub fn advance(&mut self, topic: &Topic) {
         match self.scope {
             Scope::Topic => self.advance_frontier(topic),
-            Scope::Key(point) => self.advance_along(topic, point),
+            Scope::Key { point, .. } => self.advance_along(topic, point),
             Scope::Range | Scope::Group(_) => {}
         }
     }

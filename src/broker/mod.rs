@@ -26,6 +26,7 @@ mod read;
 mod readiness;
 mod start;
 mod tokens;
+mod tombstones;
 mod topic_gauges;
 mod topics;
 mod usage;

@@ -28,7 +28,7 @@ use waxwing_storage::{Budget, Frame, Offset, RangeId};
 
 use super::budget::{ByteBudget, Permit, SMALL_BYTES, Shortages, overloaded};
 use super::catalog::{Catalog, PATIENCE, topic_in};
-use super::cursor::Cursor;
+use super::cursor::{Cursor, Scope};
 use super::delivery::key_point;
 use super::errors::unreadable;
 use super::page::FramePage;
@@ -73,9 +73,9 @@ pub(super) enum Searched {
 }
 
 pub(crate) struct Pager {
-    catalog: Catalog,
+    pub(super) catalog: Catalog,
     log: RangeLog,
-    starts: Starts,
+    pub(super) starts: Starts,
     /// For the pages that are not small.
     budget: ByteBudget,
     shortages: Shortages,
@@ -101,11 +101,16 @@ impl Pager {
             self.catalog.require_format_2("a read by key").await?;
             cursor.narrow_to_key(topic_in(&self.catalog.control.metadata(), topic)?, point)?;
         }
+        let after_a_record = matches!(cursor.scope, Scope::Key { has_met_key: true, .. }).then(|| cursor.clone());
         let mut draft = Draft { key: options.key.clone(), ..Draft::new(self, cursor, limits.size) };
         if let Some(until) = &options.until {
             draft.until = self.until(topic, until, point).await?;
         }
-        self.fill_page(draft, limits).await
+        let page = self.fill_page(draft, limits).await?;
+        if let (Some(cursor), Some(key), []) = (after_a_record, &options.key, &page.frames[..]) {
+            Box::pin(self.check_no_deletion_missed(&cursor, key, Instant::now() + PATIENCE)).await?;
+        }
+        Ok(page)
     }
 
     /// Looks for a key's first record past a cursor that has been narrowed to it. It waits for no new one.
@@ -160,7 +165,10 @@ impl Pager {
 
     /// Gives back the part of `permit` that the page does not need.
     fn finish(&self, draft: Draft<'_>, permit: Option<Permit>) -> Result<FramePage, Error> {
-        let Draft { cursor, frames, waypoints, is_cut_short, .. } = draft;
+        let Draft { mut cursor, frames, mut waypoints, is_cut_short, .. } = draft;
+        if !frames.is_empty() {
+            waypoints.values_mut().chain([&mut cursor]).for_each(Cursor::note_key_met);
+        }
         let more = is_cut_short && frames.is_empty();
         let bytes = frames.iter().map(|frame| frame.batch.bytes().len()).sum();
         let records = frames.iter().map(|frame| frame.batch.count()).sum();

@@ -221,10 +221,12 @@ fn describe(topic: &waxwing::Topic, text: &mut Text) {
 
 fn describe_compaction(compaction: &Compaction) -> String {
     let pending = size(compaction.pending_bytes);
+    let waits =
+        if compaction.pending_bytes > 0 { ", until it is old enough and a node is well for each replica" } else { "" };
     match (&compaction.node, compaction.percent, &compaction.last_finished) {
         (Some(node), Some(percent), _) => format!("{percent}% done on {node}; {pending} pending"),
-        (_, _, Some(time)) => format!("last finished {time}; {pending} pending"),
-        _ => format!("not run yet; {pending} pending"),
+        (_, _, Some(time)) => format!("last finished {time}; {pending} pending{waits}"),
+        _ => format!("not run yet; {pending} pending{waits}"),
     }
 }
 

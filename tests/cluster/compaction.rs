@@ -95,8 +95,17 @@ async fn a_tombstone_that_has_been_swept_does_not_let_a_stale_condition_through(
     let mut producer = cluster.client().producer("t");
     producer.send(&[row("a", "1"), row("b", "1")]).await.unwrap();
     let cursor = cluster.client().read("t", &Start::Latest.into()).await.unwrap().cursor;
+    let http = cluster.http(0);
+    let met = http.get("/v1/topics/t/records?key=a").await.cursor();
+    let never_met = http.get("/v1/topics/t/records?key=c").await.cursor();
     producer.send(&[Record::tombstone("a")]).await.unwrap();
     assert_eq!(cluster.compacted_to(1).await, ["0/1 b=1"]);
+    http.get(&format!("/v1/topics/t/records?key=a&cursor={met}")).await.problem(
+        410,
+        "cursor_expired",
+        "from the start",
+    );
+    assert!(http.get(&format!("/v1/topics/t/records?key=c&cursor={never_met}")).await.values().is_empty());
     let stale = producer.send_if_unchanged(&[row("a", "2")], &cursor).await;
     assert_eq!(stale.unwrap_err().code, Code::CursorExpired);
     producer.send_if_unchanged(&[row("b", "2")], &cursor).await.unwrap();
@@ -158,18 +167,24 @@ async fn a_group_that_commits_offsets_gets_past_a_gap_at_the_end_of_a_closed_ran
 
 #[tokio::test]
 async fn a_slow_consume_lacks_no_key_that_was_rewritten_and_compacted_meanwhile() {
-    let cluster = Cluster::with_changelog(1, "1d").await;
+    let cluster = Cluster::start(1).await;
+    cluster.create("t", json!({})).await;
     let mut producer = cluster.client().producer("t");
     // Several pages, so that the command waits for its reader long before it comes to the last key.
     let rows: Vec<_> = (0..5000).map(|key| row(&key.to_string(), &"x".repeat(200))).collect();
     producer.send(&rows).await.unwrap();
     producer.send(&[row("last", "old")]).await.unwrap();
-    let mut consume = cluster.command("consume t").spawn();
-    consume.next_line().await;
+    let mut consumers = ["consume t", "consume t --group g"].map(|words| cluster.command(words).spawn());
+    for consume in &mut consumers {
+        consume.next_line().await;
+    }
     producer.send(&[row("last", "new")]).await.unwrap();
+    cluster.command("topic set t --compact --compact-after 0s").run().await.ok();
     cluster.compacted_to(5001).await;
-    consume.line_with("new").await;
-    consume.wait().await.ok();
+    for mut consume in consumers {
+        consume.line_with("new").await;
+        consume.wait().await.ok();
+    }
 }
 
 #[tokio::test]

@@ -57,7 +57,7 @@ impl<'a> Member<'a> {
     }
 
     pub async fn print_all(&mut self, follow: bool) -> Result<()> {
-        let ends = if follow { None } else { Some(Ends::of(&self.client.topic(self.topic).await?)) };
+        let mut ends = if follow { None } else { Some(Ends::of(&self.client.topic(self.topic).await?)) };
         while self.printer.page_limit() > 0 {
             let mut page = self.next_page().await?;
             self.poll.wait = if follow { FOLLOW_WAIT } else { GROUP_WAIT };
@@ -73,17 +73,26 @@ impl<'a> Member<'a> {
             self.print(page, &reached).await?;
 
             // An empty poll promises nothing: the rest may be leased to a member that has just died.
-            let Some(ends) = ends.as_ref().filter(|_| is_empty) else { continue };
+            let Some(ends) = ends.as_mut().filter(|_| is_empty) else { continue };
             let positions = self.client.group(self.topic, self.group).await?.positions;
             let unfinished: Vec<_> = positions.iter().filter(|position| !ends.are_reached_at(position)).collect();
             if unfinished.is_empty() {
-                break;
-            }
-            if given > 0 && !unfinished.iter().any(|position| ranges.contains(&position.range)) {
+                let now = Ends::of(&self.client.topic(self.topic).await?);
+                if !ends.may_lack_a_key(&now) {
+                    break;
+                }
+                *ends = now;
+                self.go_back_to_committed();
+            } else if given > 0 && !unfinished.iter().any(|position| ranges.contains(&position.range)) {
                 sleep(GROUP_WAIT).await;
             }
         }
         Ok(())
+    }
+
+    fn go_back_to_committed(&mut self) {
+        self.has_skipped = false;
+        self.poll.cursor = None;
     }
 
     async fn next_page(&mut self) -> Result<Page> {
@@ -99,8 +108,7 @@ impl<'a> Member<'a> {
             let Some(past_the_gap) = &error.cursor else { return Err(error.into()) };
             if self.has_skipped {
                 // A poll from the committed positions meets the gap too, if it matters, with a cursor fit to commit.
-                self.has_skipped = false;
-                self.poll.cursor = None;
+                self.go_back_to_committed();
                 continue;
             }
             self.poll.cursor = Some(past_the_gap.clone());

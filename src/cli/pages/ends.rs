@@ -6,8 +6,8 @@ use waxwing::{Position, StoredRecord, Topic};
 
 pub struct Ends {
     offsets: BTreeMap<u32, u64>,
-    /// How many records compaction had removed. `None` unless the topic is compacted.
-    pub removed: Option<u64>,
+    /// How many records compaction had removed.
+    removed: u64,
     pub are_all_known: bool,
 }
 
@@ -15,8 +15,13 @@ impl Ends {
     /// A range whose end could not be learnt is read for as long as it gives records.
     pub fn of(topic: &Topic) -> Self {
         let end = |range: &waxwing::Range| (range.id, if range.complete { range.end_offset } else { u64::MAX });
-        let removed = topic.compaction.as_ref().map(|_| topic.ranges.iter().map(|range| range.removed).sum());
+        let removed = topic.ranges.iter().map(|range| range.removed).sum();
         Self { offsets: topic.ranges.iter().map(end).collect(), removed, are_all_known: topic.complete }
+    }
+
+    /// A compaction since then may have removed a key's last record before these ends, for one that lies past them.
+    pub fn may_lack_a_key(&self, now: &Self) -> bool {
+        now.removed != self.removed
     }
 
     pub fn include(&self, record: &StoredRecord) -> bool {

@@ -57,13 +57,10 @@ impl<'a> Pages<'a> {
         }
     }
 
-    /// A compaction during the read may have removed a key's last record before the stop, for one that lies past it.
     async fn may_lack_a_key(&self) -> Result<bool, Error> {
-        let Some(Stop { ends, .. }) = &self.stop else { return Ok(false) };
-        if ends.removed.is_none() || self.options.until.is_none() {
-            return Ok(false);
-        }
-        Ok(Ends::of(&self.client.topic(self.topic).await?).removed != ends.removed)
+        // A read that has met no newer record has come to the true end.
+        let Some(stop) = self.stop.as_ref().filter(|_| self.options.until.is_some()) else { return Ok(false) };
+        Ok(stop.ends.may_lack_a_key(&Ends::of(&self.client.topic(self.topic).await?)))
     }
 }
 
