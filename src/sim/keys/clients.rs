@@ -81,6 +81,12 @@ impl Clients {
                 ReadOptions { limit, max_bytes: dice.among([300, 1 << 20, 1 << 20]), ..reader.options.clone() };
             let page = match self.caller.ask(async move |broker| broker.pages.read(TOPIC, &options).await).await {
                 Ok(page) => page,
+                // The key's tombstone may have been swept before this reader came to it.
+                Err(error) if error.code == Code::CursorExpired && reader.options.key.is_some() => {
+                    assert!(self.history.borrow().sweeps && !reader.seen.is_empty(), "unexpected {error:?}");
+                    reader.options.start = Start::Earliest;
+                    continue;
+                }
                 Err(error) => {
                     expect(&error, &[]);
                     continue;
