@@ -26,6 +26,12 @@ pub struct Config {
     /// Where to listen for other nodes
     #[arg(long, env = "WAXWING_PEER", value_name = "ADDR", default_value = "127.0.0.1:7801")]
     pub peer: String,
+    /// Where to listen for Kafka's clients; give it to every node of a cluster, or to none
+    #[arg(long, env = "WAXWING_KAFKA", value_name = "ADDR")]
+    pub kafka: Option<String>,
+    /// The address to tell Kafka's clients, if it is not the one bound
+    #[arg(long, env = "WAXWING_ADVERTISE_KAFKA", value_name = "ADDR")]
+    pub advertise_kafka: Option<String>,
     /// The HTTP address to tell clients, if it is not the one bound
     #[arg(long, env = "WAXWING_ADVERTISE_HTTP", value_name = "ADDR")]
     pub advertise_http: Option<String>,
@@ -54,7 +60,7 @@ pub struct Config {
     /// Listen beyond loopback without an admin token or a cluster secret
     #[arg(long, env = "WAXWING_INSECURE", value_parser = BoolishValueParser::new(), help_heading = "Access")]
     pub insecure: bool,
-    /// A PEM file with the node's certificate chain. With it, both ports use TLS
+    /// A PEM file with the node's certificate chain. With it, every port uses TLS
     #[arg(long, env = "WAXWING_TLS_CERT", value_name = "FILE", help_heading = "Access")]
     pub tls_cert: Option<PathBuf>,
     /// A PEM file with the certificate's private key
@@ -76,7 +82,7 @@ pub struct Config {
     /// The most records in one request
     #[arg(long, env = "WAXWING_MAX_REQUEST_RECORDS", default_value = "1000000", help_heading = "Limits")]
     pub max_request_records: u32,
-    /// The most HTTP connections; more are answered 503 and closed
+    /// The most HTTP and Kafka connections together; more are closed, over HTTP after a 503
     #[arg(long, env = "WAXWING_MAX_CONNECTIONS", default_value = "8192", help_heading = "Limits")]
     pub max_connections: usize,
     /// The most bytes of produce requests to hold at once; more wait. Pages for readers have a budget of the same size, and shrink to fit it
@@ -180,6 +186,16 @@ impl Config {
         if self.join.is_some() && !self.bootstrap.is_empty() {
             return Err("--join and --bootstrap exclude each other: a node either founds a cluster or joins one".into());
         }
+        if self.kafka.is_some() && !cfg!(feature = "kafka") {
+            return Err("--kafka needs a build with the `kafka` feature, which this one lacks".into());
+        }
+        if let Some(address) = &self.advertise_kafka {
+            let has_port =
+                address.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
+            if self.kafka.is_none() || !has_port {
+                return Err("--advertise-kafka reads like host:9092, and needs --kafka as well".into());
+            }
+        }
         if self.tls_cert.is_some() != self.tls_key.is_some() || (self.tls_ca.is_some() && self.tls_cert.is_none()) {
             return Err("TLS needs both --tls-cert and --tls-key, and --tls-ca (or WAXWING_TLS_CA) is for TLS".into());
         }
@@ -224,9 +240,11 @@ impl Config {
     /// Refuses to open a port beyond loopback that nothing guards, before anything is bound.
     pub(crate) async fn check_exposure(&self) -> Result<(), String> {
         for (flag, address, guard, is_guarded) in [
-            ("http", &self.http, "admin-token-file", self.admin_token_file.is_some()),
-            ("peer", &self.peer, "cluster-secret-file", self.cluster_secret_file.is_some()),
+            ("http", Some(&self.http), "admin-token-file", self.admin_token_file.is_some()),
+            ("kafka", self.kafka.as_ref(), "admin-token-file", self.admin_token_file.is_some()),
+            ("peer", Some(&self.peer), "cluster-secret-file", self.cluster_secret_file.is_some()),
         ] {
+            let Some(address) = address else { continue };
             let found = tokio::net::lookup_host(address).await;
             for ip in
                 found.map_err(|error| format!("cannot listen on --{flag} {address}: {error}"))?.map(|found| found.ip())
@@ -238,6 +256,9 @@ impl Config {
                 }
                 if ip.is_unspecified() && flag == "peer" && self.advertise_peer.is_none() {
                     return Err(format!("other nodes cannot dial --peer {address}; give --advertise-peer as well"));
+                }
+                if ip.is_unspecified() && flag == "kafka" && self.advertise_kafka.is_none() {
+                    return Err(format!("clients cannot be sent to --kafka {address}; give --advertise-kafka as well"));
                 }
             }
         }

@@ -11,6 +11,7 @@
 mod api;
 mod backoff;
 mod broker;
+mod capacity;
 mod client;
 mod clock;
 mod compaction;
@@ -19,6 +20,8 @@ mod control;
 mod env;
 mod heal;
 mod http;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod metrics;
 mod node;
 mod peer;
@@ -53,5 +56,6 @@ pub use api::lines;
 pub mod fuzz {
     pub use crate::broker::fuzz as cursors;
     pub use crate::http::fuzz as bodies;
+    pub use crate::kafka::wire::fuzz as kafka;
     pub use crate::peer::fuzz as peer;
 }

@@ -16,6 +16,7 @@ use waxwing_storage::{self as storage, Executor, Store};
 
 use crate::api::{Error, Outcome, Page, ProduceOptions, Produced, ReadOptions, Record, Topic, TopicSettings};
 use crate::broker::Broker;
+use crate::capacity::{Capacity, Places};
 use crate::control::{self, Bootstrap, Identity};
 use crate::env::{Env, Listener};
 use crate::metrics::Metrics;
@@ -87,6 +88,10 @@ impl Node {
     pub(crate) async fn start_in(config: Config, env: Env) -> Result<Self, StartError> {
         let peer = listen(&env, "peer", &config.peer, &config.advertise_peer).await?;
         let http = listen(&env, "http", &config.http, &config.advertise_http).await?;
+        let kafka = match &config.kafka {
+            Some(address) => Some(listen(&env, "kafka", address, &config.advertise_kafka).await?),
+            None => None,
+        };
         let (identity, store) = open_directory(&config, &env).await.map_err(|error| unusable(&config, error))?;
         let profile = Profile {
             peer: peer.advertised,
@@ -106,7 +111,7 @@ impl Node {
         let (failed, failure) = watch::channel(None);
         let stop = CancellationToken::new();
         let life = Life { replication, is_ready, failed, stop: stop.clone() };
-        let life = tokio::spawn(life.run(bootstrap, http.listener, broker.clone()));
+        let life = tokio::spawn(life.run(bootstrap, http.listener, kafka, broker.clone()));
         Ok(Self { broker, http_addr: http.bound, ready, failure, stop: stop.drop_guard(), life, disk })
     }
 
@@ -198,9 +203,9 @@ impl Drop for Life {
 }
 
 impl Life {
-    async fn run(self, bootstrap: Bootstrap, listener: Box<dyn Listener>, broker: Broker) {
+    async fn run(self, bootstrap: Bootstrap, http: Box<dyn Listener>, kafka: Option<Port>, broker: Broker) {
         let control = &self.replication.control;
-        let stop_http = CancellationToken::new();
+        let stop_listening = CancellationToken::new();
         let serve = async {
             bootstrap.run().await?;
             self.replication.serve().await.map_err(|error| format!("the journal cannot be written: {error}"))?;
@@ -217,9 +222,11 @@ impl Life {
                 cause = control.failure() => self.fail(cause),
                 Err(cause) = serve => self.fail(cause),
             }
-            stop_http.cancel();
+            stop_listening.cancel();
         };
-        tokio::join!(live, http::serve(listener, broker, stop_http.clone()));
+        let places = Places::new(Capacity::of_this_process(control.config.max_connections));
+        let kafka = serve_kafka(kafka, broker.clone(), places.clone(), stop_listening.clone());
+        tokio::join!(live, http::serve(http, broker, places, stop_listening.clone()), kafka);
         self.is_ready.send_replace(false);
         if timeout(STOP_TIMEOUT, control.shutdown()).await.is_err() {
             tracing::warn!("the control plane's last write has not returned");
@@ -249,6 +256,17 @@ impl Life {
         }
     }
 }
+
+#[cfg(feature = "kafka")]
+async fn serve_kafka(port: Option<Port>, broker: Broker, places: Places, stop: CancellationToken) {
+    if let Some(Port { listener, advertised, .. }) = port {
+        crate::kafka::serve(listener, advertised, broker, places, stop).await;
+    }
+}
+
+/// The settings have been checked, so there is no such port.
+#[cfg(not(feature = "kafka"))]
+async fn serve_kafka(_: Option<Port>, _: Broker, _: Places, _: CancellationToken) {}
 
 struct Port {
     listener: Box<dyn Listener>,

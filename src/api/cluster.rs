@@ -49,6 +49,9 @@ pub struct NodeStatus {
     pub http: String,
     /// The `host:port` that it advertises to other nodes.
     pub peer: String,
+    /// The `host:port` that it advertises to Kafka's clients, if it listens for them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kafka: Option<String>,
     /// Whether it answers.
     pub alive: bool,
     /// Its part in the control plane: `leader`, `voter` or `learner`.

@@ -51,8 +51,11 @@ impl Poll {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct Group {
-    /// Unique in the topic.
+    /// Unique among the topic's groups of its protocol.
     pub name: String,
+    /// It is a group of Kafka's clients, which only their tools can change. Its members' ranges are not known.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub kafka: bool,
     /// Those whose leases have not run out.
     pub members: Vec<GroupMember>,
     /// What is committed, by range.

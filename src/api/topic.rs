@@ -15,6 +15,9 @@ pub struct TopicSettings {
     /// How many ranges to start with.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ranges: Option<u32>,
+    /// In place of `ranges`: a number of fixed partitions, as Kafka has. It can be raised later.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partitions: Option<u32>,
     /// How many copies to keep of each segment.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replicas: Option<u8>,

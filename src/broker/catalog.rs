@@ -24,13 +24,13 @@ pub(super) const BRIEF_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Whether the local metadata has every change that was made before a request began.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Freshness {
+pub(crate) enum Freshness {
     Current,
     Unsure,
 }
 
 #[derive(Clone)]
-pub(super) struct Catalog {
+pub(crate) struct Catalog {
     pub control: Arc<Control>,
     serving: watch::Receiver<bool>,
 }

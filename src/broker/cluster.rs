@@ -108,6 +108,7 @@ impl ClusterAdmin {
             name: member.name.clone(),
             http: member.profile.http.clone(),
             peer: member.profile.peer.clone(),
+            kafka: metadata.kafka_listener(disk).map(|listener| listener.address.clone()),
             alive: control.liveness.is_live(disk),
             role: role.into(),
             version: member.release().to_owned(),

@@ -21,7 +21,8 @@ use waxwing_storage::Batch;
 
 use super::catalog::{Catalog, topic_in};
 use super::cursor::{Cursor, Scope};
-use super::delivery::{Stored, key_point};
+use super::delivery::Stored;
+use super::key_space::key_point;
 use super::read::{Pager, Searched};
 use super::start::Starts;
 use super::tombstones::unknowable;
@@ -72,6 +73,11 @@ impl Conditions {
         self.catalog.require_format_2("unchanged_since").await?;
         let mut cursor = self.starts.decode(topic, text).await?;
         let metadata = self.catalog.control.metadata();
+        if topic_in(&metadata, topic)?.partitions() > Some(1) {
+            let detail =
+                "unchanged_since needs a topic of ranges, or of one partition, since any partition may have a key";
+            return Err(Error::invalid(detail));
+        }
         cursor.narrow_to_key(topic_in(&metadata, topic)?, key_point(&key))?;
         cursor.scope = Scope::Key { point: key_point(&key), has_met_key: true };
         // A cursor that has passed a forced seal stays as it is, for the search to report.

@@ -65,7 +65,11 @@ impl Cursor {
     /// Narrows a cursor to the range that has a key's point. Afterwards it has exactly one position.
     pub fn narrow_to_key(&mut self, topic: &Topic, point: u64) -> Result<(), Error> {
         self.check_is_for(Some(point))?;
-        let position = self.positions.iter().find(|(range, _)| topic[**range].keys.contains(point));
+        if topic.partitions() > Some(1) && self.scope != Scope::Range {
+            return Err(Error::invalid("any partition may have the key, so name one with range and offset"));
+        }
+        let may_have_key = |range: &Range| topic.partitions().is_some() || range.keys.contains(point);
+        let position = self.positions.iter().find(|(range, _)| may_have_key(&topic[**range]));
         let Some((&range, &offset)) = position else {
             let detail = "the key does not belong to the range that is being read; start from earliest, or from a time";
             return Err(Error::new(Code::WrongRange, detail));
@@ -190,6 +194,10 @@ impl Cursor {
     }
 
     fn advance_frontier(&mut self, topic: &Topic) {
+        // A partition that has been added since is read from its start.
+        for partition in 0..topic.partitions().unwrap_or(0) {
+            self.positions.entry(RangeId(partition)).or_default();
+        }
         // A child has a higher id than its parents, so one pass in the order of ids goes as far as can be gone.
         let mut next = RangeId(0);
         while let Some((&id, _)) = self.positions.range(next..).next() {

@@ -13,11 +13,11 @@ use futures_util::future::{BoxFuture, join_all};
 use tokio::time::Instant;
 use waxwing_raft::{DiskId, TopicId};
 use waxwing_storage::{Batch, BatchBuilder, Interval, Offset, RangeId, Stamp};
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::catalog::topic_in;
 use super::conditions::{Conditions, Unchanged, key_changed};
 use super::errors::{range_closed, refuse_at_a_standstill, topic_deleted, unavailable};
+use super::key_space::KeySpace;
 use crate::api::{Code, Error, Outcome, ProduceOptions};
 use crate::control::Control;
 use crate::range_log::{AppendResult, Cause, RangeLog};
@@ -35,6 +35,7 @@ pub(super) struct Delivery<'a> {
     pub unchanged: Option<Unchanged>,
     /// All of the key space, or the interval of the range that the request names.
     pub keys: Interval,
+    pub key_space: KeySpace,
     pub keyless_point: u64,
     pub deadline: Instant,
 }
@@ -73,10 +74,6 @@ enum Route {
     },
     /// Its keys lie in several ranges.
     Divide(Vec<Portion>),
-}
-
-pub(super) fn key_point(key: &[u8]) -> u64 {
-    xxh3_64(key)
 }
 
 impl Delivery<'_> {
@@ -165,6 +162,10 @@ impl Delivery<'_> {
         if range.keys.covers(portion.keys) {
             return Ok(Route::To { range: range.id, precondition });
         }
+        // The topic had one range when the request came, and that has since become its first partition.
+        if self.key_space == KeySpace::Hashed && topic.partitions().is_some() {
+            return Ok(Route::Divide(self.divide(portion, |_| topic[RangeId(0)].keys)));
+        }
         Ok(Route::Divide(self.divide(portion, |point| topic.range_at(point).keys)))
     }
 
@@ -172,7 +173,8 @@ impl Delivery<'_> {
     fn divide(&self, whole: &Portion, interval_of: impl Fn(u64) -> Interval) -> Vec<Portion> {
         let batch = &whole.batch;
         let portion = |keys, batch| Portion { keys, batch, key_check: whole.key_check.clone() };
-        let points = batch.records().map(|record| record.key.map_or(self.keyless_point, key_point));
+        let point_of = |key| self.key_space.point_of(key);
+        let points = batch.records().map(|record| record.key.map_or(self.keyless_point, point_of));
         let intervals: Vec<_> = points.map(interval_of).collect();
         if intervals.iter().all(|interval| *interval == intervals[0]) {
             return vec![portion(intervals[0], batch.clone())];
@@ -196,6 +198,7 @@ impl Delivery<'_> {
             Cause::RepeatRejected(rejected) => self.explain_rejection(range, rejected),
             Cause::RangeClosed => self.explain_closed(range),
             Cause::TopicDeleted => topic_deleted(),
+            Cause::LedElsewhere => unavailable(self.control, self.topic, range, &Refusal::Moved),
             Cause::OutOfOrder => unavailable(self.control, self.topic, range, &Refusal::OutOfOrder),
         }
     }
@@ -207,7 +210,7 @@ impl Delivery<'_> {
                 let detail = format!("this producer has already sent seq {last}, which is past {sequence}");
                 Error { last_seq: Some(last), ..Error::new(Code::StaleSequence, detail) }
             }
-            Rejected::Reused | Rejected::Mixed => {
+            Rejected::Reused | Rejected::Mixed | Rejected::OutOfSequence | Rejected::OldEpoch => {
                 let detail =
                     format!("this producer has already sent seq {sequence} with other records; use a higher one");
                 Error { last_seq: Some(sequence), ..Error::new(Code::SequenceReused, detail) }

@@ -84,6 +84,7 @@ impl KnownEnds {
         let compaction = metadata.compaction_settings(topic.id);
         let settings = TopicSettings {
             ranges: Some(topic.settings.ranges),
+            partitions: topic.partitions(),
             replicas: Some(topic.settings.replicas),
             segment_bytes: Some(topic.settings.segment_bytes),
             segment_age: Some(topic.settings.segment_age),

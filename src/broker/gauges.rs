@@ -143,7 +143,13 @@ impl Gauges {
         let wanted: BTreeSet<_> = {
             let metadata = control.metadata();
             let with_groups = metadata.topics().filter(|topic| !topic.groups.is_empty());
-            with_groups.chain(topic_gauges::measured(&metadata, limit)).map(|topic| topic.id).collect()
+            let with_kafka_groups =
+                metadata.kafka_groups().values().flat_map(|group| group.offsets.keys().map(|(topic, _)| *topic));
+            with_groups
+                .chain(topic_gauges::measured(&metadata, limit))
+                .map(|topic| topic.id)
+                .chain(with_kafka_groups)
+                .collect()
         };
         let ends = self.describer.ask_for_ends(|head| wanted.contains(&head.topic), Freshness::Current).await;
 
@@ -160,9 +166,10 @@ impl Gauges {
         let members = by_group("group_members", "A group's members whose leases have not run out.");
         for topic in metadata.topics().filter(|topic| !topic.deleting && wanted.contains(&topic.id)) {
             let ranges = ends.describe(&metadata, topic).ranges;
-            for (name, group) in &topic.groups {
-                let group = groups::describe(&metadata, topic.id, name, group, &ranges, control.clock.now());
-                let labels = [&topic.name, name];
+            for group in groups::describe_all(&metadata, topic, &ranges, control.clock.now()) {
+                // No group of Waxwing's own has a colon in its name.
+                let name = if group.kafka { format!("kafka:{}", group.name) } else { group.name };
+                let labels = [&topic.name, &name];
                 members.with_label_values(&labels).set(group.members.len() as f64);
                 is_known.with_label_values(&labels).set(group.complete.into());
                 if group.complete {

@@ -18,6 +18,7 @@ mod errors;
 pub mod fuzz;
 mod gauges;
 mod groups;
+mod key_space;
 mod page;
 mod produce;
 mod producers;
@@ -37,6 +38,8 @@ use tokio::sync::watch;
 
 pub(crate) use self::budget::{Permit, SMALL_BYTES, Shortages};
 use self::catalog::Catalog;
+#[cfg(feature = "kafka")]
+pub(crate) use self::catalog::Freshness;
 use self::checkpoints::Checkpoints;
 use self::cluster::ClusterAdmin;
 use self::conditions::Conditions;
@@ -70,10 +73,10 @@ pub(crate) struct Broker {
     pub cluster: ClusterAdmin,
     pub tokens: Tokens,
     pub gauges: Gauges,
-    catalog: Catalog,
-    #[cfg(test)]
+    pub catalog: Catalog,
+    #[cfg(any(test, feature = "kafka"))]
     pub log: RangeLog,
-    #[cfg(test)]
+    #[cfg(any(test, feature = "kafka"))]
     pub replication: Arc<Replication>,
 }
 
@@ -100,9 +103,9 @@ impl Broker {
             pages,
             starts,
             catalog,
-            #[cfg(test)]
+            #[cfg(any(test, feature = "kafka"))]
             log,
-            #[cfg(test)]
+            #[cfg(any(test, feature = "kafka"))]
             replication,
         }
     }

@@ -6,12 +6,13 @@ use std::time::Duration;
 use tokio::time::Instant;
 use waxwing_raft::{DiskId, TopicId};
 use waxwing_storage::{Batch, Interval, RangeId, Record, Stamp};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::budget::RequestBudget;
 use super::catalog::{Catalog, range_in, topic_in};
 use super::conditions::Conditions;
-use super::delivery::{Delivered, Delivery, Stored, key_point};
+use super::delivery::{Delivered, Delivery, Stored};
+use super::key_space::{KeySpace, key_point};
 use super::producers::{Inquiry, LastSequence, producer_id};
 use super::topic_gauges::ProducedByTopic;
 use crate::api::names::check_label;
@@ -57,7 +58,7 @@ impl Writes {
         self.catalog.control.env.metrics.failed_produces.with_label_values(&[error.code.name()]).inc();
     }
 
-    fn count_success(&self, topic: TopicId, records: u32, bytes: u64, took: Duration) {
+    pub fn count_success(&self, topic: TopicId, records: u32, bytes: u64, took: Duration) {
         let control = &self.catalog.control;
         control.env.metrics.append.observe(took.as_secs_f64());
         control.env.metrics.produced_records.inc_by(records.into());
@@ -140,12 +141,13 @@ impl Writes {
         let topic = self.catalog.find_topic(name).await?;
         let unchanged = self.conditions.of(topic, batch, options).await?;
         self.check_keys(topic, batch)?;
-        let stamp = self.stamp(batch, options)?;
+        let key_space = KeySpace::of(topic_in(&self.catalog.control.metadata(), topic)?);
+        let stamp = self.stamp(batch, options, key_space)?;
         let keys = match options.range {
             Some(range) => self.keys_of_named_range(topic, RangeId(range), batch).await?,
             None => Interval::ALL,
         };
-        let keyless_point = self.keyless_point(keys, options);
+        let keyless_point = self.keyless_point(keys, key_space, options);
         Ok(Delivery {
             control: &self.catalog.control,
             log: &self.log,
@@ -155,6 +157,7 @@ impl Writes {
             conditions: &self.conditions,
             unchanged,
             keys,
+            key_space,
             keyless_point,
             deadline,
         })
@@ -193,23 +196,29 @@ impl Writes {
         Ok(())
     }
 
-    fn stamp(&self, batch: &Batch, options: &ProduceOptions) -> Result<Option<Stamp>, Error> {
+    fn stamp(&self, batch: &Batch, options: &ProduceOptions, key_space: KeySpace) -> Result<Option<Stamp>, Error> {
         let Some((producer, sequence)) = &options.producer else { return Ok(None) };
         check_label("producer", producer)?;
         Ok(Some(Stamp {
             producer: producer_id(producer),
             epoch: 0,
             sequence: *sequence,
-            digest: xxh3_64(batch.bytes()),
+            digest: xxh3_64_with_seed(batch.bytes(), key_space.digest_seed()),
             attempt: self.catalog.control.env.random() as u32,
             keys: Interval::ALL,
         }))
     }
 
-    /// Fails if a record's key belongs to another range.
+    /// Fails if a record's key belongs to another range. A partition takes any key, since clients hash in different ways.
     async fn keys_of_named_range(&self, topic: TopicId, range: RangeId, batch: &Batch) -> Result<Interval, Error> {
         self.catalog.find_range(topic, range).await?;
-        let keys = range_in(topic_in(&self.catalog.control.metadata(), topic)?, range)?.keys;
+        let metadata = self.catalog.control.metadata();
+        let topic = topic_in(&metadata, topic)?;
+        let keys = range_in(topic, range)?.keys;
+        if topic.partitions().is_some() {
+            return Ok(keys);
+        }
+        drop(metadata);
         let is_foreign = |record: Record<'_>| record.key.is_some_and(|key| !keys.contains(key_point(key)));
         if let Some(index) = batch.records().position(is_foreign) {
             let detail = format!("the key of record {index} does not belong to range {range}; leave range out");
@@ -219,14 +228,14 @@ impl Writes {
     }
 
     /// A point within `keys`, to which all of the request's keyless records go.
-    fn keyless_point(&self, keys: Interval, options: &ProduceOptions) -> u64 {
+    fn keyless_point(&self, keys: Interval, key_space: KeySpace, options: &ProduceOptions) -> u64 {
         let anywhere = match &options.producer {
             // A retry must take the same way, or it would not meet its original.
             Some((producer, sequence)) => xxh3_64_with_seed(producer.as_bytes(), *sequence),
             None => self.unnamed_requests.fetch_add(1, Relaxed).wrapping_mul(GOLDEN_RATIO),
         };
         // An interval fixes the top `depth` bits of its points, and may fix all 64.
-        keys.start | anywhere.checked_shr(keys.depth.into()).unwrap_or(0)
+        keys.start | key_space.spread(anywhere).checked_shr(keys.depth.into()).unwrap_or(0)
     }
 
     fn address_of_lone_primary(&self, stored: &[Stored]) -> Option<String> {

@@ -80,7 +80,7 @@ impl Inquiry<'_> {
             Cause::RangeClosed => return Ok(RangeAnswer::Closed),
             Cause::TopicDeleted => return Err(topic_deleted()),
             Cause::Unavailable(refusal) => refusal,
-            Cause::PrimaryLost | Cause::OutOfOrder => Refusal::Unreachable,
+            Cause::PrimaryLost | Cause::OutOfOrder | Cause::LedElsewhere => Refusal::Unreachable,
         };
         Err(unavailable(self.control, self.topic, range, &refusal))
     }
@@ -90,6 +90,6 @@ fn shown_by(rejected: Rejected) -> LastSequence {
     match rejected {
         Rejected::Stale { last } => LastSequence::Is(last),
         Rejected::Reused | Rejected::Mixed => LastSequence::Is(0),
-        Rejected::UnexpectedOffset { .. } | Rejected::KeyChanged | Rejected::KeyUnproven => LastSequence::NeverWrote,
+        _ => LastSequence::NeverWrote,
     }
 }

@@ -117,6 +117,10 @@ fn next_step(metadata: &Metadata, topic: &Topic, range: &Range, change: Change) 
             Some(head) if Some(head.id) == segment => Ok(Step::Roll(head.id)),
             _ => Ok(Step::Done),
         },
+        Change::Split | Change::Merge if topic.partitions().is_some() => {
+            let code = if change == Change::Split { Code::CannotSplit } else { Code::CannotMerge };
+            Err(Error::new(code, format!("topic {} has fixed partitions; raise `partitions` to have more", topic.name)))
+        }
         Change::Split if range.children.len() == 2 => Ok(Step::Done),
         Change::Merge if range.children.len() == 1 => Ok(Step::Done),
         _ if !range.is_open() => Err(range_closed(range)),

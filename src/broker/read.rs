@@ -24,13 +24,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::Instant;
 use waxwing_raft::{Rewind, TopicId};
-use waxwing_storage::{Budget, Frame, Offset, RangeId};
+use waxwing_storage::{Budget, Form, Frame, Offset, RangeId};
 
 use super::budget::{ByteBudget, Permit, SMALL_BYTES, Shortages, overloaded};
 use super::catalog::{Catalog, PATIENCE, topic_in};
 use super::cursor::{Cursor, Scope};
-use super::delivery::key_point;
 use super::errors::unreadable;
+use super::key_space::key_point;
 use super::page::FramePage;
 use super::start::Starts;
 use crate::api::{Code, Error, ReadOptions};
@@ -89,6 +89,16 @@ impl Pager {
 
     pub fn shortages(&self) -> Shortages {
         self.shortages.clone()
+    }
+
+    /// A share of the budget for pages, for a front door that fills its own. `None` if that is spent.
+    #[cfg(feature = "kafka")]
+    pub fn try_reserve(&self, bytes: usize) -> Option<Permit> {
+        let permit = self.budget.try_take(bytes);
+        if permit.is_none() {
+            self.shortages.note();
+        }
+        permit
     }
 
     pub async fn read(&self, topic: &str, options: &ReadOptions) -> Result<FramePage, Error> {
@@ -283,6 +293,7 @@ impl<'a> Draft<'a> {
                 offsets,
                 forced_seals: self.cursor.forced_seals,
                 key: self.key.clone(),
+                form: Form::Native,
                 budget: self.room,
                 wait_until: wait.until,
                 retry_until: wait.retry_until,

@@ -133,9 +133,10 @@ impl Starts {
         while let Some(range) = cursor.positions.keys().copied().find(|range| !searched.contains(range)) {
             searched.insert(range);
             let offset = self.log.ends().first_since(id, range, time).await?;
-            cursor.positions.insert(range, offset);
             let metadata = self.catalog.control.metadata();
-            cursor.advance(topic_in(&metadata, id).map_err(|_| ReadError::TopicDeleted)?);
+            let topic = topic_in(&metadata, id).map_err(|_| ReadError::TopicDeleted)?;
+            cursor.positions.insert(range, offset.max(topic[range].start));
+            cursor.advance(topic);
         }
         Ok(cursor)
     }

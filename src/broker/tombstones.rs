@@ -9,7 +9,7 @@ use waxwing_storage::Offset;
 
 use super::catalog::topic_in;
 use super::cursor::Cursor;
-use super::delivery::key_point;
+use super::key_space::key_point;
 use super::read::{Pager, Searched};
 use crate::api::{Code, Error};
 

@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
-use waxwing_raft::{Command, CompactionSettings, MAX_TOPICS, Rejection, Settings, TopicId};
+use waxwing_raft::{
+    Command, CompactionSettings, KafkaConfigs, MAX_PARTITIONS, MAX_TOPICS, Metadata, Placement, Rejection, Settings,
+    TopicAdditions, TopicId,
+};
 
 use super::catalog::{Catalog, Freshness, PATIENCE, topic_in};
 use super::describe::Describer;
@@ -18,7 +21,7 @@ const STRAGGLER_CHECK_EVERY: Duration = Duration::from_millis(10);
 /// `base` with the settings that were given, if they are all in bounds.
 fn overlay(base: Settings, given: &TopicSettings) -> Result<Settings, Error> {
     let settings = Settings {
-        ranges: given.ranges.unwrap_or(base.ranges),
+        ranges: given.partitions.or(given.ranges).unwrap_or(base.ranges),
         replicas: given.replicas.unwrap_or(base.replicas),
         segment_bytes: given.segment_bytes.unwrap_or(base.segment_bytes),
         segment_age: given.segment_age.unwrap_or(base.segment_age),
@@ -26,7 +29,12 @@ fn overlay(base: Settings, given: &TopicSettings) -> Result<Settings, Error> {
         retention_age: given.retention_age.unwrap_or(base.retention_age),
     };
     let rules = [
-        ((1..=256).contains(&settings.ranges), "ranges is from 1 to 256"),
+        (given.ranges.is_none_or(|ranges| ranges == settings.ranges), "give ranges or partitions, and not both"),
+        (given.partitions.is_none_or(|count| (1..=MAX_PARTITIONS).contains(&count)), "partitions is from 1 to 1024"),
+        (
+            given.partitions.is_some() || given.ranges.is_none_or(|count| (1..=256).contains(&count)),
+            "ranges is from 1 to 256",
+        ),
         ((1..=9).contains(&settings.replicas), "replicas is from 1 to 9"),
         ((4 << 10..=16 << 30).contains(&settings.segment_bytes), "segment_bytes is from 4KiB to 16GiB"),
         (!settings.segment_age.is_zero(), "segment_age must be more than 0"),
@@ -65,18 +73,35 @@ impl Topics {
     }
 
     pub async fn create(&self, name: &str, given: TopicSettings) -> Result<Creation, Error> {
+        self.create_with(name, given, KafkaConfigs::new()).await
+    }
+
+    /// Fails if a setting is out of bounds.
+    pub fn check(&self, given: &TopicSettings) -> Result<(), Error> {
+        overlay(Settings::default(), given).map(drop)
+    }
+
+    /// `kafka_configs` are only kept. What they mean must be in `given`.
+    pub async fn create_with(
+        &self,
+        name: &str,
+        given: TopicSettings,
+        kafka_configs: KafkaConfigs,
+    ) -> Result<Creation, Error> {
         check_name("topic", name)?;
         let settings = overlay(Settings::default(), &given)?;
         self.catalog.catch_up().await?;
         self.check_format(&given).await?;
         let compaction = overlay_compaction(CompactionSettings::default(), &given);
+        let additions = TopicAdditions { compaction, kafka_configs };
         self.await_stragglers().await;
         let mut is_new = false;
         loop {
             if let Some(id) = self.find_agreeing(name, &given)? {
                 return Ok(Creation { topic: self.describer.topic(id, Freshness::Current).await?, is_new });
             }
-            match self.catalog.control.propose(self.creation_command(name, settings, compaction)).await? {
+            let command = self.creation_command(name, settings, additions.clone(), given.partitions.is_some());
+            match self.catalog.control.propose(command).await? {
                 Ok(()) => is_new = true,
                 Err(Rejection::Limit) => {
                     return Err(Error::new(Code::LimitReached, format!("a cluster has at most {MAX_TOPICS} topics")));
@@ -95,7 +120,11 @@ impl Topics {
             return Err(Error::new(Code::TopicDeleting, format!("topic {name} is still being deleted; try again")));
         }
         let compaction = metadata.compaction_settings(topic.id);
-        if overlay(topic.settings, given)? != topic.settings || overlay_compaction(compaction, given) != compaction {
+        let lacks_partitions = given.partitions.is_some() && topic.partitions().is_none();
+        if lacks_partitions
+            || overlay(topic.settings, given)? != topic.settings
+            || overlay_compaction(compaction, given) != compaction
+        {
             let detail = format!("topic {name} exists with other settings; PATCH changes them");
             return Err(Error::new(Code::TopicExists, detail));
         }
@@ -103,6 +132,9 @@ impl Topics {
     }
 
     async fn check_format(&self, given: &TopicSettings) -> Result<(), Error> {
+        if given.partitions.is_some() {
+            self.catalog.require_format_2("a topic of partitions").await?;
+        }
         let defaults = CompactionSettings::default();
         if overlay_compaction(defaults, given) == defaults {
             return Ok(());
@@ -110,12 +142,29 @@ impl Topics {
         self.catalog.require_format_2("compaction").await
     }
 
-    fn creation_command(&self, name: &str, settings: Settings, compaction: CompactionSettings) -> Command {
+    fn creation_command(
+        &self,
+        name: &str,
+        settings: Settings,
+        additions: TopicAdditions,
+        has_partitions: bool,
+    ) -> Command {
         let metadata = self.catalog.control.metadata();
-        let mut placer = self.catalog.control.placer(&metadata);
-        let placements = (0..settings.ranges).map(|_| placer.place(metadata.wanted(&settings))).collect();
+        let placements = self.place(&metadata, &settings, settings.ranges);
         let deleted_topics = metadata.deleted_topics();
-        Command::CreateTopicWith { name: name.to_owned(), settings, compaction, placements, deleted_topics }
+        Command::CreateTopicWith {
+            name: name.to_owned(),
+            settings,
+            additions,
+            has_partitions,
+            placements,
+            deleted_topics,
+        }
+    }
+
+    fn place(&self, metadata: &Metadata, settings: &Settings, ranges: u32) -> Vec<Option<Placement>> {
+        let mut placer = self.catalog.control.placer(metadata);
+        (0..ranges).map(|_| placer.place(metadata.wanted(settings))).collect()
     }
 
     async fn await_stragglers(&self) {
@@ -141,16 +190,64 @@ impl Topics {
     pub async fn configure(&self, name: &str, given: TopicSettings) -> Result<api::Topic, Error> {
         let id = self.catalog.find_topic(name).await?;
         self.check_format(&given).await?;
-        loop {
-            let command = self.change_command(id, &given)?;
-            if self.catalog.control.propose(command).await?.is_ok() {
-                self.catalog.control.nudge();
-                return self.describer.topic(id, Freshness::Current).await;
-            }
+        if let Some(count) = given.partitions {
+            // A bad setting beside it must change nothing.
+            self.check(&given)?;
+            self.partition(id, count).await?;
         }
+        while !self.change_if(id, None, &given, None).await? {}
+        self.describer.topic(id, Freshness::Current).await
     }
 
-    fn change_command(&self, id: TopicId, given: &TopicSettings) -> Result<Command, Error> {
+    /// Returns false if the topic has been changed meanwhile, or since it had `revision`.
+    /// `kafka_configs`, if there are any, take the place of the topic's.
+    pub async fn change_if(
+        &self,
+        id: TopicId,
+        revision: Option<u64>,
+        given: &TopicSettings,
+        kafka_configs: Option<&KafkaConfigs>,
+    ) -> Result<bool, Error> {
+        let command = self.change_command(id, revision, given, kafka_configs)?;
+        let is_changed = self.catalog.control.propose(command).await?.is_ok();
+        self.catalog.control.nudge();
+        Ok(is_changed)
+    }
+
+    /// Sees to it that a topic has `count` partitions.
+    pub async fn partition(&self, id: TopicId, count: u32) -> Result<(), Error> {
+        while let Some(command) = self.partition_command(id, count)? {
+            // After a rejection the metadata is up to date, and shows why.
+            _ = self.catalog.control.propose(command).await?;
+        }
+        Ok(())
+    }
+
+    /// `None` if the topic has as many already.
+    fn partition_command(&self, id: TopicId, count: u32) -> Result<Option<Command>, Error> {
+        let metadata = self.catalog.control.metadata();
+        let topic = topic_in(&metadata, id)?;
+        if topic.partitions() == Some(count) {
+            return Ok(None);
+        }
+        if !topic.can_have_partitions() {
+            return Err(Error::invalid(
+                "a topic that has had several ranges cannot have partitions; make one that has, and `topic copy` to it",
+            ));
+        }
+        let from = topic.settings.ranges;
+        let fewer = || Error::invalid(format!("the topic has {from} partitions, and their number can only be raised"));
+        let placements = self.place(&metadata, &topic.settings, count.checked_sub(from).ok_or_else(fewer)?);
+        Ok(Some(Command::Partition { topic: id, from, placements }))
+    }
+
+    fn change_command(
+        &self,
+        id: TopicId,
+        revision: Option<u64>,
+        given: &TopicSettings,
+        kafka_configs: Option<&KafkaConfigs>,
+    ) -> Result<Command, Error> {
         let metadata = self.catalog.control.metadata();
         let topic = topic_in(&metadata, id)?;
         let settings = overlay(topic.settings, given)?;
@@ -160,7 +257,9 @@ impl Topics {
             ));
         }
         let compaction = overlay_compaction(metadata.compaction_settings(id), given);
-        Ok(Command::ConfigureTopicWith { topic: id, revision: topic.revision, settings, compaction })
+        let kafka_configs = kafka_configs.unwrap_or(metadata.kafka_configs(id)).clone();
+        let additions = TopicAdditions { compaction, kafka_configs };
+        Ok(Command::ConfigureTopicWith { topic: id, revision: revision.unwrap_or(topic.revision), settings, additions })
     }
 
     /// Records the intent. The heal coordinator then seals the topic's segments, and frees its name.
@@ -171,6 +270,10 @@ impl Topics {
             Some(topic) => topic,
             None => self.catalog.find_topic(name).await?,
         };
+        self.delete_by_id(topic).await
+    }
+
+    pub async fn delete_by_id(&self, topic: TopicId) -> Result<(), Error> {
         // It is rejected only if the topic has gone already.
         _ = self.catalog.control.propose(Command::BeginDelete { topic }).await?;
         self.catalog.control.nudge();

@@ -12,10 +12,11 @@ use tokio::time::sleep;
 
 use super::interruption;
 use super::local::{LocalCluster, LocalNode};
-use super::output::Text;
+use super::output::{Text, note};
 
 /// Each node's peer port is this far above its HTTP port.
 const PEER_PORT_OFFSET: u16 = 100;
+const KAFKA_PORT: u16 = 9092;
 /// Long enough to watch the cluster go on without the node.
 const RESTART_DELAY: Duration = Duration::from_secs(3);
 
@@ -30,26 +31,48 @@ pub struct Dev {
     /// The first node's HTTP port. The others follow it, and peer ports are 100 higher
     #[arg(long, default_value_t = 7701, value_parser = clap::value_parser!(u16).range(1..=65_400))]
     port: u16,
+    /// The first node's port for Kafka's clients. The others follow it [default: 9092, if those ports are free]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..=65_500))]
+    kafka_port: Option<u16>,
 }
 
 impl Dev {
     pub async fn run(self) -> Result<()> {
-        let loopback = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
         let ports = self.port..self.port + self.nodes;
         let addresses: Vec<_> = ports.map(|port| [port, port + PEER_PORT_OFFSET].map(loopback)).collect();
         // Else a cluster that is already on these ports would pass for this one being ready.
         for address in addresses.as_flattened() {
             TcpListener::bind(address).with_context(|| format!("cannot use {address}, so choose another --port"))?;
         }
+        let kafka = self.kafka_addresses()?;
         self.claim_dir()?;
 
         let interrupted = interruption()?;
-        let mut cluster = LocalCluster::start(&self.dir, &addresses, &[])?;
+        let flags = |node: usize| kafka.get(node).map(|address| format!("--kafka={address}")).into_iter().collect();
+        let mut cluster = LocalCluster::start(&self.dir, &addresses, flags)?;
         let result = tokio::select! {
             () = interrupted => Ok(()),
-            result = self.supervise(&mut cluster) => result,
+            result = self.supervise(&mut cluster, kafka.first()) => result,
         };
         result.and(cluster.stop().await)
+    }
+
+    /// One for each node, or none.
+    fn kafka_addresses(&self) -> Result<Vec<SocketAddr>> {
+        if !cfg!(feature = "kafka") && self.kafka_port.is_none() {
+            return Ok(Vec::new());
+        }
+        let first = self.kafka_port.unwrap_or(KAFKA_PORT);
+        let addresses: Vec<_> = (first..first + self.nodes).map(loopback).collect();
+        for address in &addresses {
+            let Err(error) = TcpListener::bind(address) else { continue };
+            if self.kafka_port.is_some() {
+                bail!("cannot use {address}, so choose another --kafka-port: {error}");
+            }
+            note(format_args!("warning: {address} is taken, so Kafka's clients are not served; choose a --kafka-port"));
+            return Ok(Vec::new());
+        }
+        Ok(addresses)
     }
 
     /// The nodes remember each other's addresses, so a directory works only with the flags that it was made with.
@@ -67,14 +90,14 @@ impl Dev {
         claimed.with_context(|| format!("cannot use {}", self.dir.display()))
     }
 
-    async fn supervise(&self, cluster: &mut LocalCluster) -> Result<()> {
-        cluster.wait_until(|_| true).await?;
-        self.welcome(cluster)?.print()?;
+    async fn supervise(&self, cluster: &mut LocalCluster, kafka: Option<&SocketAddr>) -> Result<()> {
+        cluster.wait_until(|view| kafka.is_none() || view.nodes.iter().all(|node| node.kafka.is_some())).await?;
+        self.welcome(cluster, kafka)?.print()?;
         try_join_all(cluster.nodes.iter_mut().map(keep_running)).await?;
         Ok(())
     }
 
-    fn welcome(&self, cluster: &LocalCluster) -> Result<Text> {
+    fn welcome(&self, cluster: &LocalCluster, kafka: Option<&SocketAddr>) -> Result<Text> {
         let mut text = Text::default();
         for node in &cluster.nodes {
             let url = format!("http://{}", node.http);
@@ -83,6 +106,7 @@ impl Dev {
         }
         let first = &cluster.nodes[0];
         let last = &cluster.nodes[cluster.nodes.len() - 1];
+        let kcat = kafka.map(|address| format!("  kcat -b {address} -t orders -C -e\n")).unwrap_or_default();
         let welcome = format!(
             r#"
 The cluster is ready, with its data in {dir}. Try, in another terminal:
@@ -90,7 +114,7 @@ The cluster is ready, with its data in {dir}. Try, in another terminal:
   curl -X PUT {write}/v1/topics/orders
   curl {write}/v1/topics/orders/records -d '{{"records":[{{"key":"a","value":"hello"}}]}}'
   curl {read}/v1/topics/orders/records
-  waxwing cluster status --url {urls}
+{kcat}  waxwing cluster status --url {urls}
   kill -9 {pid}    # {name} comes back after {RESTART_DELAY:?}
 
 Ctrl-C stops it."#,
@@ -104,6 +128,10 @@ Ctrl-C stops it."#,
         welcome.lines().for_each(|line| text.line(line));
         Ok(text)
     }
+}
+
+fn loopback(port: u16) -> SocketAddr {
+    SocketAddr::from((Ipv4Addr::LOCALHOST, port))
 }
 
 async fn keep_running(node: &mut LocalNode) -> Result<()> {

@@ -50,7 +50,7 @@ impl Group {
                 output.show(&json!({"groups": groups}), |_, text| {
                     text.heading("GROUP MEMBERS LAG");
                     for group in &groups {
-                        text.row(&[&group.name, &group.members.len(), &at_least(group.lag, group.complete)]);
+                        text.row(&[&title(group), &group.members.len(), &at_least(group.lag, group.complete)]);
                     }
                 })
             }
@@ -73,8 +73,12 @@ impl Group {
     }
 }
 
+fn title(group: &waxwing::Group) -> String {
+    if group.kafka { format!("{} (Kafka)", group.name.escape_debug()) } else { group.name.clone() }
+}
+
 fn describe(group: &waxwing::Group, text: &mut Text) {
-    text.row(&[&"group", &group.name]);
+    text.row(&[&"group", &title(group)]);
     text.row(&[&"members", &list(group.members.iter().map(|member| &member.name))]);
     text.row(&[&"lag", &at_least(group.lag, group.complete)]);
     text.heading("RANGE COMMITTED END LAG MEMBER");

@@ -40,8 +40,8 @@ struct Process {
 
 impl LocalCluster {
     /// Starts a node for each pair of an HTTP and a peer address, with its data and its log under `dir`.
-    /// Each is also given `flags`.
-    pub fn start(dir: &Path, addresses: &[[SocketAddr; 2]], flags: &[String]) -> Result<Self> {
+    /// Each is also given the flags for its index.
+    pub fn start(dir: &Path, addresses: &[[SocketAddr; 2]], flags: impl Fn(usize) -> Vec<String>) -> Result<Self> {
         let program = std::env::current_exe().context("cannot find this program's own file")?;
         let peers: Vec<_> = addresses.iter().map(|[_, peer]| peer.to_string()).collect();
         let founders = peers.join(",");
@@ -51,7 +51,7 @@ impl LocalCluster {
             let mut command = Command::new(&program);
             command.args(["serve", "--exit-with-stdin", "--name", &name, "--data-dir"]).arg(dir.join(&name));
             command.args(["--http", &http.to_string(), "--peer", &peer.to_string(), "--bootstrap", &founders]);
-            command.args(flags);
+            command.args(flags(nodes.len()));
             // A client's setting too, where it may be meant for another cluster.
             command.env_remove("WAXWING_TLS_CA");
             // In a group of its own, a child that is frozen when it is orphaned gets SIGHUP from the system.

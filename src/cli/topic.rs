@@ -62,6 +62,9 @@ enum Action {
 
 #[derive(Args)]
 struct Settings {
+    /// In place of ranges: fixed partitions, as Kafka has; their number can be raised
+    #[arg(long)]
+    partitions: Option<u32>,
     /// Copies of each segment; a new topic has 3
     #[arg(long)]
     replicas: Option<u8>,
@@ -105,6 +108,7 @@ impl Settings {
     fn with_ranges(self, ranges: Option<u32>) -> TopicSettings {
         let mut settings = TopicSettings::default();
         settings.ranges = ranges;
+        settings.partitions = self.partitions;
         settings.replicas = self.replicas;
         settings.segment_bytes = self.segment_bytes.map(|size| size.0);
         settings.segment_age = self.segment_age;
@@ -195,6 +199,9 @@ pub async fn all_segments(client: &Client, topic: &str) -> Result<Vec<Segment>, 
 fn describe(topic: &waxwing::Topic, text: &mut Text) {
     let settings = &topic.settings;
     text.row(&[&"topic", &topic.name]);
+    if let Some(partitions) = settings.partitions {
+        text.row(&[&"partitions", &partitions]);
+    }
     text.row(&[&"replicas", &or_none(settings.replicas)]);
     text.row(&[&"segment bytes", &or_none(settings.segment_bytes.map(size))]);
     text.row(&[&"segment age", &or_none(settings.segment_age.map(format_duration))]);

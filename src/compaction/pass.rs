@@ -11,7 +11,7 @@ use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use waxwing_raft::{Command, CompactionStep, DiskId, Frontier, Metadata, Replacement, Running, Segment, Subject};
-use waxwing_storage::{self as storage, Budget, Frame, Offset, Rebuild, Run, Seek, SegmentId};
+use waxwing_storage::{self as storage, Budget, Form, Frame, Offset, Rebuild, Run, Seek, SegmentId};
 
 use super::output::Output;
 use super::plan::{Plan, Source, size_of_all};
@@ -123,7 +123,7 @@ impl Pass<'_> {
         for source in self.plan.new_sources() {
             let mut next = source.offsets.start.max(self.plan.clean.get(source.range));
             while !source.is_lost && next < source.offsets.end {
-                let frames = match self.read(source, &mut next).await {
+                let frames = match self.read(Form::Native, source, &mut next).await {
                     Err(_) if self.has_expired(source) => break,
                     read => read?,
                 };
@@ -197,7 +197,7 @@ impl Pass<'_> {
         let done_before = self.done_bytes;
         let mut next = source.offsets.start;
         while next < source.offsets.end {
-            let frames = self.read(source, &mut next).await?;
+            let frames = self.read(Form::Native, source, &mut next).await?;
             let loses_one = move |sieve: &mut Sieve, source: &Source| {
                 let mut records = frames.iter().flat_map(Frame::records);
                 records.any(|(offset, record)| sieve.judge(source, offset, &record) != Verdict::Keep)
@@ -220,12 +220,12 @@ impl Pass<'_> {
             }
             let mut next = source.offsets.start;
             while next < source.offsets.end {
-                let frames = self.read(source, &mut next).await?;
+                let frames = self.read(Form::AsStored, source, &mut next).await?;
                 let add = move |sieve: &mut Sieve, source: &Source| {
-                    frames.iter().for_each(|frame| output.add(sieve, source, frame));
-                    output
+                    frames.iter().try_for_each(|frame| output.add(sieve, source, frame)).map(|()| output)
                 };
-                output = self.with_sieve(source, add).await;
+                let damaged = |_| Stopped::Unreadable(source.id, storage::Error::Damaged.into());
+                output = self.with_sieve(source, add).await.map_err(damaged)?;
                 if output.untaken() >= PIECE_BYTES {
                     self.extend(&mut copy, output.take()).await?;
                 }
@@ -263,9 +263,9 @@ impl Pass<'_> {
     }
 
     /// Reads the page at `next`, and moves that past it.
-    async fn read(&mut self, source: &Source, next: &mut Offset) -> Result<Vec<Frame>, Stopped> {
+    async fn read(&mut self, form: Form, source: &Source, next: &mut Offset) -> Result<Vec<Frame>, Stopped> {
         let unreadable = |refusal| Stopped::Unreadable(source.id, refusal);
-        let frames = self.node.reads.sealed(&self.segment(source)?, Seek::Offset(*next), PAGE).await;
+        let frames = self.node.reads.sealed(form, &self.segment(source)?, Seek::Offset(*next), PAGE).await;
         let frames = frames.map_err(unreadable)?;
         *next = frames.last().ok_or(unreadable(storage::Error::Damaged.into()))?.end();
         let bytes = frames.iter().map(Frame::size).sum::<usize>() as u64;

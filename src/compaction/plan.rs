@@ -22,6 +22,8 @@ pub(super) struct Source {
     pub number: usize,
     pub id: SegmentId,
     pub range: RangeId,
+    /// Its partition, or else 0. A key may be in several partitions, and is another key in each.
+    pub partition: u32,
     pub offsets: Range<Offset>,
     pub bytes: u64,
     pub opened: Millis,
@@ -157,6 +159,7 @@ fn old_segments(metadata: &Metadata, topic: &Topic, now: Millis, age: Duration) 
                 number: sources.len(),
                 id: segment.id,
                 range: range.id,
+                partition: topic.partitions().map_or(0, |_| range.id.0),
                 offsets: segment.base..seal.offset.max(segment.base),
                 bytes: seal.bytes,
                 opened: segment.opened,

@@ -8,7 +8,7 @@ use std::ops::ControlFlow;
 
 use waxwing_raft::Tombstones;
 use waxwing_storage::{Frame, Offset, Record};
-use xxhash_rust::xxh3::xxh3_128;
+use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::plan::{Source, Sweep};
 
@@ -50,7 +50,7 @@ impl Sieve {
     pub fn note(&mut self, source: &Source, frames: &[Frame]) -> ControlFlow<Offset> {
         for (offset, record) in frames.iter().flat_map(Frame::records) {
             let bytes = (record.size() + FRAMING_BYTES) as u32;
-            if let Some(hash) = record.key.map(xxh3_128) {
+            if let Some(hash) = record.key.map(|key| hash_of(key, source)) {
                 if self.latest.len() == self.max_keys && !self.latest.contains_key(&hash) {
                     return ControlFlow::Break(offset);
                 }
@@ -72,7 +72,7 @@ impl Sieve {
     pub fn judge(&mut self, source: &Source, offset: Offset, record: &Record<'_>) -> Verdict {
         let Some(key) = record.key else { return Verdict::Keep };
         let is_later = |latest: &Latest| (latest.source as usize, latest.offset) > (source.number, offset);
-        if self.latest.get(&xxh3_128(key)).is_some_and(is_later) {
+        if self.latest.get(&hash_of(key, source)).is_some_and(is_later) {
             return Verdict::Superseded;
         }
         if record.value.is_none() {
@@ -92,4 +92,8 @@ impl Sieve {
             _ => Tombstones::NoneLeft,
         }
     }
+}
+
+fn hash_of(key: &[u8], source: &Source) -> u128 {
+    xxh3_128_with_seed(key, source.partition.into())
 }

@@ -2,7 +2,6 @@
 
 mod access;
 mod body;
-mod capacity;
 mod cluster;
 mod console;
 mod decompress;

@@ -23,11 +23,11 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{debug, warn};
 
-use super::capacity::{Capacity, MAX_OVERFLOW};
 use super::socket::Socket;
 use super::{allowing_origins, events, router};
 use crate::api::{Code, Error, Outcome};
 use crate::broker::{Broker, Shortages};
+use crate::capacity::{Capacity, MAX_OVERFLOW, Places};
 use crate::env::{Listener, Network, Stream};
 
 /// How long requests in flight have to finish at a stop. Their connections are then cut.
@@ -48,8 +48,8 @@ const OVERFLOW_GRACE: Duration = Duration::from_millis(25);
 const PROBES: [&str; 2] = ["/healthz", "/readyz"];
 
 /// Serves until `stop`. It then ends event streams and parked polls, and finishes the other requests in flight.
-pub(crate) async fn serve(mut listener: Box<dyn Listener>, broker: Broker, stop: CancellationToken) {
-    let capacity = Capacity::of_this_process(broker.config().max_connections);
+pub(crate) async fn serve(mut listener: Box<dyn Listener>, broker: Broker, places: Places, stop: CancellationToken) {
+    let capacity = places.capacity;
     if capacity.is_short_of_files() {
         warn!("{}", capacity.explain());
     }
@@ -62,19 +62,19 @@ pub(crate) async fn serve(mut listener: Box<dyn Listener>, broker: Broker, stop:
     let mut connections = JoinSet::new();
     let mut overflow = Overflow::default();
     loop {
-        if connections.len() * 4 > capacity.connections() * 3 {
+        if places.are_crowded() {
             shared.crowded.notify_waiters();
         }
         tokio::select! {
             biased;
             () = stop.cancelled() => break,
             Some(ended) = connections.join_next() => ended.expect("a route panicked"),
-            accepted = listener.accept() => match accepted {
-                Ok(stream) if connections.len() < capacity.connections() => {
-                    connections.spawn(serve_with(&router, stream));
+            accepted = listener.accept() => match (accepted, places.try_take()) {
+                (Ok(stream), Some(place)) => {
+                    connections.spawn(place.hold_during(serve_with(&router, stream)));
                 }
-                Ok(stream) => overflow.admit(serve_with(&refuser, stream)).await,
-                Err(error) => {
+                (Ok(stream), None) => overflow.admit(serve_with(&refuser, stream)).await,
+                (Err(error), _) => {
                     warn!(%error, "cannot accept an HTTP connection");
                     sleep(ACCEPT_PAUSE).await;
                 }

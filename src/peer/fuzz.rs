@@ -39,7 +39,7 @@ heads! {
     Introduce Join Ping Raft RaftSnapshot Propose ReadIndex Nudge Survey HealNow ForceSeal Scrape
     Append Produce Halt Ends ReadActive Read ReadRun Producers Leave Flush
     Inquire Probe Fence Fill Cut Confirm Rebuild
-    Relinquish Ended Forward Measure SearchSealed SearchActive CopyReplacement
+    Relinquish Ended Forward Measure SearchSealed SearchActive CopyReplacement ReadAsStored
 }
 
 fn reads<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> bool {

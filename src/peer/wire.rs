@@ -74,6 +74,7 @@ pub(crate) enum Method {
     SearchSealed = 68,
     SearchActive = 69,
     CopyReplacement = 70,
+    ReadAsStored = 71,
 }
 
 impl Method {

@@ -45,6 +45,12 @@ impl Appender {
         Self { dispatchers, stream: Arc::default(), next_number: 0, topic, range }
     }
 
+    /// Whether a part has failed, so that every later one will.
+    #[cfg(feature = "kafka")]
+    pub fn has_failed(&self) -> bool {
+        self.stream.forbids(self.next_number)
+    }
+
     /// Queues a part now, behind those of earlier calls. The future only waits for the result.
     ///
     /// The part is retried until `deadline`, or until the future is dropped. The caller holds it within the

@@ -152,6 +152,9 @@ impl Dispatcher {
             Route::NotNow(refusal) => return self.queue.note_refusal(refusal),
             Route::Never(cause) => return self.queue.fail_all_waiting(&cause),
         };
+        if head.primary != self.control.me {
+            self.queue.fail_kafka_batches();
+        }
         if self.last_sent.is_some_and(|sent| sent.head != head) {
             self.interruption.get_or_insert_default();
         }

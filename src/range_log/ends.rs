@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use waxwing_raft::{DiskId, Metadata, Segment, Topic, TopicId};
-use waxwing_storage::{Budget, End, Millis, Offset, RangeId, Seek, SegmentId};
+use waxwing_storage::{Budget, End, Form, Millis, Offset, RangeId, Seek, SegmentId};
 
 use super::read_error::ReadError;
 use crate::control::Control;
@@ -60,11 +60,20 @@ impl<'a> Ends<'a> {
 
     /// The end of each open range. Nothing that was acknowledged before this call lies past them.
     pub async fn latest(self, topic: TopicId) -> Result<BTreeMap<RangeId, Offset>, ReadError> {
-        let mut ranges = self.open_ranges(topic)?;
+        self.latest_of(topic, |_| true).await
+    }
+
+    /// The same for the ranges that are `wanted`.
+    pub async fn latest_of(
+        self,
+        topic: TopicId,
+        wanted: impl Fn(RangeId) -> bool,
+    ) -> Result<BTreeMap<RangeId, Offset>, ReadError> {
+        let mut ranges = self.open_ranges(topic, &wanted)?;
         // A primary can vouch for its range. Only the leader can for one that seems to have none.
         if ranges.iter().any(|range| range.head.is_none()) {
             self.control.catch_up().await?;
-            ranges = self.open_ranges(topic)?;
+            ranges = self.open_ranges(topic, &wanted)?;
         }
         let heads = ranges.iter().filter_map(|range| range.head.as_ref()).collect();
         let commits = self.commit_points(heads, QuorumCheck::Required).await;
@@ -82,10 +91,10 @@ impl<'a> Ends<'a> {
         Ok(ends)
     }
 
-    fn open_ranges(self, topic: TopicId) -> Result<Vec<OpenRange>, ReadError> {
+    fn open_ranges(self, topic: TopicId, wanted: impl Fn(RangeId) -> bool) -> Result<Vec<OpenRange>, ReadError> {
         let metadata = self.control.metadata();
         let mut ranges = Vec::new();
-        for range in find_topic(&metadata, topic)?.open_ranges() {
+        for range in find_topic(&metadata, topic)?.open_ranges().filter(|range| wanted(range.id)) {
             ranges.push(OpenRange { id: range.id, sealed_end: range.sealed_end, head: metadata.head(range).cloned() });
         }
         Ok(ranges)
@@ -112,7 +121,7 @@ impl<'a> Ends<'a> {
         let budget = Budget { records: 1, bytes: 1 };
         let (found, end) = match segment.end_offset() {
             Some(_) if segment.lost => return Ok(segment.base),
-            Some(end) => (self.reads.sealed(segment, seek, budget).await?, end),
+            Some(end) => (self.reads.sealed(Form::Native, segment, seek, budget).await?, end),
             None => {
                 // The end is asked for first, so a record that commits between the two questions is not skipped.
                 let mut commits =
@@ -120,7 +129,7 @@ impl<'a> Ends<'a> {
                 let end = commits.remove(0)?.offset.max(segment.base);
                 let positions = vec![(segment.id, seek)];
                 let read = ReadActive { positions, budget, wait: Duration::ZERO, check: QuorumCheck::Skipped };
-                (self.reads.active(segment.primary, &read).await?, end)
+                (self.reads.active(Form::Native, segment.primary, &read).await?, end)
             }
         };
         Ok(found.first().map_or(end, |frame| frame.label.first))

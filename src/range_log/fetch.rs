@@ -25,7 +25,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use waxwing_raft::{DiskId, Metadata, Segment, Subject, TopicId};
-use waxwing_storage::{Budget, Frame, Offset, RangeId, Search, Seek};
+use waxwing_storage::{Budget, Form, Frame, Offset, RangeId, Search, Seek};
 
 use super::read_error::ReadError;
 use super::retry::pause;
@@ -44,6 +44,7 @@ pub(crate) struct Fetch {
     pub forced_seals: usize,
     /// Only this key's records are wanted. There is then one range, the key's.
     pub key: Option<Bytes>,
+    pub form: Form,
     pub budget: Budget,
     /// Until when to wait for a record, if there is none.
     pub wait_until: Instant,
@@ -71,8 +72,6 @@ pub(crate) struct Bounds {
     pub start: Offset,
     /// Where to go on from. No wanted record lies between the last one fetched and this.
     pub next: Offset,
-    /// The commit point, if the range is closed or its primary is on this node.
-    pub commit: Option<Offset>,
 }
 
 /// Why a fetch ended. It may have frames in any case, and they are sound.
@@ -279,7 +278,7 @@ impl Fetching<'_> {
         let range = segment.range;
         let read = match self.search(range, offset) {
             Some(search) => self.reads.search_sealed(segment, search).await,
-            None => self.reads.sealed(segment, Seek::Offset(offset), self.fetch.budget).await,
+            None => self.reads.sealed(self.fetch.form, segment, Seek::Offset(offset), self.fetch.budget).await,
         };
         match read {
             Ok(frames) => Ok(frames),
@@ -305,7 +304,7 @@ impl Fetching<'_> {
         let first = self.control.env.random() as usize % positions.len();
         positions.rotate_left(first);
         let read = ReadActive { positions, budget: self.fetch.budget, wait, check };
-        self.reads.active(primary, &read).await.map_err(unavailable)
+        self.reads.active(self.fetch.form, primary, &read).await.map_err(unavailable)
     }
 
     /// `None` unless the fetch is for one key.
@@ -327,17 +326,9 @@ impl Fetching<'_> {
     fn bounds(&self) -> BTreeMap<RangeId, Bounds> {
         let metadata = self.control.metadata();
         let bounds_of = |(&id, &next): (&RangeId, &Offset)| {
-            let Some(topic) = metadata.topic(self.fetch.topic) else {
-                // The topic has just been deleted, so nothing is kept.
-                return (id, Bounds { start: next, next, commit: None });
-            };
-            let range = &topic[id];
-            let commit = match metadata.head(range) {
-                Some(head) => self.reads.local_commit_point(head.id).map(|commit| commit.max(head.base)),
-                None if range.is_open() => None,
-                None => Some(range.sealed_end),
-            };
-            (id, Bounds { start: range.start, next, commit })
+            // If the topic has just been deleted, nothing is kept.
+            let start = metadata.topic(self.fetch.topic).map_or(next, |topic| topic[id].start);
+            (id, Bounds { start, next })
         };
         self.fetch.offsets.iter().map(bounds_of).collect()
     }

@@ -58,6 +58,12 @@ impl RangeLog {
         fetch::run(&self.control, &self.reads, fetch).await
     }
 
+    /// The primary of a segment that is led here. It says how far the segment is committed, and when that changes.
+    #[cfg(feature = "kafka")]
+    pub fn local_primary(&self, segment: waxwing_storage::SegmentId) -> Option<crate::replication::Handle> {
+        self.reads.local_primary(segment)
+    }
+
     pub fn ends(&self) -> Ends<'_> {
         Ends::new(&self.control, &self.reads)
     }

@@ -30,4 +30,6 @@ pub(crate) enum Cause {
     TopicDeleted,
     /// Storing it now would break its appender's order: an earlier part has failed, or a later one is stored.
     OutOfOrder,
+    /// It is a Kafka batch, and the primary is on another node. Its client goes there itself.
+    LedElsewhere,
 }

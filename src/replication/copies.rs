@@ -18,7 +18,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use futures_util::future::BoxFuture;
 use waxwing_raft::{DiskId, Format, Metadata, State};
-use waxwing_storage::{Budget, End, Error, Frame, ProducerTable, Rebuild, Run, Search, Seek, SegmentId, Status, Store};
+use waxwing_storage::{
+    Budget, End, Error, Form, Frame, ProducerTable, Rebuild, Run, Search, Seek, SegmentId, Status, Store,
+};
 
 use super::refusal::Refusal;
 use crate::control::Control;
@@ -166,12 +168,13 @@ impl Copies {
 impl Copies {
     pub(super) async fn read(
         &self,
+        form: Form,
         id: SegmentId,
         limit: End,
         seek: Seek,
         budget: Budget,
     ) -> Result<Vec<Frame>, Error> {
-        self.store.read(id, limit, seek, budget).await
+        self.store.read_in(form, id, limit, seek, budget).await
     }
 
     pub(super) async fn search(&self, id: SegmentId, limit: End, search: Search) -> Result<Vec<Frame>, Error> {
@@ -195,7 +198,7 @@ impl Copies {
     }
 
     /// `None` for a settled copy.
-    pub(super) fn status(&self, id: SegmentId) -> Option<Status> {
+    pub fn status(&self, id: SegmentId) -> Option<Status> {
         self.store.status(id)
     }
 

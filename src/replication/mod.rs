@@ -49,6 +49,8 @@ use self::health::{Announcer, Checkup};
 pub(crate) use self::pace::Pace;
 pub(crate) use self::part::{Ack, KeyCondition, Link, Part, Precondition, ProduceReply, Rejected};
 use self::primaries::Primaries;
+#[cfg(feature = "kafka")]
+pub(crate) use self::primary::Handle;
 pub(crate) use self::primary::fetch_table;
 pub(crate) use self::reads::{QuorumCheck, ReadActive, Reads};
 pub(crate) use self::refusal::Refusal;

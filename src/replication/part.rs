@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use waxwing_raft::DiskId;
+use waxwing_storage::kafka::Sequences;
 use waxwing_storage::{Batch, Offset, RangeId, Stamp};
 
 use super::refusal::Refusal;
@@ -13,6 +14,18 @@ pub(crate) struct Part {
     /// A named producer's part has a stamp, by which a repeat of it is recognised.
     pub stamp: Option<Stamp>,
     pub precondition: Precondition,
+}
+
+impl Part {
+    /// Whether a primary would know it, if it were sent again.
+    pub fn is_repeatable(&self) -> bool {
+        self.stamp.is_some() || self.kafka_sequences().is_some()
+    }
+
+    /// `None` unless it is a batch of one of Kafka's idempotent producers.
+    pub(super) fn kafka_sequences(&self) -> Option<Sequences> {
+        self.batch.kafka_header()?.sequences()
+    }
 }
 
 /// What must hold for a part to be appended. A repeat of a stored part is acknowledged whatever this says.
@@ -89,4 +102,8 @@ pub(crate) enum Rejected {
     KeyChanged,
     /// Its condition's place is older than the keys that the primary knows. Search the log, and name a later one.
     KeyUnproven,
+    /// It is a Kafka batch that neither follows its producer's last, nor repeats one of the last five.
+    OutOfSequence,
+    /// It is a Kafka batch whose producer has since written in a later epoch.
+    OldEpoch,
 }

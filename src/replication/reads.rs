@@ -15,8 +15,8 @@ use bytes::Bytes;
 use futures_util::future::{join_all, select_all, try_join_all};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout, timeout_at};
-use waxwing_raft::{DiskId, Segment};
-use waxwing_storage::{Budget, End, Error, Frame, Offset, Seek, SegmentId};
+use waxwing_raft::{DiskId, Format, Segment};
+use waxwing_storage::{Budget, End, Error, Form, Frame, Seek, SegmentId};
 
 use super::copies::Copies;
 use super::primaries::Primaries;
@@ -38,7 +38,7 @@ pub(crate) enum QuorumCheck {
 }
 
 /// Reads from a sealed segment. Frames come as the payload.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct Read {
     segment: SegmentId,
     seal: End,
@@ -46,6 +46,11 @@ struct Read {
     budget: Budget,
 }
 request!(Read on Read => Result<(), Refusal>);
+
+/// The same, for a reader that takes Kafka's batches as they are.
+#[derive(Serialize, Deserialize)]
+struct ReadAsStored(Read);
+request!(ReadAsStored on Read => Result<(), Refusal>);
 
 /// Reads committed records from active segments that share a primary, in the order given.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -80,10 +85,21 @@ impl Reads {
         Self { control, copies, primaries }
     }
 
-    pub async fn sealed(&self, segment: &Segment, seek: Seek, budget: Budget) -> Result<Vec<Frame>, Refusal> {
+    pub async fn sealed(
+        &self,
+        form: Form,
+        segment: &Segment,
+        seek: Seek,
+        budget: Budget,
+    ) -> Result<Vec<Frame>, Refusal> {
         let seal = segment.seal().ok_or(Refusal::Moved)?;
         let read = Read { segment: segment.id, seal, seek, budget };
-        self.ask_any_replica(segment, &read, || self.sealed_here(&read)).await
+        let read_here = || self.sealed_here(form, read);
+        // A cluster of format 1 has no Kafka batches.
+        if form == Form::AsStored && self.control.peers.format() >= Format::TWO {
+            return self.ask_any_replica(segment, &ReadAsStored(read), read_here).await;
+        }
+        self.ask_any_replica(segment, &read, read_here).await
     }
 
     /// Tries each replica, the nearest first. A short or damaged copy is an error, never the segment's end.
@@ -110,9 +126,13 @@ impl Reads {
         Err(last_refusal)
     }
 
-    pub async fn active(&self, primary: DiskId, read: &ReadActive) -> Result<Vec<Frame>, Refusal> {
+    /// Only the primary's own node can read an active segment as it is stored.
+    pub async fn active(&self, form: Form, primary: DiskId, read: &ReadActive) -> Result<Vec<Frame>, Refusal> {
         if primary == self.control.me {
-            return self.active_here(read).await;
+            return self.active_here(form, read).await;
+        }
+        if form == Form::AsStored {
+            return Err(Refusal::Moved);
         }
         if !self.control.liveness.is_live(primary) {
             return Err(Refusal::Unreachable);
@@ -137,9 +157,10 @@ impl Reads {
         vec![Err(Refusal::Unreachable); count]
     }
 
-    /// The commit point of a segment that is led here. It asks no other node.
-    pub fn local_commit_point(&self, segment: SegmentId) -> Option<Offset> {
-        Some(self.primaries.running(segment)?.progress().commit.offset)
+    /// The primary of a segment that is led here, once it has started.
+    #[cfg(feature = "kafka")]
+    pub fn local_primary(&self, segment: SegmentId) -> Option<Handle> {
+        self.primaries.running(segment)
     }
 
     pub(super) async fn ask_for_frames<R>(
@@ -170,18 +191,22 @@ struct Watched {
 impl Reads {
     pub(super) fn serve(&self) {
         let peers = &self.control.peers;
-        peers.handle_with_payload(self, |reads, read: Read, _| async move { encode(reads.sealed_here(&read).await) });
-        peers.handle_with_payload(
-            self,
-            |reads, read: ReadActive, _| async move { encode(reads.active_here(&read).await) },
-        );
+        peers.handle_with_payload(self, |reads, read: Read, _| async move {
+            encode(reads.sealed_here(Form::Native, read).await)
+        });
+        peers.handle_with_payload(self, |reads, ReadAsStored(read), _| async move {
+            encode(reads.sealed_here(Form::AsStored, read).await)
+        });
+        peers.handle_with_payload(self, |reads, read: ReadActive, _| async move {
+            encode(reads.active_here(Form::Native, &read).await)
+        });
         peers.handle(self, |reads, Ends { segments, check }| async move {
             join_all(segments.into_iter().map(|segment| reads.commit_point_here(segment, check))).await
         });
     }
 
-    async fn sealed_here(&self, read: &Read) -> Result<Vec<Frame>, Refusal> {
-        Ok(self.copies.read(read.segment, read.seal, read.seek, read.budget).await?)
+    async fn sealed_here(&self, form: Form, read: Read) -> Result<Vec<Frame>, Refusal> {
+        Ok(self.copies.read(form, read.segment, read.seal, read.seek, read.budget).await?)
     }
 
     async fn commit_point_here(&self, segment: SegmentId, check: QuorumCheck) -> Result<End, Refusal> {
@@ -192,7 +217,7 @@ impl Reads {
         Ok(primary.progress().commit)
     }
 
-    async fn active_here(&self, read: &ReadActive) -> Result<Vec<Frame>, Refusal> {
+    async fn active_here(&self, form: Form, read: &ReadActive) -> Result<Vec<Frame>, Refusal> {
         let find = async |&(segment, seek): &(SegmentId, Seek)| Watched {
             segment,
             seek,
@@ -201,7 +226,7 @@ impl Reads {
         let mut segments = join_all(read.positions.iter().map(find)).await;
         let deadline = Instant::now() + read.wait;
         loop {
-            let frames = self.read_committed(&mut segments, read.budget).await?;
+            let frames = self.read_committed(form, &mut segments, read.budget).await?;
             if !frames.is_empty() {
                 return Ok(frames);
             }
@@ -217,15 +242,20 @@ impl Reads {
             check_quorums(segments.iter().flat_map(|watched| &watched.primary).collect()).await?;
         }
         // A record may have been acknowledged while the check was under way.
-        self.read_committed(&mut segments, read.budget).await
+        self.read_committed(form, &mut segments, read.budget).await
     }
 
     /// A segment that cannot be read does not hide the others' records. With no records, it fails the whole read.
-    async fn read_committed(&self, segments: &mut [Watched], mut budget: Budget) -> Result<Vec<Frame>, Refusal> {
+    async fn read_committed(
+        &self,
+        form: Form,
+        segments: &mut [Watched],
+        mut budget: Budget,
+    ) -> Result<Vec<Frame>, Refusal> {
         let mut frames = Vec::new();
         let mut last_refusal = None;
         for watched in segments {
-            match self.read_one_committed(watched, budget).await {
+            match self.read_one_committed(form, watched, budget).await {
                 Ok(more) => {
                     let has_room = budget.take(&mut frames, more);
                     if !has_room {
@@ -241,10 +271,15 @@ impl Reads {
         }
     }
 
-    async fn read_one_committed(&self, watched: &mut Watched, budget: Budget) -> Result<Vec<Frame>, Refusal> {
+    async fn read_one_committed(
+        &self,
+        form: Form,
+        watched: &mut Watched,
+        budget: Budget,
+    ) -> Result<Vec<Frame>, Refusal> {
         let primary = watched.primary.as_mut().map_err(|refusal| refusal.clone())?;
         let commit = primary.observe_commit();
-        Ok(self.copies.read(watched.segment, commit, watched.seek, budget).await?)
+        Ok(self.copies.read(form, watched.segment, commit, watched.seek, budget).await?)
     }
 }
 
@@ -279,7 +314,7 @@ pub(super) fn encode(read: Result<Vec<Frame>, Refusal>) -> (Result<(), Refusal>,
 
 /// The sender has checked these frames, so a bad one was damaged in its memory or on the way.
 fn decode_from(sender: &str, payload: Bytes) -> Result<Vec<Frame>, Refusal> {
-    Frame::decode_all(payload).map_err(|error| {
+    Frame::decode_stored(payload).map_err(|error| {
         let cause = format!("the frames that {sender} sent arrived damaged ({error})");
         tracing::error!("{cause}; check that node's memory and the network");
         Error::Refused(cause).into()

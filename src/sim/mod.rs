@@ -6,6 +6,7 @@
 //! - `cluster`, `host` and `network` run the nodes, and `trace` listens to them.
 //! - `seeds` runs a random `workload` under a random `nemesis`, and `model` judges what clients see.
 //! - `keys` is another such workload, with a model of its own: reads by key, conditions and compaction.
+//! - `kafka` is a third, whose clients speak Kafka's protocol over the simulated network.
 //! - `durability` counts the disks behind every ack.
 //! - `scenarios` stage particular faults, one a test. Some seeds play one of those, in a random shape.
 //!
@@ -16,6 +17,8 @@ mod cluster;
 mod damage;
 mod durability;
 mod host;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod keys;
 mod model;
 mod nemesis;

@@ -18,7 +18,7 @@ use crate::api::TopicSettings;
 
 /// The seeds that the ordinary tests run.
 const FIXED_SEEDS: Range<u64> = 0..24;
-const FIXED_SEEDS_FOR_KEYS: Range<u64> = 0..8;
+const FEW_FIXED_SEEDS: Range<u64> = 0..8;
 /// Paths that are easy never to reach. A run of this many seeds must reach each.
 const RARE_PATHS: [&str; 11] = [
     "thin seal",
@@ -129,7 +129,19 @@ fn nothing_acknowledged_is_lost_and_the_cluster_heals() {
 
 #[test]
 fn keys_are_found_guarded_and_compacted() {
-    run_all("keys", keys::random_run, chosen_seeds(FIXED_SEEDS_FOR_KEYS), &keys::RARE_PATHS);
+    run_all("keys", keys::random_run, chosen_seeds(FEW_FIXED_SEEDS), &keys::RARE_PATHS);
+}
+
+#[cfg(feature = "kafka")]
+#[test]
+fn kafka_clients_lose_repeat_and_skip_nothing() {
+    run_all("kafka", super::kafka::random_run, chosen_seeds(FEW_FIXED_SEEDS), &super::kafka::RARE_PATHS);
+}
+
+#[cfg(feature = "kafka")]
+#[test]
+fn a_seed_with_kafka_clients_gives_the_same_trace_twice() {
+    assert_eq!(run(super::kafka::random_run, 1), run(super::kafka::random_run, 1));
 }
 
 /// `test` is how the calling test's name starts.

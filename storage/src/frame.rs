@@ -23,6 +23,8 @@ pub enum Kind {
     Records = 1,
     /// The producer table that a segment inherits. It is the first frame, and takes no offset.
     Producers = 2,
+    /// One of [Kafka's batches](crate::kafka), as its producer sent it.
+    Kafka = 3,
 }
 
 /// What the primary says about a body. A producer that sends frames leaves it at the default.
@@ -51,7 +53,8 @@ impl Header {
 
     pub(crate) fn of(label: Label, batch: &Batch) -> Self {
         let body_bytes = u32::try_from(batch.bytes().len()).expect("a batch is below 4 GiB");
-        Self { kind: Kind::Records, label, count: batch.count(), gap: 0, body_bytes, body_crc: batch.crc() }
+        let kind = if batch.is_kafka() { Kind::Kafka } else { Kind::Records };
+        Self { kind, label, count: batch.count(), gap: 0, body_bytes, body_crc: batch.crc() }
     }
 
     pub(crate) fn size(&self) -> usize {
@@ -91,7 +94,7 @@ impl Header {
 
     /// Whether this can be the next frame in a copy that has reached `offset`. A producer table never can.
     pub(crate) fn starts_at(&self, offset: Offset) -> bool {
-        self.kind == Kind::Records && self.start() == offset
+        self.kind != Kind::Producers && self.start() == offset
     }
 
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
@@ -130,6 +133,7 @@ impl Header {
         let kind = match (kind, flags, reserved) {
             (1, 0 | STAMPED | AFTER_GAP, 0) => Kind::Records,
             (2, 0 | STAMPED, 0) => Kind::Producers,
+            (3, 0 | AFTER_GAP, 0) => Kind::Kafka,
             _ => return Err(Corrupt("a frame has an unknown kind or flags")),
         };
         let body_bytes = input.get_u32_le();
@@ -216,7 +220,16 @@ impl Frame {
     }
 
     /// Checks `bytes` as whole frames, and returns those that hold records. Nothing is copied.
-    pub fn decode_all(mut bytes: Bytes) -> Result<Vec<Self>, Corrupt> {
+    pub fn decode_all(bytes: Bytes) -> Result<Vec<Self>, Corrupt> {
+        let frames = Self::decode_stored(bytes)?;
+        if frames.iter().any(|frame| frame.batch.is_kafka()) {
+            return Err(Corrupt("a frame holds a Kafka batch"));
+        }
+        Ok(frames)
+    }
+
+    /// The same for frames that another node has read, which may hold Kafka's batches.
+    pub fn decode_stored(mut bytes: Bytes) -> Result<Vec<Self>, Corrupt> {
         let mut frames = Vec::new();
         while !bytes.is_empty() {
             frames.extend(Self::take(&mut bytes)?);
@@ -229,15 +242,21 @@ impl Frame {
         let header = Header::verify(bytes)?;
         let encoded = bytes.split_to(header.size());
         let body = bytes.split_to(header.body_bytes as usize);
-        if header.kind != Kind::Records {
-            return Ok(None);
-        }
-        let batch = Batch::with_crc(header.count, body, header.body_crc)?;
+        let batch = match header.kind {
+            Kind::Records => Batch::with_crc(header.count, body, header.body_crc)?,
+            Kind::Kafka => Batch::of_stored_kafka(header.count, body, header.body_crc)?,
+            Kind::Producers => return Ok(None),
+        };
         if header.gap > 0 {
             // Only a copy needs its gaps, and readers of the first release do not know the flag.
             return Ok(Some(Self::new(header.label, batch)));
         }
         Ok(Some(Self { header: encoded, contents: FrameContents { label: header.label, batch } }))
+    }
+
+    /// The same records, in Waxwing's own encoding.
+    pub fn into_native(self) -> Result<Self, Corrupt> {
+        if self.batch.is_kafka() { Ok(Self::new(self.label, self.batch.to_native()?)) } else { Ok(self) }
     }
 
     /// The records that [`Batch::window`] picks. Only a frame that loses some gets a new header.

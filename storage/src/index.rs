@@ -12,6 +12,7 @@ use bytes::{Buf, BufMut};
 
 use crate::disk::{Disk, Open};
 use crate::files::{FileKind, disclose, enclose};
+use crate::kafka::BatchHeader;
 use crate::span::{Point, Span};
 use crate::{Budget, Corrupt, End, Header, Kind, Label, Millis, Offset, ProducerTable, Run, Seek, SegmentId, Written};
 
@@ -39,8 +40,8 @@ impl Index {
         let End { bytes: position, checksum, .. } = self.end;
         self.end = self.end.after(header, bytes);
         let label = header.label;
+        let body = &bytes[header.size()..header.frame_bytes()];
         if header.kind == Kind::Producers {
-            let body = &bytes[header.size()..header.frame_bytes()];
             self.producers = ProducerTable::decode(body).expect("a table is checked with its frame");
             return;
         }
@@ -55,6 +56,11 @@ impl Index {
         if let Some(stamp) = label.stamp {
             let Label { range, first, append_time: time, .. } = label;
             self.producers.record(Written { stamp, range, first, count: header.count, time });
+        }
+        if header.kind == Kind::Kafka
+            && let Some(sequences) = BatchHeader::decode(body).ok().and_then(|batch| batch.sequences())
+        {
+            self.producers.kafka.record(sequences, label.first, label.append_time);
         }
     }
 

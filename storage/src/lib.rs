@@ -15,6 +15,7 @@ mod ids;
 mod index;
 mod inspect;
 mod journal;
+pub mod kafka;
 mod keys;
 mod producers;
 #[cfg(any(test, feature = "property"))]
@@ -38,7 +39,7 @@ pub use keys::Search;
 pub use producers::{MAX_PRODUCER_ENTRIES, ProducerTable, Verdict, Written};
 pub use record::{Batch, BatchBuilder, Record};
 pub use run::{End, Run, RunBuilder};
-pub use seek::{Budget, Seek};
+pub use seek::{Budget, Form, Seek};
 pub use stamp::Stamp;
 pub use store::{Error, Health, Options, Rebuild, Status, Store};
 

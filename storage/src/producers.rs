@@ -12,11 +12,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::{Buf, BufMut};
 
+use crate::kafka::KafkaProducers;
 use crate::{Corrupt, Interval, Millis, Offset, RangeId, Stamp};
 
 /// The most entries in one table. Past it, the entry written longest ago is forgotten.
 pub const MAX_PRODUCER_ENTRIES: usize = 10_000;
 const ENTRY_BYTES: usize = Stamp::BYTES + 24;
+/// No entry starts so, since no interval is that deep. What follows it is the table of Kafka's producers.
+const KAFKA_MARK: [u8; Stamp::BYTES] = [0xff; Stamp::BYTES];
 
 /// One part of one request, and where it went.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,6 +71,8 @@ fn supersedes(one: &Stamp, other: &Stamp) -> bool {
 pub struct ProducerTable {
     entries: BTreeMap<Key, Written>,
     by_age: BTreeSet<(Millis, Key)>,
+    /// Kafka's producers follow other rules, and their table is carried along with this one.
+    pub kafka: KafkaProducers,
 }
 
 impl ProducerTable {
@@ -156,16 +161,33 @@ impl ProducerTable {
             out.put_u32_le(written.count);
             out.put_i64_le(written.time.0);
         }
+        if !self.kafka.is_unused() {
+            out.put_slice(&KAFKA_MARK);
+            self.kafka.encode(out);
+        }
     }
 
-    /// Whether [`decode`](Self::decode) will succeed, without the cost of building the table.
-    pub(crate) fn is_well_formed(bytes: &[u8]) -> bool {
-        bytes.chunks(ENTRY_BYTES).all(|mut entry| entry.len() == ENTRY_BYTES && Stamp::decode(&mut entry).is_ok())
+    /// Whether [`decode`](Self::decode) will succeed, without the cost of building the named producers' table.
+    pub(crate) fn is_well_formed(mut bytes: &[u8]) -> bool {
+        while !bytes.is_empty() {
+            if let Some(kafka) = bytes.strip_prefix(&KAFKA_MARK) {
+                return KafkaProducers::decode(kafka).is_ok();
+            }
+            let Some(mut entry) = bytes.split_off(..ENTRY_BYTES) else { return false };
+            if Stamp::decode(&mut entry).is_err() {
+                return false;
+            }
+        }
+        true
     }
 
     pub fn decode(mut bytes: &[u8]) -> Result<Self, Corrupt> {
         let mut table = Self::default();
         while !bytes.is_empty() {
+            if let Some(kafka) = bytes.strip_prefix(&KAFKA_MARK) {
+                table.kafka = KafkaProducers::decode(kafka)?;
+                break;
+            }
             table.record(Written {
                 stamp: Stamp::decode(&mut bytes)?,
                 range: RangeId(bytes.try_get_u32_le()?),

@@ -2,6 +2,7 @@
 
 use bytes::{Buf, BufMut, Bytes};
 
+use crate::kafka::{self, BatchHeader};
 use crate::{Corrupt, Millis};
 
 const HAS_TIMESTAMP: u8 = 1;
@@ -98,8 +99,12 @@ pub(crate) fn get_field<'a>(input: &mut &'a [u8]) -> Result<&'a [u8], Corrupt> {
 }
 
 /// Encoded records, known to be well formed, with their checksum.
+///
+/// It may be one of [Kafka's](crate::kafka), but only on its way to a copy, or in a read that
+/// [asked for that](crate::Form::AsStored). Its records can then be reached only [through a conversion](Self::to_native).
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Batch {
+    is_kafka: bool,
     count: u32,
     bytes: Bytes,
     crc: u32,
@@ -120,7 +125,33 @@ impl Batch {
         if !input.is_empty() {
             return Err(Corrupt("bytes follow a batch's last record"));
         }
-        Ok(Self { count, bytes, crc })
+        Ok(Self { is_kafka: false, count, bytes, crc })
+    }
+
+    pub(crate) fn of_kafka(count: u32, bytes: Bytes) -> Self {
+        Self { is_kafka: true, count, crc: crc32fast::hash(&bytes), bytes }
+    }
+
+    /// Its records were checked when it came in, and the checksum shows that they are still the same.
+    pub(crate) fn of_stored_kafka(count: u32, bytes: Bytes, crc: u32) -> Result<Self, Corrupt> {
+        if BatchHeader::decode(&bytes)?.count != count {
+            return Err(Corrupt("a Kafka batch and its frame have different counts"));
+        }
+        Ok(Self { is_kafka: true, count, bytes, crc })
+    }
+
+    pub fn is_kafka(&self) -> bool {
+        self.is_kafka
+    }
+
+    /// `None` unless it is one of Kafka's.
+    pub fn kafka_header(&self) -> Option<BatchHeader> {
+        self.is_kafka.then(|| BatchHeader::decode(&self.bytes).expect("a batch is checked when it is made"))
+    }
+
+    /// The same records, in Waxwing's own encoding.
+    pub fn to_native(&self) -> Result<Self, Corrupt> {
+        if self.is_kafka { kafka::to_native(&self.bytes) } else { Ok(self.clone()) }
     }
 
     pub fn count(&self) -> u32 {
@@ -136,13 +167,16 @@ impl Batch {
     }
 
     pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
+        assert!(!self.is_kafka, "a Kafka batch must be converted first");
         let mut input = &self.bytes[..];
         (0..self.count).map(move |_| Record::decode(&mut input).expect("a batch is checked when it is made"))
     }
 
     /// The records after the first `skip`: at most `limit`, in at most `max_bytes` (but one always fits).
+    /// A Kafka batch stays whole.
     pub fn window(&self, skip: u32, limit: u32, max_bytes: usize) -> Self {
-        if skip == 0 && self.count <= limit && self.bytes.len() <= max_bytes {
+        let all_fit = skip == 0 && self.count <= limit && self.bytes.len() <= max_bytes;
+        if all_fit || self.is_kafka {
             return self.clone();
         }
         let skip = skip.min(self.count);
@@ -161,7 +195,7 @@ impl Batch {
             count += 1;
         }
         let bytes = self.bytes.slice(start..end);
-        Self { count, crc: crc32fast::hash(&bytes), bytes }
+        Self { is_kafka: false, count, crc: crc32fast::hash(&bytes), bytes }
     }
 
     fn end_of_record_at(&self, position: usize) -> usize {
@@ -208,6 +242,6 @@ impl BatchBuilder {
     }
 
     pub fn finish(self) -> Batch {
-        Batch { count: self.count, crc: crc32fast::hash(&self.bytes), bytes: self.bytes.into() }
+        Batch { is_kafka: false, count: self.count, crc: crc32fast::hash(&self.bytes), bytes: self.bytes.into() }
     }
 }

@@ -43,6 +43,15 @@ impl Seek {
     }
 }
 
+/// What a reader can take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// Only Waxwing's own encoding of records. A Kafka batch is converted.
+    Native,
+    /// A Kafka batch too. That is never divided, so it may start before the read does.
+    AsStored,
+}
+
 /// How much a read may return. One record always fits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Budget {

@@ -6,7 +6,7 @@
 #![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
 
 mod access;
-#[cfg(target_os = "linux")]
+#[cfg(all(target_os = "linux", feature = "kafka"))]
 mod chaos;
 mod commands;
 mod compaction;
@@ -18,6 +18,11 @@ mod groups;
 mod guide;
 mod healing;
 mod inspect;
+#[cfg(feature = "kafka")]
+mod kafka;
+#[cfg(feature = "kafka")]
+#[path = "../kafka_client/mod.rs"]
+mod kafka_client;
 mod keys;
 mod limits;
 mod local;

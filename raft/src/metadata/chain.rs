@@ -54,6 +54,7 @@ impl Metadata {
     fn closable(&self, parent: Closing) -> Result<(&Topic, &Range), Rejection> {
         let segment = self.segment(parent.segment).ok_or(Rejection::Superseded)?;
         let (topic, range) = self.home_of(segment);
+        require(topic.partitions().is_none(), Rejection::Invalid)?;
         let is_last = range.is_open() && range.segments.back() == Some(&segment.id);
         let agrees_with_seal = segment.seal().is_none_or(|end| end == parent.end);
         require(is_last && agrees_with_seal && !topic.deleting, Rejection::Superseded)?;
@@ -96,7 +97,7 @@ impl Metadata {
         let segment = self.segment(through).ok_or(Rejection::NotFound)?;
         let start = segment.end_offset().ok_or(Rejection::Invalid)?;
         let range = self.range_mut(segment.topic, segment.range);
-        range.start = start;
+        range.start = range.start.max(start);
         let position = range.segments.iter().position(|id| *id == through).expect("a range lists its segments");
         let expired: Vec<_> = range.segments.drain(..=position).collect();
         for id in expired {

@@ -6,13 +6,14 @@ use serde::{Deserialize, Serialize};
 use waxwing_storage::{Offset, RangeId, SegmentId};
 
 use super::checkpoint::Checkpoint;
-use super::compaction::{CompactionSettings, CompactionStep};
+use super::compaction::CompactionStep;
 use super::group::GroupCommand;
 use super::ids::{BootId, DiskId, TopicId};
+use super::kafka::KafkaCommand;
 use super::member::Profile;
 use super::segment::{Closing, Placement};
 use super::token::Token;
-use super::topic::Settings;
+use super::topic::{Settings, TopicAdditions};
 use crate::format::Format;
 
 /// A placement of `None` leaves a range without an active segment until a later [`Command::Open`].
@@ -182,7 +183,8 @@ pub enum Command {
     CreateTopicWith {
         name: String,
         settings: Settings,
-        compaction: CompactionSettings,
+        additions: TopicAdditions,
+        has_partitions: bool,
         placements: Vec<Option<Placement>>,
         deleted_topics: u64,
     },
@@ -191,11 +193,25 @@ pub enum Command {
         topic: TopicId,
         revision: u64,
         settings: Settings,
-        compaction: CompactionSettings,
+        additions: TopicAdditions,
     },
     Compact {
         topic: TopicId,
         pass: u64,
         step: CompactionStep,
     },
+    /// Gives a topic of `from` partitions one more for each placement. A topic of one range counts as one partition.
+    Partition {
+        topic: TopicId,
+        from: u32,
+        placements: Vec<Option<Placement>>,
+    },
+    /// Gives up a partition's records before `start`, if the topic has had `forced_seals` of those.
+    Trim {
+        topic: TopicId,
+        range: RangeId,
+        start: Offset,
+        forced_seals: usize,
+    },
+    Kafka(KafkaCommand),
 }

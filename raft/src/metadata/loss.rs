@@ -71,18 +71,24 @@ impl Metadata {
         closing: Closing,
         successor: Option<Placement>,
     ) -> CommandResult {
+        let &mut Segment { topic, range, base, .. } = self.unsealed_mut(closing.segment)?;
+        self.break_epoch(topic, range);
         // No copy but the one that gave the end is known to have any of the records.
         self.seal_thin(now, closing, successor, Offset(0))?;
-        let segment = &self.segments[&closing.segment];
-        let topic = segment.topic;
-        let rewind = Rewind { range: segment.range, to: closing.end.offset.max(segment.base) };
+        self.rewind(topic, Rewind { range, to: closing.end.offset.max(base) });
+        Ok(())
+    }
+
+    pub(super) fn rewind(&mut self, topic: TopicId, rewind: Rewind) {
         self.added.rewinds.entry(topic).or_default().push(rewind);
+        self.added.kafka.rewind(topic, rewind);
+        let range = self.range_mut(topic, rewind.range);
+        range.start = range.start.min(rewind.to);
 
         // A new epoch voids the members' cursors, and any commit of theirs that is still on its way.
         let epoch = self.next_serial();
-        for group in self.topic_mut(topic)?.groups.values_mut() {
+        for group in self.topics.get_mut(&topic).expect("a range's topic exists").groups.values_mut() {
             group.rewind(rewind.range, rewind.to, epoch);
         }
-        Ok(())
     }
 }

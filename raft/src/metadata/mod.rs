@@ -15,11 +15,13 @@
 //! | [`topic`] | Creating, configuring and deleting topics |
 //! | [`segment`] | Opening, sealing and reassigning segments |
 //! | [`chain`] | Splitting and merging ranges, and retention |
+//! | [`partitions`] | Fixed partitions, and trimming them |
 //! | [`loss`] | Thin and forced seals |
 //! | [`rebalance`] | Moving copies to even out the nodes |
 //! | [`compaction`] | Replacing sealed segments with compacted ones |
 //! | [`checkpoint`] | Saving a topic's checkpoint |
 //! | [`leasing`] | All that consumer groups do |
+//! | [`kafka`] | Listeners, producer ids and groups for Kafka's clients |
 //! | [`token`], [`upgrade`] | Tokens, and the cluster's format |
 //!
 //! The encoding of these types is positional and stored: only ever append enum variants.
@@ -31,9 +33,11 @@ mod compaction;
 mod group;
 mod ids;
 mod index;
+mod kafka;
 mod leasing;
 mod loss;
 mod member;
+mod partitions;
 mod range;
 mod rebalance;
 mod recovery;
@@ -62,9 +66,14 @@ pub use compaction::{
 pub use group::{Group, GroupCommand, Lease, MAX_MEMBERS, Standing};
 pub use ids::{BootId, DiskId, TopicId};
 pub use index::{SealedSize, UnsealedLoad};
+pub use kafka::{
+    Committed, Generation, GenerationMember, KafkaCommand, KafkaConfigs, KafkaGroup, KafkaGroupCommand, KafkaListener,
+    MAX_KAFKA_GROUPS, PRODUCER_IDS_PER_BLOCK, TopicPartition,
+};
 pub use leasing::MAX_GROUPS;
 pub use loss::Rewind;
 pub use member::{Member, Profile};
+pub use partitions::{Epochs, MAX_PARTITIONS, partition_keys};
 pub use range::Range;
 pub use rebalance::Rebalance;
 pub use recovery::{RecoveredTopic, Recovery, Survivor};
@@ -73,7 +82,7 @@ pub use segment::{Closing, Placement, Segment, State};
 pub use subject::Subject;
 pub use survivors::Survivors;
 pub use token::{MAX_TOKENS, Role, Token};
-pub use topic::{MAX_TOPICS, Settings, Topic};
+pub use topic::{MAX_TOPICS, Settings, Topic, TopicAdditions};
 pub use upgrade::version_with_format;
 #[cfg(feature = "count-visits")]
 pub use visits::segment_visits;
@@ -107,7 +116,8 @@ pub struct Metadata {
 impl Metadata {
     pub fn apply(&mut self, now: Millis, command: Command) -> CommandResult {
         let result = match command {
-            // These two leave the layout as it is.
+            // These leave the layout as it is, but for a new listener.
+            Command::Kafka(command) => return self.apply_for_kafka(now, command),
             Command::SaveCheckpoint { topic, checkpoint } => return self.save_checkpoint(topic, checkpoint),
             Command::Group { topic, name, command } => return self.apply_to_group(now, topic, name, command),
             Command::Found { founders } => self.found(founders),
@@ -117,7 +127,7 @@ impl Metadata {
             Command::Retire { disk } => self.retire(disk),
             Command::Deleted { disk, removals } => self.deleted(disk, &removals),
             Command::CreateTopic { name, settings, placements, deleted_topics } => {
-                self.create_topic(now, name, settings, placements, deleted_topics)
+                self.create_topic(now, name, settings, false, placements, deleted_topics)
             }
             Command::ConfigureTopic { topic, revision, settings } => self.configure_topic(topic, revision, settings),
             Command::BeginDelete { topic } => self.begin_delete(topic),
@@ -144,14 +154,16 @@ impl Metadata {
             Command::ChangeRebalance { changes, is_on } => self.change_rebalance(changes, is_on),
             Command::FinishRebalance { changes } => self.finish_rebalance(changes),
             Command::Move { segment, revision, from, to } => self.begin_move(segment, revision, from, to),
-            Command::CreateTopicWith { name, settings, compaction, placements, deleted_topics } => {
+            Command::CreateTopicWith { name, settings, additions, has_partitions, placements, deleted_topics } => {
                 let topic = self.next_topic;
-                let created = self.create_topic(now, name, settings, placements, deleted_topics);
-                created.map(|()| self.set_compaction(topic, compaction))
+                let created = self.create_topic(now, name, settings, has_partitions, placements, deleted_topics);
+                created.map(|()| self.set_additions(topic, additions))
             }
-            Command::ConfigureTopicWith { topic, revision, settings, compaction } => {
-                self.configure_topic(topic, revision, settings).map(|()| self.set_compaction(topic, compaction))
+            Command::ConfigureTopicWith { topic, revision, settings, additions } => {
+                self.configure_topic(topic, revision, settings).map(|()| self.set_additions(topic, additions))
             }
+            Command::Partition { topic, from, placements } => self.partition(now, topic, from, placements),
+            Command::Trim { topic, range, start, forced_seals } => self.trim(topic, range, start, forced_seals),
             Command::Compact { topic, pass, step } => self.compact(now, topic, pass, step),
         };
         if result.is_ok() {

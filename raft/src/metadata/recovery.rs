@@ -70,6 +70,7 @@ impl Metadata {
         if let Some((last, _)) = survivor.copies.last_key_value() {
             self.next_segment = self.next_segment.max(SegmentId(last.0 + 1));
         }
+        self.added.format = self.added.format.max(Format::TWO);
         let mut topics = BTreeMap::new();
         for id in self.topics.keys().copied().collect::<Vec<_>>() {
             topics.insert(id, self.recover_topic(id, survivor));
@@ -82,7 +83,7 @@ impl Metadata {
         self.added.survivors.retain(|id, _| self.segments.contains_key(id));
         self.added.drain_changes.clear();
         self.added.rebalance = Default::default();
-        self.added.format = self.added.format.max(Format::TWO);
+        self.added.kafka.skip_producer_ids();
         let Survivor { former_cluster, new_cluster, last_heard, .. } = *survivor;
         self.added.recoveries.push(Recovery { former_cluster, new_cluster, last_heard, topics });
         self.layout += 1;
@@ -97,16 +98,12 @@ impl Metadata {
             self.recover_range(id, range, survivor);
         }
 
-        let epoch = self.next_serial();
-        let topic = self.topics.get_mut(&id).expect("the topic was just listed");
-        let ends: BTreeMap<_, _> = topic.open_ranges().map(|range| (range.id, range.sealed_end)).collect();
-        let rewinds = self.added.rewinds.entry(id).or_default();
-        let forced_seals = rewinds.len();
+        let open = self.topics[&id].open_ranges();
+        let ends: BTreeMap<_, _> = open.map(|range| (range.id, range.sealed_end)).collect();
+        let forced_seals = self.rewinds(id).len();
         for (&range, &to) in &ends {
-            rewinds.push(Rewind { range, to });
-            for group in topic.groups.values_mut() {
-                group.rewind(range, to, epoch);
-            }
+            self.break_epoch(id, range);
+            self.rewind(id, Rewind { range, to });
         }
         RecoveredTopic { ranges, forced_seals, ends, uncopied }
     }

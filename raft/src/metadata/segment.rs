@@ -159,6 +159,7 @@ impl Metadata {
             lost: false,
         };
         let id = self.take_segment_id();
+        self.note_leader(topic, range, primary);
         self.range_mut(topic, range).segments.push_back(id);
         self.unsealed.insert(id);
         self.segments.insert(id, segment);
@@ -182,7 +183,7 @@ impl Metadata {
         }
     }
 
-    fn unsealed_mut(&mut self, id: SegmentId) -> Result<&mut Segment, Rejection> {
+    pub(super) fn unsealed_mut(&mut self, id: SegmentId) -> Result<&mut Segment, Rejection> {
         let segment = self.segments.get_mut(&id).ok_or(Rejection::NotFound)?;
         match segment.seal() {
             Some(first) => Err(Rejection::AlreadySealed(first)),

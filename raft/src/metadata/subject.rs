@@ -25,6 +25,8 @@ impl Metadata {
             Command::ConfigureTopic { topic, .. }
             | Command::ConfigureTopicWith { topic, .. }
             | Command::Compact { topic, .. }
+            | Command::Partition { topic, .. }
+            | Command::Trim { topic, .. }
             | Command::BeginDelete { topic }
             | Command::FinishDelete { topic }
             | Command::Open { topic, .. } => vec![Subject::Topic(*topic)],
@@ -55,6 +57,7 @@ impl Metadata {
             | Command::ChangeRebalance { .. }
             | Command::FinishRebalance { .. }
             | Command::SaveCheckpoint { .. }
+            | Command::Kafka(_)
             | Command::Deleted { .. }
             | Command::CreateToken { .. }
             | Command::RevokeToken { .. }

@@ -7,8 +7,11 @@ use serde::{Deserialize, Serialize};
 use waxwing_storage::{Interval, Millis, RangeId};
 
 use super::Metadata;
+use super::compaction::CompactionSettings;
 use super::group::Group;
 use super::ids::TopicId;
+use super::kafka::KafkaConfigs;
+use super::partitions::{MAX_PARTITIONS, partition_keys};
 use super::range::Range;
 use super::rejection::{CommandResult, Rejection, require};
 use super::segment::Placement;
@@ -17,7 +20,7 @@ pub const MAX_TOPICS: usize = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {
-    /// How many ranges the topic started with.
+    /// How many ranges have no parent: those that the topic started with, or its partitions.
     pub ranges: u32,
     pub replicas: u8,
     pub segment_bytes: u64,
@@ -39,6 +42,13 @@ impl Default for Settings {
     }
 }
 
+/// The settings that format 2 adds.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TopicAdditions {
+    pub compaction: CompactionSettings,
+    pub kafka_configs: KafkaConfigs,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Topic {
     pub id: TopicId,
@@ -49,7 +59,7 @@ pub struct Topic {
     pub deleting: bool,
     /// Every range there has been, by id. Parents come before their children.
     pub ranges: Vec<Range>,
-    /// The open ranges, by their first key. They tile the key space.
+    /// The open ranges, by their first key. They tile the key space, or as much of it as partitions use.
     pub(super) open: BTreeMap<u64, RangeId>,
     pub groups: BTreeMap<String, Group>,
 }
@@ -159,6 +169,7 @@ impl Metadata {
         now: Millis,
         name: String,
         settings: Settings,
+        has_partitions: bool,
         placements: Vec<Option<Placement>>,
         deleted_topics: u64,
     ) -> CommandResult {
@@ -166,11 +177,14 @@ impl Metadata {
         require(deleted_topics == self.deleted_topics(), Rejection::Superseded)?;
         require(self.topics.len() < MAX_TOPICS, Rejection::Limit)?;
         require(!placements.is_empty() && placements.len() == settings.ranges as usize, Rejection::Invalid)?;
+        require(settings.ranges <= MAX_PARTITIONS, Rejection::Limit)?;
         let id = self.next_topic;
         self.next_topic.0 += 1;
         self.names.insert(name.clone(), id);
         self.topics.insert(id, Topic::new(id, name, settings));
-        for (keys, placement) in tile(placements.len()).into_iter().zip(placements) {
+        let intervals =
+            if has_partitions { (0..settings.ranges).map(partition_keys).collect() } else { tile(placements.len()) };
+        for (keys, placement) in intervals.into_iter().zip(placements) {
             let range = self.topic_mut(id)?.add_range(keys, &[]);
             self.open_if_placed(now, id, range, placement);
         }
@@ -191,6 +205,11 @@ impl Metadata {
         Ok(())
     }
 
+    pub(super) fn set_additions(&mut self, id: TopicId, additions: TopicAdditions) {
+        self.set_compaction(id, additions.compaction);
+        self.added.kafka.set_configs(id, additions.kafka_configs);
+    }
+
     pub(super) fn begin_delete(&mut self, id: TopicId) -> CommandResult {
         self.topic_mut(id)?.deleting = true;
         self.abandon_compaction(id);
@@ -207,6 +226,10 @@ impl Metadata {
         self.added.departures.remove(&id);
         self.added.checkpoints.remove(&id);
         self.added.compactions.remove(&id);
+        self.added.kafka.forget_topic(id);
+        for range in &topic.ranges {
+            self.added.epochs.remove(&(id, range.id));
+        }
         for segment in topic.ranges.iter().flat_map(|range| &range.segments) {
             self.drop_segment(*segment);
         }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use waxwing_storage::{Offset, SegmentId};
+use waxwing_storage::{Offset, RangeId, SegmentId};
 
 use super::Metadata;
 use super::checkpoint::Checkpoint;
@@ -15,8 +15,10 @@ use super::command::Command;
 use super::compaction::Compaction;
 use super::group::GroupCommand;
 use super::ids::{DiskId, TopicId};
+use super::kafka::KafkaState;
 use super::loss::Rewind;
 use super::member::Member;
+use super::partitions::Epochs;
 use super::rebalance::Rebalance;
 use super::recovery::Recovery;
 use super::rejection::{CommandResult, Rejection, require};
@@ -67,6 +69,8 @@ pub(super) struct Additions {
     pub compactions: BTreeMap<TopicId, Compaction>,
     /// For each segment that compaction has made.
     pub survivors: BTreeMap<SegmentId, Survivors>,
+    pub epochs: BTreeMap<(TopicId, RangeId), Epochs>,
+    pub kafka: KafkaState,
 }
 
 impl Command {
@@ -87,6 +91,9 @@ impl Command {
             | Self::CreateTopicWith { .. }
             | Self::ConfigureTopicWith { .. }
             | Self::Compact { .. }
+            | Self::Partition { .. }
+            | Self::Trim { .. }
+            | Self::Kafka(_)
             | Self::Group { command: GroupCommand::RenewFrom { .. } | GroupCommand::LeaveFrom { .. }, .. } => {
                 Format::TWO
             }

@@ -7,6 +7,7 @@
 //! Member `b` joins. The parked poll wakes, renews, and goes on with range 0 alone. Member `b` starts range 1
 //! at 50, so records 50 to 79 are delivered again.
 
+mod describe;
 mod named;
 
 use std::collections::BTreeMap;
@@ -14,9 +15,11 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use waxwing_raft::{Group, GroupCommand, Metadata, Rejection, Topic, TopicId};
-use waxwing_storage::{Millis, Offset, RangeId};
+use waxwing_raft::{GroupCommand, Metadata, Rejection, Topic};
+use waxwing_storage::{Offset, RangeId};
 
+pub(super) use self::describe::describe_all;
+use self::describe::{describe, describe_kafka};
 use self::named::{NamedGroup, Progress, Requires};
 use super::catalog::{Catalog, Freshness, topic_in};
 use super::cursor::{Cursor, Scope};
@@ -272,11 +275,7 @@ impl Groups {
         let ranges = self.describer.topic(id, freshness).await?.ranges;
         let now = self.catalog.control.clock.now();
         let metadata = self.catalog.control.metadata();
-        Ok(topic_in(&metadata, id)?
-            .groups
-            .iter()
-            .map(|(name, group)| describe(&metadata, id, name, group, &ranges, now))
-            .collect())
+        Ok(describe_all(&metadata, topic_in(&metadata, id)?, &ranges, now))
     }
 
     async fn find<'a>(&'a self, topic: &str, name: &'a str) -> Result<NamedGroup<'a>, Error> {
@@ -302,46 +301,15 @@ impl Groups {
     async fn describe_found(&self, group: NamedGroup<'_>, freshness: Freshness) -> Result<api::Group, Error> {
         let ranges = self.describer.topic(group.topic, freshness).await?.ranges;
         let now = group.control.clock.now();
-        match group.look(|metadata, state| describe(metadata, group.topic, group.name, state, &ranges, now))? {
+        let own = group.look(|metadata, state| describe(metadata, group.topic, group.name, state, &ranges, now))?;
+        let of_kafka = || {
+            let metadata = group.control.metadata();
+            describe_kafka(&metadata, group.topic, group.name, metadata.kafka_groups().get(group.name)?, &ranges)
+        };
+        match own.or_else(of_kafka) {
             Some(described) => Ok(described),
             None if freshness == Freshness::Unsure => Err(NoLeader.into()),
             None => Err(group.error(Rejection::NotFound)),
         }
-    }
-}
-
-pub(super) fn describe(
-    metadata: &Metadata,
-    topic: TopicId,
-    name: &str,
-    group: &Group,
-    ranges: &[api::Range],
-    now: Millis,
-) -> api::Group {
-    let position = |range: &api::Range| {
-        let offset = group.position(RangeId(range.id)).0;
-        let end_offset = range.end_offset.max(offset);
-        let first_owed = offset.max(range.start_offset).min(end_offset);
-        let removed = metadata.removed_from(topic, RangeId(range.id), Offset(first_owed));
-        api::Position {
-            range: range.id,
-            offset,
-            end_offset,
-            complete: range.complete,
-            lag: (end_offset - first_owed).saturating_sub(removed),
-        }
-    };
-    let positions: Vec<_> = ranges.iter().map(position).collect();
-    let present = group.members.iter().filter(|(_, lease)| !lease.has_expired(now));
-    let members = present.map(|(name, lease)| api::GroupMember {
-        name: name.clone(),
-        ranges: lease.ranges.iter().map(|range| range.0).collect(),
-    });
-    api::Group {
-        name: name.to_owned(),
-        members: members.collect(),
-        lag: positions.iter().map(|position| position.lag).sum(),
-        complete: positions.iter().all(|position| position.complete),
-        positions,
     }
 }

@@ -185,7 +185,7 @@ impl Temporary {
             ports.clear();
         }
         let flags = [format!("--slow-sync={}", humantime::format_duration(sync_delay))];
-        let cluster = LocalCluster::start(dir.path(), &addresses, &flags)?;
+        let cluster = LocalCluster::start(dir.path(), &addresses, |_| flags.to_vec())?;
         Ok(Self { cluster, dir, sync_time, _ports: ports })
     }
 }

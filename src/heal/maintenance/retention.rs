@@ -2,7 +2,8 @@
 //!
 //! A segment is due when its last record is older than `retention_age`, or when the topic's other
 //! sealed segments hold `retention_bytes` without it. With a limit of 500 MiB and four sealed segments
-//! of 200 MiB, the oldest goes and leaves 600. The next stays, since 400 would be too little.
+//! of 200 MiB, the oldest goes and leaves 600. The next stays, since 400 would be too little. In a topic of
+//! partitions, that limit is for each partition. A segment is also due once its partition has been trimmed past it.
 //!
 //! A segment that is due still stays while any of these holds:
 //!
@@ -19,7 +20,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use waxwing_raft::{Command, Metadata, Range, Segment, Topic};
-use waxwing_storage::{End, Millis, RangeId, SegmentId};
+use waxwing_storage::{End, Millis, Offset, RangeId, SegmentId};
 
 use super::old_ends::{OldEnds, Place};
 use crate::heal::cluster::{Cluster, SegmentsByNode, ask_each};
@@ -32,9 +33,16 @@ pub(super) async fn run(cluster: &Cluster<impl Seams>, pass: &mut Pass) {
     cluster.submit(pass, plan).await;
 }
 
-fn applies_to(topic: &Topic) -> bool {
+fn applies_to(metadata: &Metadata, topic: &Topic) -> bool {
     let has_limit = topic.settings.retention_age.is_some() || topic.settings.retention_bytes.is_some();
-    has_limit && !topic.deleting
+    let starts_with_trimmed = |range| metadata.chain(range).next().is_some_and(|first| is_trimmed(topic, first));
+    let has_trimmed = || topic.partitions().is_some() && topic.ranges.iter().any(starts_with_trimmed);
+    !topic.deleting && (has_limit || has_trimmed())
+}
+
+fn is_trimmed(topic: &Topic, segment: &Segment) -> bool {
+    let start = topic[segment.range].start;
+    start > Offset(0) && segment.end_offset().is_some_and(|end| end <= start)
 }
 
 /// The unsealed segments that have committed their first frame, the producer table. Only their primaries know.
@@ -47,10 +55,9 @@ async fn find_unsealed_with_table(cluster: &Cluster<impl Seams>) -> BTreeSet<Seg
 
 fn unsealed_under_retention(metadata: &Metadata) -> SegmentsByNode {
     let mut by_primary = SegmentsByNode::new();
-    for segment in metadata.unsealed() {
-        let (topic, _) = metadata.home_of(segment);
-        if applies_to(topic) {
-            by_primary.entry(segment.primary).or_default().push(segment.id);
+    for topic in metadata.topics().filter(|topic| applies_to(metadata, topic)) {
+        for head in topic.open_ranges().filter_map(|range| metadata.head(range)) {
+            by_primary.entry(head.primary).or_default().push(head.id);
         }
     }
     by_primary
@@ -60,7 +67,7 @@ fn plan(cluster: &Cluster<impl Seams>, unsealed_with_table: &BTreeSet<SegmentId>
     let metadata = cluster.seams.metadata();
     let now = cluster.seams.now();
     let mut plan = Vec::new();
-    for topic in metadata.topics().filter(|topic| applies_to(topic)) {
+    for topic in metadata.topics().filter(|topic| applies_to(&metadata, topic)) {
         let tables = ProducerTables::of(&metadata, topic, unsealed_with_table);
         for through in expired(&metadata, topic, &tables, now) {
             plan.push(Planned {
@@ -76,23 +83,33 @@ fn plan(cluster: &Cluster<impl Seams>, unsealed_with_table: &BTreeSet<SegmentId>
 
 /// For each range with something to drop, the last segment to go. `now` is `None` while the time is not sure.
 fn expired(metadata: &Metadata, topic: &Topic, tables: &ProducerTables, now: Option<Millis>) -> Vec<SegmentId> {
-    let mut topic_bytes = metadata.sealed_size(topic.id).bytes;
+    let mut kept_bytes = BTreeMap::<Option<RangeId>, u64>::new();
     let mut last_dropped = BTreeMap::<RangeId, SegmentId>::new();
     let mut old_ends = OldEnds::of(metadata, topic);
     while let Some(place) = old_ends.take_oldest() {
         let segment = old_ends.segment_at(place);
         let Some(seal) = segment.seal() else { continue };
-        let bytes_without_it = topic_bytes - seal.bytes;
+        let partition = topic.partitions().map(|_| place.range);
+        let bytes = kept_bytes.entry(partition).or_insert_with(|| sealed_bytes(metadata, topic, partition));
+        let bytes_without_it = *bytes - seal.bytes;
         let is_surplus = topic.settings.retention_bytes.is_some_and(|limit| bytes_without_it >= limit);
-        let is_due = is_surplus || is_too_old(topic, segment, seal, now);
+        let is_due = is_surplus || is_trimmed(topic, segment) || is_too_old(topic, segment, seal, now);
         let holds_acks_back = metadata.is_thin(segment.id) && !segment.lost;
         if is_due && tables.is_passed_on(place) && !holds_acks_back {
             last_dropped.insert(place.range, segment.id);
-            topic_bytes = bytes_without_it;
+            *bytes = bytes_without_it;
             old_ends.go_past(place);
         }
     }
     last_dropped.into_values().collect()
+}
+
+/// The size of one partition's sealed segments, or of the whole topic's.
+fn sealed_bytes(metadata: &Metadata, topic: &Topic, partition: Option<RangeId>) -> u64 {
+    match partition {
+        Some(range) => metadata.chain(&topic[range]).filter_map(Segment::seal).map(|seal| seal.bytes).sum(),
+        None => metadata.sealed_size(topic.id).bytes,
+    }
 }
 
 /// Nothing is old while the time is not sure. A segment with no records is as old as its opening.

@@ -197,7 +197,7 @@ impl Queue {
     fn retry_or_fail(&mut self, place: Place, entry: Entry) {
         if Instant::now() >= entry.deadline {
             entry.fail(self.unavailable());
-        } else if entry.history == History::InDoubt && entry.part.stamp.is_none() {
+        } else if entry.history == History::InDoubt && !entry.part.is_repeatable() {
             entry.fail(Cause::PrimaryLost);
         } else {
             self.waiting.insert(place, entry);
@@ -236,6 +236,13 @@ impl Queue {
         for (_, entry) in self.waiting.extract_if(.., |_, entry| is_late(entry) || entry.is_void()) {
             let cause = if is_late(&entry) { unavailable.clone() } else { Cause::OutOfOrder };
             entry.fail(cause);
+        }
+    }
+
+    /// Fails the waiting parts that are never forwarded to another node.
+    pub fn fail_kafka_batches(&mut self) {
+        for (_, entry) in self.waiting.extract_if(.., |_, entry| entry.part.batch.is_kafka()) {
+            entry.fail(Cause::LedElsewhere);
         }
     }
 

@@ -90,12 +90,13 @@ pub(super) async fn open_sequencer(control: &Control, id: SegmentId) -> Option<S
             continue;
         };
         let now = control.clock.trusted();
-        let is_inherited = |written: &Written| {
-            let has_expired = now.is_some_and(|now| now.since(written.time) >= control.config.producer_expiry);
-            written.stamp.keys.overlaps(heir.keys) && !has_expired
-        };
+        let has_expired = |last_write| now.is_some_and(|now| now.since(last_write) >= control.config.producer_expiry);
+        let is_inherited = |written: &Written| written.stamp.keys.overlaps(heir.keys) && !has_expired(written.time);
         let inherited = tables.iter().flat_map(ProducerTable::entries).copied().filter(is_inherited);
-        let sequencer = Sequencer::open(heir.range, heir.base, heir.earliest_time, inherited);
+        // Kafka's producers write only to partitions, and a partition has one predecessor.
+        let mut kafka = tables.first().map(|table| table.kafka.clone()).unwrap_or_default();
+        kafka.expire(has_expired);
+        let sequencer = Sequencer::open(heir.range, heir.base, heir.earliest_time, inherited, kafka);
         return Some(sequencer.after_forced_seals(heir.forced_seals));
     }
 }

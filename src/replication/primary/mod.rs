@@ -28,7 +28,8 @@ mod task;
 mod thin;
 mod waiters;
 
-pub(super) use self::handle::{Handle, Over, Submission};
+pub(crate) use self::handle::Handle;
+pub(super) use self::handle::{Over, Submission};
 pub(crate) use self::inherit::fetch_table;
 pub(super) use self::inherit::serve_producer_tables;
 pub(super) use self::task::spawn;

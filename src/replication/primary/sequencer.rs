@@ -5,6 +5,7 @@
 //! appended 2 records at offset 10 and lost the ack sends them again, still expecting 10. The range now
 //! ends at 12, and the right reply is the first ack.
 
+use waxwing_storage::kafka::{KafkaProducers, KafkaVerdict};
 use waxwing_storage::{End, Label, Millis, Offset, ProducerTable, RangeId, Run, RunBuilder, Verdict, Written};
 
 use super::recent_keys::{RecentKeys, Since};
@@ -32,8 +33,15 @@ pub(super) struct Sequencer {
 
 impl Sequencer {
     /// Begins a segment with a table of the producers that it inherits.
-    pub fn open(range: RangeId, base: Offset, time: Millis, inherited: impl IntoIterator<Item = Written>) -> Self {
+    pub fn open(
+        range: RangeId,
+        base: Offset,
+        time: Millis,
+        inherited: impl IntoIterator<Item = Written>,
+        kafka: KafkaProducers,
+    ) -> Self {
         let mut producers = ProducerTable::default();
+        producers.kafka = kafka;
         let mut forgotten = 0;
         for written in inherited {
             if producers.record(written).is_some() {
@@ -75,6 +83,14 @@ impl Sequencer {
             Verdict::Stale(last) => return Err(Rejected::Stale { last }),
             Verdict::Reused => return Err(Rejected::Reused),
         }
+        match part.kafka_sequences().map_or(KafkaVerdict::New, |sequences| self.producers.kafka.judge(sequences)) {
+            KafkaVerdict::New => {}
+            KafkaVerdict::Duplicate(first) => {
+                return Ok(Ack { range: self.range, first, count: part.batch.count(), duplicate: true });
+            }
+            KafkaVerdict::OutOfSequence => return Err(Rejected::OutOfSequence),
+            KafkaVerdict::OldEpoch => return Err(Rejected::OldEpoch),
+        }
         match part.precondition {
             Precondition::None => {}
             Precondition::EndsAt(expected) if expected == self.next => {}
@@ -115,8 +131,11 @@ impl Sequencer {
             let forgotten = self.producers.record(Written { stamp, range, first, count, time });
             self.forgotten += u64::from(forgotten.is_some());
         }
+        if let Some(sequences) = part.kafka_sequences() {
+            self.forgotten += u64::from(self.producers.kafka.record(sequences, first, time));
+        }
         if let Some(recent) = &mut self.recent_keys {
-            recent.note(first, &part.batch);
+            recent.note(first, &part.batch.to_native().expect("a batch is checked when it comes in"));
         }
         self.next = first.plus(count);
         Ack { range, first, count, duplicate: false }
@@ -176,7 +195,7 @@ mod tests {
 
     #[test]
     fn a_duplicate_is_recognised_before_its_expected_offset_is_checked() {
-        let mut sequencer = Sequencer::open(RangeId(0), Offset(10), Millis(0), []);
+        let mut sequencer = Sequencer::open(RangeId(0), Offset(10), Millis(0), [], KafkaProducers::default());
         let first = sequencer.admit(&part(Some((1, 0)), Some(10)), Millis(0)).unwrap();
         assert_eq!(sequencer.admit(&part(Some((1, 0)), Some(10)), Millis(0)), Ok(first));
         assert_eq!(sequencer.admit(&part(Some((1, 1)), Some(10)), Millis(0)), Ok(Ack { duplicate: true, ..first }));
@@ -189,7 +208,7 @@ mod tests {
 
     #[test]
     fn each_producer_that_a_full_table_forgets_is_counted() {
-        let mut sequencer = Sequencer::open(RangeId(0), Offset(0), Millis(0), []);
+        let mut sequencer = Sequencer::open(RangeId(0), Offset(0), Millis(0), [], KafkaProducers::default());
         for producer in 0..waxwing_storage::MAX_PRODUCER_ENTRIES as u128 + 3 {
             let mut part = part(Some((1, 0)), None);
             part.stamp = part.stamp.map(|stamp| Stamp { producer, ..stamp });
@@ -210,7 +229,7 @@ mod tests {
             keyed(0..1, Precondition::KeyUnchanged(condition))
         };
         let flood = keyed(1..100_000, Precondition::None);
-        let mut sequencer = Sequencer::open(RangeId(0), Offset(10), Millis(0), []);
+        let mut sequencer = Sequencer::open(RangeId(0), Offset(10), Millis(0), [], KafkaProducers::default());
         assert_eq!(sequencer.admit(&since(3), Millis(0)), Err(Rejected::KeyUnproven));
         sequencer.admit(&flood, Millis(0)).unwrap();
         assert!(sequencer.admit(&since(10), Millis(0)).is_ok());
@@ -220,7 +239,7 @@ mod tests {
 
     #[test]
     fn append_times_never_go_back_when_the_clock_does() {
-        let mut sequencer = Sequencer::open(RangeId(0), Offset(0), Millis(50), []);
+        let mut sequencer = Sequencer::open(RangeId(0), Offset(0), Millis(50), [], KafkaProducers::default());
         for now in [10, 90, 60] {
             sequencer.admit(&part(None, None), Millis(now)).unwrap();
         }

@@ -18,6 +18,7 @@ fn fetch(stage: &mut Stage, node: usize, offset: u64, records: u32) -> Fetched {
     let fetch = async move |broker: Broker| {
         let fetch = Fetch {
             key: None,
+            form: waxwing_storage::Form::Native,
             topic,
             offsets: [(RANGE, Offset(offset))].into(),
             forced_seals: 0,
@@ -44,15 +45,14 @@ fn a_fetch_crosses_segments_and_says_where_the_range_stands() {
 
         let fetched = fetch(stage, p, 1, 2);
         assert_eq!(fetched.frames.iter().map(|frame| frame.label.first.0).collect::<Vec<_>>(), [1, 2]);
-        assert_eq!(fetched.ranges[&RANGE], Bounds { start: Offset(0), next: Offset(3), commit: Some(Offset(4)) });
+        assert_eq!(fetched.ranges[&RANGE], Bounds { start: Offset(0), next: Offset(3) });
         assert_eq!(fetched.stop, Stop::Done);
         let forwarded = fetch(stage, f1, 1, 2);
         assert_eq!(forwarded.frames, fetched.frames);
-        assert_eq!(forwarded.ranges[&RANGE].commit, None);
 
         stage.change(f1, 0, Change::Split);
         let fetched = fetch(stage, f1, 3, 9);
-        assert_eq!(fetched.ranges[&RANGE], Bounds { start: Offset(0), next: Offset(4), commit: Some(Offset(4)) });
+        assert_eq!(fetched.ranges[&RANGE], Bounds { start: Offset(0), next: Offset(4) });
         assert_eq!(fetched.stop, Stop::RangeEnded);
     });
 }

@@ -8,7 +8,8 @@ use std::ops::Range;
 use bytes::{Buf, BufMut};
 
 use super::Search;
-use crate::{Corrupt, Frame, Header, Label, Millis, Offset, Record};
+use crate::kafka::Unpacked;
+use crate::{Corrupt, Frame, Header, Kind, Label, Millis, Offset, Record};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Block {
@@ -53,20 +54,30 @@ impl Block {
         let mut label = Label { range: search.range, first: self.offset, append_time: self.time, stamp: None };
         let mut rest_of_frame = self.rest_of_frame;
         let mut frames = Vec::new();
-        while !bytes.is_empty() {
-            if rest_of_frame == 0 {
-                let header = Header::decode(bytes)?;
-                bytes.advance(header.size());
-                label = Label { stamp: None, ..header.label };
-                rest_of_frame = header.count;
-                continue;
-            }
-            let record = Record::decode(&mut bytes)?;
+        let mut keep_if_wanted = |label: Label, record: Record<'_>| {
             if record.key == Some(&search.key[..]) && (search.from..limit).contains(&label.first) {
                 frames.push(Frame::new(label, [record].into_iter().collect()));
             }
-            label.first = label.first.plus(1);
-            rest_of_frame -= 1;
+        };
+        while !bytes.is_empty() {
+            if rest_of_frame > 0 {
+                keep_if_wanted(label, Record::decode(&mut bytes)?);
+                label.first = label.first.plus(1);
+                rest_of_frame -= 1;
+                continue;
+            }
+            let header = Header::decode(bytes)?;
+            bytes.advance(header.size());
+            label = Label { stamp: None, ..header.label };
+            if header.kind != Kind::Kafka {
+                rest_of_frame = header.count;
+                continue;
+            }
+            let batch = bytes.split_off(..header.body_bytes as usize).ok_or(Corrupt::SHORT)?;
+            for record in Unpacked::of(batch)?.records() {
+                keep_if_wanted(label, record?.to_native());
+                label.first = label.first.plus(1);
+            }
         }
         Ok(frames)
     }

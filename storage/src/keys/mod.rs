@@ -19,6 +19,7 @@ pub(crate) use self::block::Block;
 use self::filter::{BLOCKS_PER_FILTER, Filter, KeyHash};
 use crate::disk::{Disk, Open};
 use crate::files::{FileKind, disclose, enclose};
+use crate::kafka::Unpacked;
 use crate::{Budget, Corrupt, End, Header, Kind, Offset, RangeId, Record, Run, SegmentId};
 
 /// A block ends with the first record that makes it this long.
@@ -58,6 +59,9 @@ impl KeyIndex {
         let position = self.end.bytes;
         let frame = &bytes[..header.frame_bytes()];
         self.end = self.end.after(header, frame);
+        if header.kind == Kind::Kafka {
+            return self.push_kafka(position, header, frame);
+        }
         let mut records = &frame[header.size()..];
         if !self.has_room_in_last_block(0) {
             if !has_a_key(header, records) {
@@ -81,6 +85,22 @@ impl KeyIndex {
             keys.extend(record.key.map(KeyHash::of));
         }
         self.cover(&frame[covered..]);
+    }
+
+    /// A Kafka batch can be decompressed only as a whole, so it lies in one block.
+    fn push_kafka(&mut self, position: u64, header: &Header, frame: &[u8]) {
+        let mut keys = Vec::new();
+        if let Ok(unpacked) = Unpacked::of(&frame[header.size()..]) {
+            keys.extend(unpacked.records().map_while(Result::ok).filter_map(|record| record.key.map(KeyHash::of)));
+        }
+        if !self.has_room_in_last_block(0) {
+            if keys.is_empty() {
+                return;
+            }
+            self.begin_block(Block::at_frame(position, header));
+        }
+        self.unfiltered.last_mut().expect("a block has begun").extend(keys);
+        self.cover(frame);
     }
 
     fn has_room_in_last_block(&self, after_adding: usize) -> bool {

@@ -26,7 +26,7 @@ use super::window::Window;
 use crate::index::{Index, SPACING};
 use crate::run::RunBounds;
 use crate::span::Span;
-use crate::{Budget, Corrupt, End, Frame, Header, ProducerTable, Run, Seek, SegmentId};
+use crate::{Budget, Corrupt, End, Form, Frame, Header, ProducerTable, Run, Seek, SegmentId};
 
 /// A copy whose frames can be located.
 #[derive(Clone, Copy)]
@@ -92,9 +92,21 @@ impl Store {
     /// The result is empty only if `seek` is not below the limit. If a compacted segment has no record left there, the
     /// result is its last frame, which has none. A short copy gives what it has, and past that an error.
     pub async fn read(&self, segment: SegmentId, limit: End, seek: Seek, budget: Budget) -> Result<Vec<Frame>, Error> {
-        match self.read_below(segment, limit, seek, budget).await {
+        self.read_in(Form::Native, segment, limit, seek, budget).await
+    }
+
+    /// The same, for a reader that may take Kafka's batches as they are.
+    pub async fn read_in(
+        &self,
+        form: Form,
+        segment: SegmentId,
+        limit: End,
+        seek: Seek,
+        budget: Budget,
+    ) -> Result<Vec<Frame>, Error> {
+        match self.read_below(form, segment, limit, seek, budget).await {
             Err(Error::EndsAt(end)) => {
-                let frames = self.read_below(segment, end, seek, budget).await?;
+                let frames = self.read_below(form, segment, end, seek, budget).await?;
                 if frames.is_empty() { Err(Error::EndsAt(end)) } else { Ok(frames) }
             }
             read => read,
@@ -104,6 +116,7 @@ impl Store {
     /// Like [`read`](Self::read), but a copy that does not reach `limit` gives nothing.
     async fn read_below(
         &self,
+        form: Form,
         segment: SegmentId,
         limit: End,
         seek: Seek,
@@ -119,7 +132,7 @@ impl Store {
         let Some(Located { span, window }) = self.with_source(segment, limit, locate).await? else {
             return Ok(Vec::new());
         };
-        self.load(segment, window, move |bytes| select_records(bytes, &span, seek, budget)).await
+        self.load(segment, window, move |bytes| select_records(bytes, &span, form, seek, budget)).await
     }
 
     /// The frames after `from`, up to byte `limit`: about `max_bytes` of them, and at least one.
@@ -201,7 +214,13 @@ impl Store {
 }
 
 /// Picks a read's records out of the bytes of a span.
-fn select_records(mut bytes: Bytes, span: &Span, seek: Seek, mut budget: Budget) -> Result<Vec<Frame>, Corrupt> {
+fn select_records(
+    mut bytes: Bytes,
+    span: &Span,
+    form: Form,
+    seek: Seek,
+    mut budget: Budget,
+) -> Result<Vec<Frame>, Corrupt> {
     let mut passed_over = 0;
     let mut has_begun = false;
     span.check(&bytes, |header| {
@@ -221,6 +240,10 @@ fn select_records(mut bytes: Bytes, span: &Span, seek: Seek, mut budget: Budget)
             continue;
         }
         let Some(frame) = Frame::take(&mut bytes)? else { continue };
+        let frame = match form {
+            Form::Native => frame.into_native()?,
+            Form::AsStored => frame,
+        };
         let frame = frame.trim(skip, budget.records, budget.bytes);
         let leaves_records = skip + frame.batch.count() < header.count;
         let has_room = budget.take(&mut frames, [frame]);

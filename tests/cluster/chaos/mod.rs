@@ -18,19 +18,25 @@ mod nemesis;
 
 use std::fmt::Debug;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use serde_json::json;
+use tokio::time::timeout;
 use waxwing::{Error, RangeState, Segment, SegmentState};
 
 use self::load::Load;
 use self::nemesis::Nemesis;
-use crate::fixture::{Cluster, Consumer, Proxy, eventually, number};
+use crate::fixture::{Cluster, Consumer, PATIENCE, Proxy, eventually, number};
+use crate::kafka::dial;
+use crate::kafka_client;
 
 const TOPIC: &str = "chaos";
+const KAFKA_TOPIC: &str = "kafka-chaos";
+const KAFKA_PARTITIONS: u32 = 3;
 const REPLICAS: usize = 3;
 /// The fixture's scrub never rests, which costs too much over thousands of segments. Frequent snapshots make nodes that
 /// were away catch up from one.
@@ -56,6 +62,7 @@ async fn nothing_acknowledged_is_lost_to_faults_of_processes_networks_disks_or_c
         cluster.program = program;
     }
     cluster.allow_machine_faults();
+    cluster.serves_kafka = true;
     cluster.dir.disable_cleanup(true);
     let program = cluster.program.display();
     let dir = cluster.dir.path().display();
@@ -65,7 +72,12 @@ async fn nothing_acknowledged_is_lost_to_faults_of_processes_networks_disks_or_c
     // No record gets this old, so only a wrong clock could expire one.
     let settings = json!({"ranges": 2, "replicas": REPLICAS, "segment_bytes": "16KiB", "retention_age": "1d"});
     cluster.create(TOPIC, settings).await;
+    cluster.create(KAFKA_TOPIC, json!({"partitions": KAFKA_PARTITIONS, "segment_bytes": "16KiB"})).await;
 
+    let listeners = (0..nodes).map(|node| cluster.kafka_address(node)).collect();
+    let kafka_load = Arc::new(kafka_client::Load::new(dial, listeners, KAFKA_TOPIC, KAFKA_PARTITIONS, seed));
+    let running = kafka_load.clone();
+    let kafka_clients = tokio::spawn(async move { running.run().await });
     let mut load = Load::start(&cluster, nodes, &mut rng);
     let consumer = Consumer::start(&cluster.client(), TOPIC);
     load.advance().await;
@@ -87,6 +99,8 @@ async fn nothing_acknowledged_is_lost_to_faults_of_processes_networks_disks_or_c
     println!("healthy, and every producer and reader moving, {:.1?} after the last fault", calm.elapsed());
     let ledger = load.finish().await;
     consumer.finish().await;
+    kafka_load.end();
+    timeout(PATIENCE, kafka_clients).await.expect("Kafka's clients are stuck").unwrap();
     let segments = seal_and_compare_copies(&mut cluster).await;
     for node in 0..nodes {
         load::read_everything(&cluster.client_of(node), node, &ledger).await;
@@ -97,6 +111,11 @@ async fn nothing_acknowledged_is_lost_to_faults_of_processes_networks_disks_or_c
 
     println!("faults injected: {nemesis}");
     println!("records checked: {ledger}");
+    println!(
+        "Kafka's clients: {} records, {} changes of leader",
+        kafka_load.acknowledged(),
+        kafka_load.changes_of_leader()
+    );
     println!("{segments} sealed segments have {REPLICAS} identical settled copies each");
     cluster.dir.disable_cleanup(false);
 }

@@ -38,6 +38,7 @@ public final class Driver {
           switch (command.verb()) {
             case "append" -> append(command, load);
             case "consume" -> consume(command, load, topic);
+            case "commits" -> new Commits(command, topic).measure();
             case "failover" -> failover(load, topics.leader(topic));
             default -> throw new IllegalArgumentException("unknown command " + command.verb());
           };

@@ -9,6 +9,7 @@ from .. import cli, machine
 from ..common import RECORD_BYTES, BenchError, progress
 from ..systems.base import FAILOVER_LOAD, Deployment
 from ..systems.kafka import Kafka
+from ..systems.listener import Listener
 from ..systems.nats import Nats
 from ..systems.waxwing import Waxwing
 from . import chart, disk, report, slow_disk
@@ -84,6 +85,8 @@ def _round(number: int, deployments: list[Deployment], plan: Plan, results: Resu
 def _deployments(args: argparse.Namespace) -> list[Deployment]:
     needs_waxwing = "waxwing" in args.systems and not args.install_only
     deployments: list[Deployment] = [Waxwing(args.binary)] if needs_waxwing else []
+    if "waxwing-kafka" in args.systems and not args.install_only:
+        deployments.append(Listener(args.binary, args.jvm_warmup, args.kafka_producers))
     if kafkas := [system for system in args.systems if system.startswith("kafka")]:
         deployments.append(Kafka(kafkas, args.jvm_warmup, args.kafka_producers))
     return deployments + [Nats(system) for system in args.systems if system.startswith("nats")]

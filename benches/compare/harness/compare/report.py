@@ -3,7 +3,7 @@
 from dataclasses import asdict
 
 from ..text import number, table
-from .results import COMPARED_METRICS, DISK_METRICS, OWN_METRICS, STEADY_RATE, SYSTEMS, Metric, Results
+from .results import COMPARED_METRICS, DISK_METRICS, LISTENER_METRICS, OWN_METRICS, STEADY_RATE, SYSTEMS, Metric, Results
 from .targets import targets
 
 
@@ -12,6 +12,7 @@ def tables(results: Results) -> str:
     parts = [
         _figures(results, "Median (least to most)", COMPARED_METRICS, results.systems),
         _figures(results, "Waxwing alone", OWN_METRICS, ["waxwing"]),
+        _figures(results, "Waxwing's Kafka listener alone", LISTENER_METRICS, ["waxwing-kafka"]),
         _figures(results, "The disk", DISK_METRICS, ["disk"]),
     ]
     failures = [f"Failed: {failure}" for failure in results.failures]
@@ -32,7 +33,7 @@ def document(results: Results) -> dict[str, object]:
     return {
         "summary": [
             {"system": system, **asdict(metric), **asdict(summary)}
-            for metric in COMPARED_METRICS + OWN_METRICS + DISK_METRICS
+            for metric in COMPARED_METRICS + OWN_METRICS + LISTENER_METRICS + DISK_METRICS
             for system in [*results.systems, "disk"]
             if (summary := results.summary(system, metric))
         ],

@@ -9,6 +9,7 @@ from .slow_disk import SYNC_DELAY_MS
 
 SYSTEMS = {
     "waxwing": "Waxwing",
+    "waxwing-kafka": "Waxwing, by Kafka",
     "kafka-durable": "Kafka durable",
     "nats-durable": "NATS durable",
     "kafka-shipped": "Kafka as shipped",
@@ -55,6 +56,10 @@ BATCH_SYNCS = Metric("syncs", "batch", "Syncs in turn for a batch of 1 MiB", "sy
 SEAL_SYNCS = Metric("syncs", "seal_and_append", "Syncs in turn for a seal and the next append", "syncs")
 FREEZE_GAP = Metric("freeze", "primary_gap_ms", "Write gap when the primary freezes", "ms")
 FREEZE_LEADER_GAP = Metric("freeze", "leader_gap_ms", "Write gap when a primary that leads Raft freezes", "ms")
+COMMITS = Metric("commits", "records_per_second", "Offset commits, by 16 groups", "commits/s")
+SEAL_ALONE = Metric("seal-commits", "alone_p50_ms", "Seal and roll with no commits, p50", "ms")
+SEAL_BESIDE_COMMITS = Metric("seal-commits", "beside_p50_ms", "Seal and roll beside steady commits, p50", "ms")
+STEADY_COMMITS = Metric("seal-commits", "commits_per_second", "Those commits", "commits/s")
 FALSE_FAILOVERS = Metric("false-failovers", "failovers", "False failovers at saturation", "count")
 GAP = Metric("failover", "gap_ms", "Write gap after kill -9", "ms")
 PEAK = Metric("memory", "peak_anonymous_mib", "Peak anonymous memory", "MiB")
@@ -68,7 +73,7 @@ SLOW_MANY = Metric("slow-many", "records_per_second", f"{_SLOW}: 64 in flight", 
 SLOW_BATCHES = Metric("slow-batches", "records_per_second", f"{_SLOW}: 8 in flight, 256 records each", "records/s")
 
 COMPARED_METRICS = (
-    *(ONE_P50, ONE_P99, STEADY_P50, STEADY_P99, STEADY_RATE, MANY, BATCHES, RANGES, READ),
+    *(ONE_P50, ONE_P99, STEADY_P50, STEADY_P99, STEADY_RATE, MANY, BATCHES, RANGES, READ, COMMITS),
     *(SLOW_ONE_P50, SLOW_ONE_P99, SLOW_MANY, SLOW_BATCHES),
     *(GAP, PEAK, IDLE, RESTED),
 )
@@ -79,6 +84,8 @@ OWN_METRICS = (
     *(SEAL, SEAL_APPENDS, PAUSE_APPENDS, APPEND_SYNCS, BATCH_SYNCS, SEAL_SYNCS),
     *(FREEZE_GAP, FREEZE_LEADER_GAP, FALSE_FAILOVERS),
 )
+
+LISTENER_METRICS = (SEAL_ALONE, SEAL_BESIDE_COMMITS, STEADY_COMMITS)
 
 DISK_METRICS = (
     Metric("disk", "append_sync_p50_ms", "Append and fdatasync, p50", "ms"),

@@ -1,7 +1,7 @@
 """What Waxwing aims for, checked against the medians."""
 
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from . import results as r
 from .results import SHIPPED, Metric, Results
@@ -49,6 +49,29 @@ def targets(results: Results) -> list[Verdict]:
         _never(results, r.FALSE_FAILOVERS),
         outright(r.PEAK, "at most", 160),
         outright(r.IDLE, "at most", 32),
+        *_listener_targets(results),
+    ]
+
+
+def _listener_targets(results: Results) -> list[Verdict]:
+    def judge(metric: Metric, against: str, base: float | None, relation: str, bound: float) -> Verdict:
+        verdict = _judge(results, metric, against, base, relation, bound, "waxwing-kafka")
+        return replace(verdict, title=f"Kafka listener: {verdict.title}")
+
+    def against_kafka(metric: Metric, relation: str, bound: float) -> Verdict:
+        return judge(metric, "Kafka as shipped", results.median("kafka-shipped", metric), relation, bound)
+
+    return [
+        against_kafka(r.ONE_P50, "at most", 1),
+        against_kafka(r.ONE_P99, "at most", 1),
+        against_kafka(r.MANY, "at least", 1.3),
+        against_kafka(r.BATCHES, "at least", 1.2),
+        against_kafka(r.READ, "at least", 1),
+        against_kafka(r.RANGES, "at least", 3),
+        against_kafka(r.GAP, "at most", 0.1),
+        judge(r.COMMITS, "a limit in commits/s", 1, "at least", 3_000),
+        judge(r.SEAL_BESIDE_COMMITS, "own with none", results.median("waxwing-kafka", r.SEAL_ALONE), "at most", 1),
+        judge(r.PEAK, "a limit in MiB", 1, "below", 256),
     ]
 
 
@@ -60,8 +83,8 @@ def _never(results: Results, metric: Metric) -> Verdict:
     return Verdict(metric.title, "a limit on the worst round", "at most", 0, most, met)
 
 
-def _judge(results: Results, metric: Metric, against: str, base: float | None, relation: str, bound: float) -> Verdict:
-    own = results.median("waxwing", metric)
+def _judge(results: Results, metric: Metric, against: str, base: float | None, relation: str, bound: float, system: str = "waxwing") -> Verdict:
+    own = results.median(system, metric)
     value = own / base if own is not None and base else None
     met = None if value is None else _HOLDS[relation](value, bound)
     return Verdict(metric.title, against, relation, bound, value, met)

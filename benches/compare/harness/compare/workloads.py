@@ -9,6 +9,8 @@ from functools import partial
 from .. import usage
 from ..common import BenchError, Figures, progress
 from ..systems.base import Deployment, Shape
+from ..systems.java_driven import JavaDriven
+from ..systems.listener import Listener
 from ..systems.waxwing import Waxwing
 from ..text import number
 from .results import STEADY_RECORDS_PER_SECOND, Results, Sample
@@ -25,7 +27,7 @@ SLOW_SHAPES = {f"slow-{row}": SHAPES[row] for row in ("one", "many", "batches")}
 _TEXT_BODIES = {"lines": ["--format=lines"], "keyed-json": ["--format=json", "--keyed"]}
 _READS = ("read", "read-json", "read-cold")
 _FAULTS = ("false-failovers", "freeze", "failover")
-ROWS = (*SHAPES, *_TEXT_BODIES, *_READS, "seal", "syncs", "memory", *_FAULTS, *SLOW_SHAPES)
+ROWS = (*SHAPES, *_TEXT_BODIES, *_READS, "commits", "seal-commits", "seal", "syncs", "memory", *_FAULTS, *SLOW_SHAPES)
 SATURATING = ("many", "batches", "ranges")
 _REST_SECONDS = 1
 _SAMPLE_SECONDS = 0.05
@@ -67,6 +69,10 @@ class Turn:
             "memory": partial(self._memory, system),
             "failover": partial(deployment.failover, system),
         }
+        if isinstance(deployment, JavaDriven):
+            workloads["commits"] = partial(deployment.commits, system, plan.warmup_seconds, plan.seconds)
+        if isinstance(deployment, Listener):
+            workloads["seal-commits"] = partial(deployment.seal_beside_commits, plan.seals)
         if isinstance(deployment, Waxwing):
             workloads["read-json"] = partial(deployment.read, system, plan.read_records, "json")
             workloads["seal"] = partial(deployment.seal, plan.seals)

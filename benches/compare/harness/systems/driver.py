@@ -37,8 +37,10 @@ class Driver:
         return reply
 
     def append(self, shape: Shape, tuning: Settings, warmup: float, seconds: float) -> Figures:
-        times = {"warmup_ms": round(warmup * 1000), "measure_ms": round(seconds * 1000)}
-        return dict(self._load("append", shape, {**tuning, **times}))
+        return dict(self._load("append", shape, {**tuning, **_times(warmup, seconds)}))
+
+    def commits(self, shape: Shape, tuning: Settings, warmup: float, seconds: float) -> Figures:
+        return dict(self._load("commits", shape, {**tuning, **_times(warmup, seconds)}))
 
     def read(self, fill: Shape, tuning: Settings, records: int) -> Figures:
         return dict(self._load("consume", fill, {**tuning, "records": records}))
@@ -57,3 +59,7 @@ class Driver:
     def close(self) -> None:
         self._child.kill()
         self._child.wait()
+
+
+def _times(warmup: float, seconds: float) -> Settings:
+    return {"warmup_ms": round(warmup * 1000), "measure_ms": round(seconds * 1000)}

@@ -32,6 +32,7 @@ BROKER: Settings = {
 TOPIC: dict[str, Settings] = {
     "kafka-durable": {"min.insync.replicas": 2, "flush.messages": 1},
     "kafka-shipped": {"min.insync.replicas": 2},
+    "waxwing-kafka": {"min.insync.replicas": 2},
 }
 
 PRODUCER: Settings = {

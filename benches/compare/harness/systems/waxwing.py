@@ -41,12 +41,12 @@ class Waxwing(Deployment):
             "environment": {name: value for name, value in _ENV.items() if name.startswith("WAXWING_")},
         }
 
-    def start(self, folder: Path) -> None:
+    def start(self, folder: Path, kafka_addresses: Sequence[str | None] = (None,) * len(NODES)) -> None:
         addresses = free_addresses(6)
         self.folder, self.addresses, peers = folder, addresses[:3], addresses[3:]
-        for name, http, peer in zip(NODES, self.addresses, peers, strict=True):
+        for name, http, peer, kafka in zip(NODES, self.addresses, peers, kafka_addresses, strict=True):
             flags = _flags(name=name, data_dir=folder / name, http=http, peer=peer, bootstrap=",".join(peers))
-            self.launch(name, [self._binary, "serve", *flags], folder, _ENV)
+            self.launch(name, [self._binary, "serve", *flags, *_flags(kafka=kafka)], folder, _ENV)
         self.wait_until_ready()
 
     def wait_until_ready(self) -> None:

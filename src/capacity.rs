@@ -1,4 +1,4 @@
-//! How many HTTP connections a node takes, so that clients can never use up its file descriptors.
+//! How many clients' connections a node takes, by either protocol, so that they can never use up its file descriptors.
 //!
 //! The process's limit on open files is shared out in advance, and clients get what is left. For example:
 //!
@@ -7,11 +7,14 @@
 //! | 192 | Storage, Raft, the runtime and connections to other nodes |
 //! | 512 | Connections to the peer port that are in their handshake |
 //! | 128 | HTTP connections past the limit, which are being told so |
-//! | 192 | HTTP connections |
+//! | 192 | HTTP and Kafka connections |
 //!
 //! The limit is only read here. It is for the program that runs the node to raise.
 
+use std::sync::Arc;
+
 use rustix::process::{Resource, getrlimit};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::peer;
 
@@ -21,12 +24,43 @@ const MIN_RESERVE: usize = 192;
 /// The reserve is this fraction of a large limit, which leaves room for a larger cluster.
 const RESERVE_DIVISOR: usize = 8;
 /// How many connections past the limit are held at once.
-pub(super) const MAX_OVERFLOW: usize = 128;
+pub(crate) const MAX_OVERFLOW: usize = 128;
 /// Under a limit too low for all the shares, a node still takes this many connections.
 const MIN_CONNECTIONS: usize = 16;
 
+/// The places for connections, which a node's listeners share.
+#[derive(Clone)]
+pub(crate) struct Places {
+    pub capacity: Capacity,
+    free: Arc<Semaphore>,
+}
+
+pub(crate) struct Place(OwnedSemaphorePermit);
+
+impl Places {
+    pub fn new(capacity: Capacity) -> Self {
+        Self { capacity, free: Arc::new(Semaphore::new(capacity.connections())) }
+    }
+
+    pub fn try_take(&self) -> Option<Place> {
+        self.free.clone().try_acquire_owned().ok().map(Place)
+    }
+
+    /// Whether more than three quarters are taken.
+    pub fn are_crowded(&self) -> bool {
+        self.free.available_permits() * 4 < self.capacity.connections()
+    }
+}
+
+impl Place {
+    pub async fn hold_during(self, connection: impl Future<Output = ()>) {
+        connection.await;
+        drop(self.0);
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Capacity {
+pub(crate) struct Capacity {
     /// The setting of `--max-connections`.
     configured: usize,
     /// The process's limit on open files.

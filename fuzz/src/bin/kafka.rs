@@ -1,0 +1,5 @@
+#![no_main]
+
+use waxwing::fuzz::kafka;
+
+waxwing_fuzz::target!(kafka);

@@ -1,0 +1,82 @@
+//! Consumer groups on real nodes. The protocol's own rules are tested beside its code.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::JoinGroupRequest;
+
+use super::{T0, coordinator_through};
+use crate::fixture::{Cluster, eventually, until};
+use crate::kafka_client::requests::{Member, Producer, batch, check};
+use crate::kafka_client::{Connection, text};
+
+impl Connection {
+    /// Joins and syncs until the member has an assignment, and returns that.
+    async fn settle(&mut self, member: &mut Member, instance: Option<&str>) -> String {
+        eventually("the member is assigned", async || {
+            let joined = self.ask(&member.join().with_group_instance_id(instance.map(text))).await.unwrap();
+            member.note(&joined)?;
+            let synced = self.ask(&member.sync(&joined)).await.unwrap();
+            check(synced.error_code).map(|()| String::from_utf8(synced.assignment.into()).unwrap())
+        })
+        .await
+    }
+
+    async fn heartbeat(&mut self, member: &Member) -> Result<(), ResponseError> {
+        check(self.ask(&member.heartbeat()).await.unwrap().error_code)
+    }
+}
+
+#[tokio::test]
+async fn a_group_settles_after_its_leader_dies_between_join_and_sync_and_a_static_member_restarts_in_its_place() {
+    let cluster = Cluster::with_kafka(1).await;
+    let mut doomed = coordinator_through(&cluster.kafka_address(0), "g").await;
+    let mut leader = Member::outside("g");
+    let first_id = doomed.settle(&mut leader, None).await;
+    assert_eq!(first_id, leader.id);
+
+    let mut connection = cluster.kafka(0).await;
+    let mut member = Member::outside("g");
+    let die_after_joining = async move {
+        let rebalancing = Err(ResponseError::RebalanceInProgress);
+        _ = until("a rebalance begins", async || doomed.heartbeat(&leader).await, |heard| *heard == rebalancing).await;
+        let joined = doomed.ask::<JoinGroupRequest>(&leader.join()).await.unwrap();
+        assert_eq!(joined.members.len(), 2);
+    };
+    let (assignment, ()) = tokio::join!(connection.settle(&mut member, Some("static")), die_after_joining);
+    assert_eq!(assignment, member.id);
+
+    let mut restarted = Member::outside("g");
+    assert_eq!(connection.settle(&mut restarted, Some("static")).await, assignment);
+    assert_eq!(restarted.generation, member.generation);
+    let former_self = member.heartbeat().with_group_instance_id(Some(text("static")));
+    assert_eq!(check(connection.ask(&former_self).await.unwrap().error_code), Err(ResponseError::FencedInstanceId));
+}
+
+#[tokio::test]
+async fn a_commit_and_its_generation_outlive_the_coordinator_and_show_with_their_lag() {
+    let mut cluster = Cluster::with_kafka(3).await;
+    cluster.kafka_leader(0).await.produce(T0, batch(Producer::NONE, &["a", "b", "c"])).await.unwrap();
+    let mut coordinator = coordinator_through(&cluster.kafka_address(0), "g").await;
+    let mut member = Member::outside("g");
+    coordinator.settle(&mut member, None).await;
+    let mut commit = T0.commit(&member, 1);
+    commit.topics[0].partitions[0].committed_leader_epoch = 5;
+    commit.topics[0].partitions[0].committed_metadata = Some(text("a note"));
+    assert_eq!(coordinator.ask(&commit).await.unwrap().topics[0].partitions[0].error_code, 0);
+
+    let dead = cluster.leader().await;
+    cluster.kill(dead);
+    let mut coordinator = coordinator_through(&cluster.kafka_address((dead + 1) % 3), "g").await;
+    assert_eq!(coordinator.heartbeat(&member).await, Ok(()));
+    let fetched = coordinator.ask(&T0.fetch_offset("g")).await.unwrap();
+    let committed = &fetched.groups[0].topics[0].partitions[0];
+    assert_eq!([committed.committed_offset, committed.committed_leader_epoch.into()], [1, 5]);
+    assert_eq!(committed.metadata.as_deref(), Some("a note"));
+
+    cluster.boot(dead);
+    let leader = cluster.leader().await;
+    let group = cluster.command("group show t g --json").run().await.json();
+    assert_eq!([&group["kafka"], &group["lag"]], [&true.into(), &serde_json::json!(2)]);
+    assert!(cluster.command("group list t").run().await.ok().contains("g (Kafka)"));
+    let metrics = String::from_utf8(cluster.http(leader).get("/metrics").await.body.to_vec()).unwrap();
+    assert!(metrics.lines().any(|line| line.contains("group_lag") && line.contains("kafka:g") && line.ends_with(" 2")));
+}
