@@ -199,11 +199,13 @@ impl Writes {
     fn stamp(&self, batch: &Batch, options: &ProduceOptions, key_space: KeySpace) -> Result<Option<Stamp>, Error> {
         let Some((producer, sequence)) = &options.producer else { return Ok(None) };
         check_label("producer", producer)?;
+        // A request that names its range is never cut.
+        let seed = if options.range.is_some() { 0 } else { key_space.digest_seed() };
         Ok(Some(Stamp {
             producer: producer_id(producer),
             epoch: 0,
             sequence: *sequence,
-            digest: xxh3_64_with_seed(batch.bytes(), key_space.digest_seed()),
+            digest: xxh3_64_with_seed(batch.bytes(), seed),
             attempt: self.catalog.control.env.random() as u32,
             keys: Interval::ALL,
         }))

@@ -3,6 +3,7 @@
 //! Its reads and writes keep to `--compact-rate`, and records are looked at off the async threads, so that appends
 //! do not wait for it.
 
+use std::collections::VecDeque;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
@@ -221,14 +222,7 @@ impl Pass<'_> {
             let mut next = source.offsets.start;
             while next < source.offsets.end {
                 let frames = self.read(Form::AsStored, source, &mut next).await?;
-                let add = move |sieve: &mut Sieve, source: &Source| {
-                    frames.iter().try_for_each(|frame| output.add(sieve, source, frame)).map(|()| output)
-                };
-                let damaged = |_| Stopped::Unreadable(source.id, storage::Error::Damaged.into());
-                output = self.with_sieve(source, add).await.map_err(damaged)?;
-                if output.untaken() >= PIECE_BYTES {
-                    self.extend(&mut copy, output.take()).await?;
-                }
+                output = self.sift(source, frames, output, &mut copy).await?;
             }
         }
         let end = group[group.len() - 1].offsets.end;
@@ -237,6 +231,26 @@ impl Pass<'_> {
         self.extend(&mut copy, run).await?;
         copy.finish(replacement.seal).await?;
         Ok(replacement)
+    }
+
+    /// Compressed batches grow when they are rewritten, so one page may make many pieces.
+    async fn sift(
+        &mut self,
+        source: &Source,
+        frames: Vec<Frame>,
+        output: Output,
+        copy: &mut Rebuild,
+    ) -> Result<Output, Stopped> {
+        let mut sifting = Sifting { frames: frames.into(), output };
+        while !sifting.frames.is_empty() {
+            let fill = move |sieve: &mut Sieve, source: &Source| sifting.fill_a_piece(sieve, source).map(|()| sifting);
+            let damaged = |_| Stopped::Unreadable(source.id, storage::Error::Damaged.into());
+            sifting = self.with_sieve(source, fill).await.map_err(damaged)?;
+            if sifting.output.untaken() >= PIECE_BYTES {
+                self.extend(copy, sifting.output.take()).await?;
+            }
+        }
+        Ok(sifting.output)
     }
 
     async fn extend(&self, copy: &mut Rebuild, run: Run) -> Result<(), Stopped> {
@@ -317,6 +331,23 @@ impl Pass<'_> {
             .control
             .propose_shared(Command::Compact { topic: self.plan.topic, pass: self.plan.pass, step })
             .await?;
+        Ok(())
+    }
+}
+
+/// A page on its way into a replacement.
+struct Sifting {
+    frames: VecDeque<Frame>,
+    output: Output,
+}
+
+impl Sifting {
+    fn fill_a_piece(&mut self, sieve: &mut Sieve, source: &Source) -> Result<(), storage::Corrupt> {
+        while self.output.untaken() < PIECE_BYTES
+            && let Some(frame) = self.frames.pop_front()
+        {
+            self.output.add(sieve, source, &frame)?;
+        }
         Ok(())
     }
 }

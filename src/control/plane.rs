@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{sleep, timeout};
 use waxwing_raft::{
-    self as raft, Applied, BootId, Command, CommandResult, Consensus, DiskId, Format, Metadata, Subject, Watch,
+    self as raft, Applied, BootId, Command, CommandResult, Consensus, DiskId, Format, Metadata, Subject, Watch, codec,
 };
 use waxwing_storage::SegmentId;
 
@@ -34,6 +34,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(20);
 const METADATA_PATIENCE: Duration = Duration::from_secs(1);
 /// The most commands that share one write.
 const MAX_SHARED: usize = 1024;
+const MAX_SHARED_BYTES: usize = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
 struct Propose(Vec<Command>);
@@ -231,11 +232,13 @@ impl Control {
     async fn share_writes(self: Arc<Self>, mut queued: mpsc::Receiver<SharedWrite>) {
         let mut writes = Vec::new();
         while queued.recv_many(&mut writes, MAX_SHARED).await > 0 {
-            let (commands, waiters): (Vec<_>, Vec<_>) =
-                writes.drain(..).map(|write| (write.command, write.done)).unzip();
-            let Ok(results) = self.propose_all(commands).await else { continue };
-            for (done, result) in waiters.into_iter().zip(results) {
-                _ = done.send(result);
+            while !writes.is_empty() {
+                let fitting = writes.drain(..count_fitting(&writes));
+                let (commands, waiters): (Vec<_>, Vec<_>) = fitting.map(|write| (write.command, write.done)).unzip();
+                let Ok(results) = self.propose_all(commands).await else { continue };
+                for (done, result) in waiters.into_iter().zip(results) {
+                    _ = done.send(result);
+                }
             }
         }
     }
@@ -342,4 +345,14 @@ impl Control {
     pub async fn shutdown(&self) {
         self.consensus.shutdown().await;
     }
+}
+
+/// How many of these writes go into the next entry. The first always does.
+fn count_fitting(writes: &[SharedWrite]) -> usize {
+    let mut bytes = 0;
+    let fits = |write: &&SharedWrite| {
+        bytes += codec::encode(&write.command).len();
+        bytes <= MAX_SHARED_BYTES
+    };
+    writes.iter().take_while(fits).count().max(1)
 }

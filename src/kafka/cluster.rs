@@ -18,7 +18,7 @@ use waxwing_storage::RangeId;
 
 use super::lookup::{Caller, Named};
 use super::refused::Refused;
-use super::{Kafka, text};
+use super::{Kafka, distinct, text};
 use crate::api::TopicSettings;
 use crate::api::names::check_name;
 use crate::broker::Freshness;
@@ -108,12 +108,10 @@ pub(super) async fn metadata(caller: &mut Caller<'_>, request: MetadataRequest) 
 
 async fn describe_named(
     caller: &mut Caller<'_>,
-    mut asked: Vec<MetadataRequestTopic>,
+    asked: Vec<MetadataRequestTopic>,
     may_create: bool,
 ) -> Vec<MetadataResponseTopic> {
-    // Else a small request could name one large topic a hundred thousand times.
-    let mut seen = std::collections::BTreeSet::new();
-    asked.retain(|topic| seen.insert((topic.name.clone(), topic.topic_id)));
+    let asked = distinct(asked, |topic| (topic.name.clone(), topic.topic_id));
     let mut found = Vec::new();
     for topic in &asked {
         let name = topic.name.as_ref().filter(|_| topic.topic_id.is_nil());

@@ -24,7 +24,9 @@ mod server;
 mod session;
 pub(crate) mod wire;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use kafka_protocol::protocol::StrBytes;
 
@@ -62,7 +64,14 @@ fn text(text: impl Into<String>) -> StrBytes {
     StrBytes::from_string(text.into())
 }
 
+/// Drops what a request names again. Else a small one could ask for one large answer a hundred thousand times.
+fn distinct<T, K: Ord>(mut items: Vec<T>, key: impl Fn(&T) -> K) -> Vec<T> {
+    let mut seen = BTreeSet::new();
+    items.retain(|item| seen.insert(key(item)));
+    items
+}
+
 /// Kafka takes a negative time for none.
-fn millis(millis: i32) -> std::time::Duration {
-    std::time::Duration::from_millis(millis.max(0) as u64)
+fn millis(millis: i32) -> Duration {
+    Duration::from_millis(millis.max(0) as u64)
 }

@@ -259,6 +259,12 @@ impl Frame {
         if self.batch.is_kafka() { Ok(Self::new(self.label, self.batch.to_native()?)) } else { Ok(self) }
     }
 
+    /// The same frame with bytes of its own, so that it keeps no larger batch in memory.
+    pub(crate) fn detached(mut self) -> Self {
+        self.contents.batch.detach();
+        self
+    }
+
     /// The records that [`Batch::window`] picks. Only a frame that loses some gets a new header.
     pub fn trim(self, skip: u32, limit: u32, max_bytes: usize) -> Self {
         let batch = self.batch.window(skip, limit, max_bytes);

@@ -198,6 +198,10 @@ impl Batch {
         Self { is_kafka: false, count, crc: crc32fast::hash(&bytes), bytes }
     }
 
+    pub(crate) fn detach(&mut self) {
+        self.bytes = Bytes::copy_from_slice(&self.bytes);
+    }
+
     fn end_of_record_at(&self, position: usize) -> usize {
         let mut rest = &self.bytes[position..];
         Record::decode(&mut rest).expect("a batch is checked when it is made");

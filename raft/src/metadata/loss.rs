@@ -81,12 +81,12 @@ impl Metadata {
 
     pub(super) fn rewind(&mut self, topic: TopicId, rewind: Rewind) {
         self.added.rewinds.entry(topic).or_default().push(rewind);
-        self.added.kafka.rewind(topic, rewind);
         let range = self.range_mut(topic, rewind.range);
         range.start = range.start.min(rewind.to);
 
         // A new epoch voids the members' cursors, and any commit of theirs that is still on its way.
         let epoch = self.next_serial();
+        self.added.kafka.rewind(topic, rewind, epoch);
         for group in self.topics.get_mut(&topic).expect("a range's topic exists").groups.values_mut() {
             group.rewind(rewind.range, rewind.to, epoch);
         }

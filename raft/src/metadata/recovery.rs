@@ -83,7 +83,7 @@ impl Metadata {
         self.added.survivors.retain(|id, _| self.segments.contains_key(id));
         self.added.drain_changes.clear();
         self.added.rebalance = Default::default();
-        self.added.kafka.skip_producer_ids();
+        self.added.kafka.recover();
         let Survivor { former_cluster, new_cluster, last_heard, .. } = *survivor;
         self.added.recoveries.push(Recovery { former_cluster, new_cluster, last_heard, topics });
         self.layout += 1;

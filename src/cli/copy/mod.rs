@@ -79,8 +79,12 @@ impl Copy {
             Code::TopicNotFound => anyhow::anyhow!("the source: {}", without_advice(&error)),
             _ => anyhow::anyhow!("the source: {error}"),
         })?;
-        let mut bookmark = self.prepare(&from, &to, &source).await?;
-        let mut sender = Sender::new(&from, &self.source, &to, &self.destination);
+        let destination = self.find_or_make_destination(&to, &source).await?;
+        let mut bookmark = Bookmark::claim(&from, &self.source, &to, &self.destination, &destination).await?;
+        // A destination with more partitions has been made to spread the keys anew.
+        let partitions = destination.settings.partitions;
+        let keeps_partitions = partitions.is_some() && partitions <= source.settings.partitions;
+        let mut sender = Sender::new(&from, &self.source, &to, &self.destination, keeps_partitions);
         let mut summary = Summary::default();
         if bookmark.start() != Start::Earliest && sender.has_missed_a_tombstone(&source).await? {
             note(
@@ -117,8 +121,7 @@ impl Copy {
         Ok(credentials.client(urls)?.with_patience(remote.timeout))
     }
 
-    /// Makes the destination if need be, and claims it for this run.
-    async fn prepare<'a>(&'a self, from: &Client, to: &'a Client, source: &Topic) -> Result<Bookmark<'a>> {
+    async fn find_or_make_destination(&self, to: &Client, source: &Topic) -> Result<Topic> {
         ensure!(self.to_url.is_some() || self.source != self.destination, "a topic cannot be copied to itself");
         let destination = match to.topic(&self.destination).await {
             Err(error) if error.code == Code::TopicNotFound => {
@@ -126,11 +129,10 @@ impl Copy {
             }
             found => found,
         };
-        let destination = destination.map_err(|error| match error.code {
+        destination.map_err(|error| match error.code {
             Code::Unauthorized => anyhow::anyhow!("the destination: {}; give it --to-token", error.detail),
             _ => anyhow::anyhow!("the destination: {error}"),
-        })?;
-        Bookmark::claim(from, &self.source, to, &self.destination, &destination).await
+        })
     }
 
     /// The next page is read while the last is being sent.

@@ -8,7 +8,9 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
-use waxwing::{Client, Code, Error, ProduceOptions, ReadOptions, Record, Segment, Start, StoredRecord, Topic};
+use waxwing::{
+    Client, Code, Error, ProduceOptions, ReadOptions, Record, Segment, Start, StoredRecord, Topic, TopicSettings,
+};
 
 use crate::cli::topic::all_segments;
 
@@ -37,13 +39,20 @@ pub struct Sender<'a> {
     destination: &'a str,
     /// For each of the source's ranges that this run has met, the first offset that has yet to be copied.
     places: BTreeMap<u32, u64>,
+    keeps_partitions: bool,
     /// How many records this run has stored.
     pub stored: u64,
 }
 
 impl<'a> Sender<'a> {
-    pub fn new(from: &'a Client, source: &'a str, to: &'a Client, destination: &'a str) -> Self {
-        Self { from, source, to, destination, places: BTreeMap::new(), stored: 0 }
+    pub fn new(
+        from: &'a Client,
+        source: &'a str,
+        to: &'a Client,
+        destination: &'a str,
+        keeps_partitions: bool,
+    ) -> Self {
+        Self { from, source, to, destination, keeps_partitions, places: BTreeMap::new(), stored: 0 }
     }
 
     /// After a gap the source may give offsets out again, so what is known of its ranges must be checked anew.
@@ -141,7 +150,13 @@ impl<'a> Sender<'a> {
             self.destination
         );
         // What is left of them may be stored twice. Each is the last copied of its key, so no key's value changes.
-        self.to.producer(self.destination).send(&request.records).await.context("the destination")?;
+        if self.keeps_partitions {
+            let mut options = ProduceOptions::default();
+            options.range = Some(range);
+            self.to.produce(self.destination, &request.records, &options).await.context("the destination")?;
+        } else {
+            self.to.producer(self.destination).send(&request.records).await.context("the destination")?;
+        }
         Ok(())
     }
 
@@ -169,7 +184,20 @@ impl<'a> Sender<'a> {
     async fn send(&self, request: &Request) -> Result<waxwing::Produced, Error> {
         let mut options = ProduceOptions::default();
         options.producer = Some((producer(request.range), sequence_of(&request.offsets)));
-        self.to.produce(self.destination, &request.records, &options).await
+        options.range = self.keeps_partitions.then_some(request.range);
+        match self.to.produce(self.destination, &request.records, &options).await {
+            Err(error) if error.code == Code::RangeNotFound => {
+                self.add_partitions().await?;
+                self.to.produce(self.destination, &request.records, &options).await
+            }
+            produced => produced,
+        }
+    }
+
+    async fn add_partitions(&self) -> Result<(), Error> {
+        let mut settings = TopicSettings::default();
+        settings.partitions = self.from.topic(self.source).await?.settings.partitions;
+        self.to.configure_topic(self.destination, &settings).await.map(drop)
     }
 }
 

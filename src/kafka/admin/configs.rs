@@ -16,7 +16,7 @@ use waxwing_raft::{KafkaConfigs, Role, Settings, TopicId};
 use super::settings::{self, invalid, items};
 use crate::kafka::lookup::{Caller, Named};
 use crate::kafka::refused::{Refused, code_of, message_of};
-use crate::kafka::{Kafka, groups, text};
+use crate::kafka::{Kafka, distinct, groups, text};
 
 /// The kinds of resource.
 const TOPIC: i8 = 2;
@@ -80,7 +80,7 @@ pub(in crate::kafka) async fn describe_configs(
 ) -> DescribeConfigsResponse {
     caller.refresh().await;
     let mut results = Vec::new();
-    for resource in request.resources {
+    for resource in distinct(request.resources, |resource| (resource.resource_type, resource.resource_name.clone())) {
         let found = find_configs(caller, &resource).await;
         let result =
             DescribeConfigsResult::default().with_error_code(code_of(&found)).with_error_message(message_of(&found));

@@ -9,17 +9,19 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::{Instant, sleep, sleep_until};
 use waxwing_raft::{Command, CommandResult, KafkaCommand, KafkaGroupCommand, MAX_KAFKA_GROUPS, Rejection};
 use waxwing_storage::Millis;
 
 use super::group::Group;
-use super::member::Answer;
+use super::member::{Answer, Share};
 use crate::control::{Control, NoLeader};
 
 /// A group that has had no member and no commit for this long is forgotten, as by Kafka's default.
 pub(in crate::kafka) const OFFSET_RETENTION: Duration = Duration::from_secs(7 * 86_400);
+/// The most memory for what members have joined with, in all groups together.
+const MAX_JOINED_BYTES: usize = 64 << 20;
 const TEND_EVERY: Duration = Duration::from_secs(1);
 /// A task whose group has no members ends after this long without a request.
 const IDLE_AFTER: Duration = Duration::from_secs(10);
@@ -31,11 +33,12 @@ type Step = Box<dyn FnOnce(&mut Group, Instant) + Send>;
 pub(in crate::kafka) struct Coordinator {
     control: Arc<Control>,
     inboxes: Arc<Mutex<BTreeMap<String, mpsc::UnboundedSender<Step>>>>,
+    room: Arc<Semaphore>,
 }
 
 impl Coordinator {
     pub fn start(control: Arc<Control>) -> Self {
-        let coordinator = Self { control, inboxes: Arc::default() };
+        let coordinator = Self { control, inboxes: Arc::default(), room: Arc::new(Semaphore::new(MAX_JOINED_BYTES)) };
         coordinator.control.tasks.spawn(coordinator.clone().tend());
         coordinator
     }
@@ -49,6 +52,11 @@ impl Coordinator {
     /// Afterwards the metadata has every commit that any coordinator has acknowledged.
     pub(super) async fn catch_up(&self) -> Result<(), ResponseError> {
         self.control.catch_up_as_leader().await.ok_or(ResponseError::NotCoordinator)
+    }
+
+    pub(super) fn make_room(&self, bytes: usize) -> Result<Share, ResponseError> {
+        let share = self.room.clone().try_acquire_many_owned(bytes as u32);
+        share.map(|share| Some(Arc::new(share))).map_err(|_| ResponseError::CoordinatorNotAvailable)
     }
 
     /// Has a group's task run `step`, which gives its answer then or later.
@@ -82,8 +90,20 @@ impl Coordinator {
 
     /// Many groups' commands share one Raft entry, and only one such entry is in flight, so a seal never queues behind them.
     pub(super) async fn propose(&self, name: &str, command: KafkaGroupCommand) -> Result<CommandResult, ResponseError> {
-        let command = Command::Kafka(KafkaCommand::Group { name: name.to_owned(), command });
-        self.control.propose_shared(command).await.map_err(|NoLeader| ResponseError::CoordinatorNotAvailable)
+        let term = self.term()?;
+        let command = Command::Kafka(KafkaCommand::Group { name: name.to_owned(), term, command });
+        match self.control.propose_shared(command).await {
+            Ok(Err(_)) if self.term() != Ok(term) => Err(ResponseError::NotCoordinator),
+            Ok(result) => Ok(result),
+            Err(NoLeader) => Err(ResponseError::CoordinatorNotAvailable),
+        }
+    }
+
+    /// The Raft term in which this node leads.
+    fn term(&self) -> Result<u64, ResponseError> {
+        let status = self.control.status();
+        let status = status.borrow();
+        if status.leader == Some(self.control.me) { Ok(status.term) } else { Err(ResponseError::NotCoordinator) }
     }
 
     fn send(&self, name: &str, step: Step) -> Result<(), ResponseError> {
@@ -133,7 +153,13 @@ impl Coordinator {
                     }
                     group.expire(Instant::now());
                 }
-                Some(step) = steps.recv() => step(&mut group, Instant::now()),
+                Some(step) = steps.recv() => {
+                    // A forced seal has ended the generation. The next request's task starts from what is stored.
+                    if ![0, revision].contains(&self.revision_of(name)) {
+                        return Err(ResponseError::NotCoordinator);
+                    }
+                    step(&mut group, Instant::now());
+                }
             }
             if std::mem::take(&mut group.is_unstored) {
                 revision = self.store(name, revision, &group).await?;
@@ -147,7 +173,8 @@ impl Coordinator {
         // An empty group may have been deleted meanwhile, or have expired.
         let revision = if self.revision_of(name) == 0 { 0 } else { revision };
         let command = KafkaGroupCommand::Store { revision, generation: group.to_stored() };
-        let stored = self.control.propose(Command::Kafka(KafkaCommand::Group { name: name.to_owned(), command })).await;
+        let command = KafkaCommand::Group { name: name.to_owned(), term: self.term()?, command };
+        let stored = self.control.propose(Command::Kafka(command)).await;
         if stored == Ok(Err(Rejection::Limit)) {
             tracing::warn!(
                 group = name,

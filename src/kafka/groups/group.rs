@@ -16,11 +16,11 @@ use kafka_protocol::ResponseError;
 use tokio::time::Instant;
 use waxwing_raft::{Generation, GenerationMember};
 
-use super::member::{Answer, Identity, Join, Joined, Member, Subscriber, Sync, Synced, size_of_all};
+use super::member::{Answer, Identity, Join, Joined, Member, Share, Subscriber, Sync, Synced, size_of_all};
 
 const MAX_MEMBERS: usize = 2000;
-/// All of a group's subscriptions go into one answer, and into one Raft entry.
-const MAX_SUBSCRIPTION_BYTES: usize = 8 << 20;
+/// All of a group's subscriptions go into one answer, and with its assignments into one Raft entry.
+const MAX_SUBSCRIPTION_BYTES: usize = 3 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Phase {
@@ -37,6 +37,12 @@ enum Held {
     Left(Answer<()>),
 }
 
+/// An id that a new member may join with.
+struct Offer {
+    lapses: Instant,
+    _share: Share,
+}
+
 pub(super) struct Group {
     pub phase: Phase,
     generation: i32,
@@ -44,8 +50,7 @@ pub(super) struct Group {
     protocol: String,
     leader: String,
     members: BTreeMap<String, Member>,
-    /// The ids that have been offered to new members, each with when it lapses.
-    offers: BTreeMap<String, Instant>,
+    offers: BTreeMap<String, Offer>,
     /// Its generation must be stored before the held answers are released.
     pub is_unstored: bool,
     held: Vec<Held>,
@@ -98,7 +103,7 @@ impl Group {
             Err(error) => return refuse(answer, error),
         };
         if join.is_new && join.takes_offer && join.identity.instance_id.is_none() {
-            self.offers.insert(id, now + join.session_timeout);
+            self.offers.insert(id, Offer { lapses: now + join.session_timeout, _share: join.share });
             return refuse(answer, ResponseError::MemberIdRequired);
         }
         self.offers.remove(&id);
@@ -362,11 +367,11 @@ impl Group {
     pub fn next_deadline(&self) -> Option<Instant> {
         let of_phase = if let Phase::Joining { until } = self.phase { Some(until) } else { None };
         let of_members = self.members.values().filter_map(Member::deadline);
-        of_members.chain(self.offers.values().copied()).chain(of_phase).min()
+        of_members.chain(self.offers.values().map(|offer| offer.lapses)).chain(of_phase).min()
     }
 
     pub fn expire(&mut self, now: Instant) {
-        self.offers.retain(|_, lapses| *lapses > now);
+        self.offers.retain(|_, offer| offer.lapses > now);
         let members_before = self.members.len();
         self.members.retain(|_, member| member.deadline().is_none_or(|deadline| deadline > now));
         match self.phase {

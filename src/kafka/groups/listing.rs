@@ -15,7 +15,7 @@ use waxwing_raft::{Generation, GenerationMember, KafkaGroupCommand, Rejection, R
 use super::group::Phase;
 use crate::kafka::lookup::Caller;
 use crate::kafka::refused::code_of;
-use crate::kafka::text;
+use crate::kafka::{distinct, text};
 
 /// A group as it stands now.
 struct Standing {
@@ -88,13 +88,12 @@ pub(in crate::kafka) async fn list(caller: &Caller<'_>, request: ListGroupsReque
 pub(in crate::kafka) async fn describe(caller: &Caller<'_>, request: DescribeGroupsRequest) -> DescribeGroupsResponse {
     let caught_up = caller.kafka.coordinator.catch_up().await;
     let mut groups = Vec::new();
-    for name in request.groups.into_iter().collect::<BTreeSet<_>>() {
-        let described = match async {
-            caught_up?;
-            Standing::of(caller, Role::Read, &name).await
-        }
-        .await
-        {
+    for name in distinct(request.groups, Clone::clone) {
+        let standing = match caught_up {
+            Ok(()) => Standing::of(caller, Role::Read, &name).await,
+            Err(error) => Err(error),
+        };
+        let described = match standing {
             Ok(Some(standing)) => describe_group(standing),
             Ok(None) => DescribedGroup::default().with_group_state(text("Dead")),
             Err(error) => DescribedGroup::default().with_error_code(error.code()),

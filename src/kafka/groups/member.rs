@@ -1,14 +1,18 @@
 //! One member of a group, and what it asks and is told. No I/O happens here.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
-use tokio::sync::oneshot;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::Instant;
 use waxwing_raft::GenerationMember;
 
 pub(super) type Answer<T> = oneshot::Sender<Result<T, ResponseError>>;
+
+/// A joiner's share of the coordinator's memory. A member that is restored has none, since it is counted as stored.
+pub(super) type Share = Option<Arc<OwnedSemaphorePermit>>;
 
 /// Who a request says that it is from.
 #[derive(Clone, Debug, Default)]
@@ -39,6 +43,7 @@ pub(super) struct Join {
     pub takes_offer: bool,
     /// Its client can be told that it leads, and that the assignments stand.
     pub can_skip_assigning: bool,
+    pub share: Share,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -88,6 +93,7 @@ pub(super) struct Member {
     pub syncing: Option<Answer<Synced>>,
     /// Until it has asked for its assignment in this generation, when it must have.
     pub sync_by: Option<Instant>,
+    _share: Share,
 }
 
 impl Member {
@@ -104,6 +110,7 @@ impl Member {
             joining: None,
             syncing: None,
             sync_by: None,
+            _share: None,
         }
     }
 
@@ -124,6 +131,7 @@ impl Member {
         self.session_timeout = join.session_timeout;
         self.rebalance_timeout = join.rebalance_timeout;
         self.protocols = join.protocols;
+        self._share = join.share;
         self.last_heard = now;
     }
 

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
@@ -15,7 +16,7 @@ use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 use waxwing_raft::Role;
 
-use super::member::{Identity, Join, Joined, Protocol, Subscriber, Sync};
+use super::member::{Identity, Join, Joined, Protocol, Subscriber, Sync, size_of_all};
 use crate::kafka::cluster::Endpoint;
 use crate::kafka::lookup::Caller;
 use crate::kafka::refused::{Refused, code_of, message_of};
@@ -27,6 +28,11 @@ const SESSION_TIMEOUTS: RangeInclusive<Duration> = Duration::from_secs(6)..=Dura
 const GROUP_KEY: i8 = 0;
 /// How much of a client's id goes into its member's.
 const MAX_CLIENT_ID_CHARS: usize = 256;
+const MAX_PROTOCOLS: usize = 32;
+/// The longest name of a protocol, of its type, or of a static member.
+const MAX_LABEL_BYTES: usize = 255;
+/// What a member counts as, beyond its protocols.
+const MEMBER_BYTES: usize = 1024;
 
 pub(super) fn identity(member_id: &StrBytes, instance_id: &Option<StrBytes>) -> Identity {
     Identity { member_id: member_id.to_string(), instance_id: instance_id.as_ref().map(StrBytes::to_string) }
@@ -62,13 +68,12 @@ pub(in crate::kafka) async fn join(
     request: JoinGroupRequest,
     client_id: &str,
 ) -> JoinGroupResponse {
-    let join = to_join(caller, &request, client_id);
+    let mut join = to_join(caller, &request, client_id);
     let member_id = text(&join.identity.member_id);
     let joined = async {
         caller.check_group(Role::Read, &request.group_id)?;
-        if !SESSION_TIMEOUTS.contains(&join.session_timeout) {
-            return Err(ResponseError::InvalidSessionTimeout);
-        }
+        check_bounds(&join)?;
+        join.share = caller.kafka.coordinator.make_room(MEMBER_BYTES + size_of_all(&join.protocols))?;
         caller.kafka.coordinator.ask(&request.group_id, |group, answer, now| group.join(join, answer, now)).await
     };
     match joined.await {
@@ -78,6 +83,23 @@ pub(in crate::kafka) async fn join(
             JoinGroupResponse::default().with_error_code(error.code()).with_member_id(member_id)
         }
     }
+}
+
+fn check_bounds(join: &Join) -> Result<(), ResponseError> {
+    if !SESSION_TIMEOUTS.contains(&join.session_timeout) {
+        return Err(ResponseError::InvalidSessionTimeout);
+    }
+    let protocols = join.protocols.iter().map(|protocol| &protocol.name);
+    let mut names = protocols.chain([&join.protocol_type]).chain(&join.identity.instance_id);
+    if join.protocols.len() > MAX_PROTOCOLS || names.any(|name| name.len() > MAX_LABEL_BYTES) {
+        return Err(ResponseError::InvalidRequest);
+    }
+    Ok(())
+}
+
+/// A slice would keep the whole of its request in memory.
+fn detach(bytes: &Bytes) -> Bytes {
+    Bytes::copy_from_slice(bytes)
 }
 
 fn to_join(caller: &Caller<'_>, request: &JoinGroupRequest, client_id: &str) -> Join {
@@ -103,10 +125,11 @@ fn to_join(caller: &Caller<'_>, request: &JoinGroupRequest, client_id: &str) -> 
         }),
         protocol_type: request.protocol_type.to_string(),
         protocols: protocols
-            .map(|known| Protocol { name: known.name.to_string(), subscription: known.metadata.clone() })
+            .map(|known| Protocol { name: known.name.to_string(), subscription: detach(&known.metadata) })
             .collect(),
         takes_offer: caller.version >= 4,
         can_skip_assigning: caller.version >= 9,
+        share: None,
     }
 }
 
@@ -131,7 +154,7 @@ pub(in crate::kafka) async fn sync(caller: &Caller<'_>, request: SyncGroupReques
         generation: request.generation_id,
         protocol_type: request.protocol_type.map(|name| name.to_string()),
         protocol: request.protocol_name.map(|name| name.to_string()),
-        assignments: assignments.map(|given| (given.member_id.to_string(), given.assignment)).collect(),
+        assignments: assignments.map(|given| (given.member_id.to_string(), detach(&given.assignment))).collect(),
     };
     let synced = async {
         caller.check_group(Role::Read, &request.group_id)?;

@@ -1,5 +1,7 @@
 //! Committing a group's offsets, fetching them and deleting them.
 
+use std::collections::BTreeSet;
+
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestPartition;
 use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
@@ -19,7 +21,7 @@ use super::group::Phase;
 use super::membership::identity;
 use crate::kafka::lookup::{Caller, NO_EPOCH, Named};
 use crate::kafka::refused::code_of;
-use crate::kafka::text;
+use crate::kafka::{distinct, text};
 
 /// The most text that a client may keep beside an offset, as by Kafka's default.
 const MAX_NOTE_BYTES: usize = 4096;
@@ -108,7 +110,7 @@ pub(in crate::kafka) async fn fetch_offsets(caller: &Caller<'_>, request: Offset
     // From version 8 on a request may name many groups, and its answer has the same fields in other types.
     if caller.version >= 8 {
         let mut groups = Vec::new();
-        for group in request.groups {
+        for group in distinct(request.groups, |group| group.group_id.clone()) {
             let allowed = check(&group.group_id);
             let asked = group
                 .topics
@@ -142,7 +144,9 @@ fn look_up(
     let group = metadata.kafka_groups().get(group);
     let asked = asked.unwrap_or_else(|| group.map(|group| all_partitions(&metadata, group)).unwrap_or_default());
     let mut topics = Vec::new();
-    for (name, indexes) in asked {
+    let mut seen = BTreeSet::new();
+    for (name, mut indexes) in asked {
+        indexes.retain(|index| seen.insert((name.clone(), *index)));
         let allowed = allowed.and_then(|()| caller.check_allowed(Role::Read, &name).map_err(|refused| refused.error));
         let topic = metadata.topic_named(&name).filter(|_| allowed.is_ok());
         let find = |index: i32| {

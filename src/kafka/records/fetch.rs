@@ -32,6 +32,8 @@ const MAX_WAIT: Duration = Duration::from_secs(60);
 const MAX_ANSWER_BYTES: usize = 8 << 20;
 /// How soon to look again at a partition whose primary is about to start.
 const OPENING_PAUSE: Duration = Duration::from_millis(2);
+/// The same for a large batch that the budget for pages has no room for.
+const BUDGET_PAUSE: Duration = Duration::from_millis(200);
 /// The first versions that name topics by id, that can name another leader, and that can give its address.
 const WITH_TOPIC_IDS: i16 = 13;
 const WITH_LEADER_HINT: i16 = 12;
@@ -64,7 +66,8 @@ struct Fetching<'a> {
     permits: Vec<Permit>,
     /// The primaries that have been looked at in this round.
     primaries: Vec<Handle>,
-    awaits_opening: bool,
+    /// When to look again, if something is missing that gives no sign when it comes.
+    retry_after: Option<Duration>,
 }
 
 pub(in crate::kafka) async fn fetch(
@@ -86,7 +89,7 @@ pub(in crate::kafka) async fn fetch(
         is_complete: wanted.is_empty(),
         permits: Vec::new(),
         primaries: Vec::new(),
-        awaits_opening: false,
+        retry_after: None,
     };
     let mut layout = kafka.control.layout();
     loop {
@@ -132,7 +135,7 @@ async fn find_all(caller: &mut Caller<'_>, topics: &[FetchTopic]) -> Vec<Wanted>
 impl Fetching<'_> {
     async fn read_all(&mut self, wanted: &mut [Wanted]) {
         self.primaries.clear();
-        self.awaits_opening = false;
+        self.retry_after = None;
         for Wanted { reading, .. } in wanted {
             let Ok(open) = reading else {
                 self.is_complete = true;
@@ -180,7 +183,7 @@ impl Fetching<'_> {
                 reading.end = reading.end.max(primary.observe_commit().offset);
                 self.primaries.push(primary);
             }
-            None => self.awaits_opening = true,
+            None => self.retry_after = Some(OPENING_PAUSE),
         }
         Ok(())
     }
@@ -207,6 +210,15 @@ impl Fetching<'_> {
             // The answer's first batch goes in however large it is, or its consumer would be stuck.
             if self.bytes > 0 && self.bytes - bytes_before + batch.bytes().len() > room {
                 break;
+            }
+            let is_over_budget = batch.bytes().len() > room.max(SMALL_BYTES);
+            if is_over_budget {
+                drop(permit);
+                permit = pages.try_reserve(2 * batch.bytes().len());
+                if permit.is_none() {
+                    self.retry_after = Some(BUDGET_PAUSE);
+                    return Ok(());
+                }
             }
             self.add(reading, frame.label.first, &batch);
             reading.next = frame.end();
@@ -238,7 +250,7 @@ impl Fetching<'_> {
     /// Returns once a primary has news.
     async fn park(&mut self) {
         let mut changes: FuturesUnordered<_> = self.primaries.iter_mut().map(Handle::changed).collect();
-        let awaits_opening = self.awaits_opening;
+        let retry_after = self.retry_after;
         tokio::select! {
             biased;
             Some(changed) = changes.next() => {
@@ -247,7 +259,7 @@ impl Fetching<'_> {
                     sleep(OPENING_PAUSE).await;
                 }
             }
-            () = sleep(OPENING_PAUSE), if awaits_opening => {}
+            () = sleep(retry_after.unwrap_or_default()), if retry_after.is_some() => {}
             else => std::future::pending().await,
         }
     }

@@ -14,9 +14,9 @@ use waxwing_raft::{Command, Role};
 use waxwing_storage::Offset;
 
 use super::times::Timed;
-use crate::kafka::Kafka;
 use crate::kafka::lookup::{Caller, NO_EPOCH, Named, Partition};
 use crate::kafka::refused::{Refused, code_of};
+use crate::kafka::{Kafka, distinct};
 
 /// What a request gives in place of a time, or of an offset.
 const LATEST: i64 = -1;
@@ -35,7 +35,7 @@ pub(in crate::kafka) async fn list_offsets(
     let mut topics = Vec::new();
     for topic in request.topics {
         let mut searches = Vec::new();
-        for asked in topic.partitions {
+        for asked in distinct(topic.partitions, |asked| asked.partition_index) {
             let index = asked.partition_index;
             let partition =
                 caller.led_here(Role::Read, Named::Name(&topic.name), index, asked.current_leader_epoch).await;

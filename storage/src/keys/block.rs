@@ -47,21 +47,17 @@ impl Block {
     }
 
     /// Checks the block's bytes, and makes a frame of each record that the search wants below offset `limit`.
+    /// It stops once they have spent the budget.
     pub fn select(&self, mut bytes: &[u8], search: &Search, limit: Offset) -> Result<Vec<Frame>, Corrupt> {
         if bytes.len() != self.size as usize || crc32fast::hash(bytes) != self.crc {
             return Err(Corrupt("a block differs from what its index was made from"));
         }
         let mut label = Label { range: search.range, first: self.offset, append_time: self.time, stamp: None };
         let mut rest_of_frame = self.rest_of_frame;
-        let mut frames = Vec::new();
-        let mut keep_if_wanted = |label: Label, record: Record<'_>| {
-            if record.key == Some(&search.key[..]) && (search.from..limit).contains(&label.first) {
-                frames.push(Frame::new(label, [record].into_iter().collect()));
-            }
-        };
-        while !bytes.is_empty() {
+        let mut found = Found { search, limit, frames: Vec::new(), bytes: 0 };
+        while !bytes.is_empty() && !found.is_full() {
             if rest_of_frame > 0 {
-                keep_if_wanted(label, Record::decode(&mut bytes)?);
+                found.consider(label, Record::decode(&mut bytes)?);
                 label.first = label.first.plus(1);
                 rest_of_frame -= 1;
                 continue;
@@ -75,11 +71,11 @@ impl Block {
             }
             let batch = bytes.split_off(..header.body_bytes as usize).ok_or(Corrupt::SHORT)?;
             for record in Unpacked::of(batch)?.records() {
-                keep_if_wanted(label, record?.to_native());
+                found.consider(label, record?.to_native());
                 label.first = label.first.plus(1);
             }
         }
-        Ok(frames)
+        Ok(found.frames)
     }
 
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
@@ -100,5 +96,29 @@ impl Block {
             time: Millis(input.try_get_i64_le()?),
             rest_of_frame: input.try_get_u32_le()?,
         })
+    }
+}
+
+struct Found<'a> {
+    search: &'a Search,
+    limit: Offset,
+    frames: Vec<Frame>,
+    bytes: usize,
+}
+
+impl Found<'_> {
+    fn is_full(&self) -> bool {
+        let budget = self.search.budget;
+        !self.frames.is_empty() && (self.frames.len() >= budget.records as usize || self.bytes >= budget.bytes)
+    }
+
+    fn consider(&mut self, label: Label, record: Record<'_>) {
+        let is_wanted =
+            record.key == Some(&self.search.key[..]) && (self.search.from..self.limit).contains(&label.first);
+        if is_wanted && !self.is_full() {
+            let frame = Frame::new(label, [record].into_iter().collect());
+            self.bytes += frame.batch.bytes().len();
+            self.frames.push(frame);
+        }
     }
 }

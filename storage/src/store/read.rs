@@ -240,11 +240,11 @@ fn select_records(
             continue;
         }
         let Some(frame) = Frame::take(&mut bytes)? else { continue };
-        let frame = match form {
-            Form::Native => frame.into_native()?,
-            Form::AsStored => frame,
+        let frame = if form == Form::Native && frame.batch.is_kafka() {
+            frame.into_native()?.trim(skip, budget.records, budget.bytes).detached()
+        } else {
+            frame.trim(skip, budget.records, budget.bytes)
         };
-        let frame = frame.trim(skip, budget.records, budget.bytes);
         let leaves_records = skip + frame.batch.count() < header.count;
         let has_room = budget.take(&mut frames, [frame]);
         if leaves_records || !has_room {

@@ -26,6 +26,7 @@ const STEP_BYTES: u64 = 256 << 10;
 
 /// Only one search at a time extends an index. What it has done stays if it is cancelled.
 type SharedIndex = Arc<tokio::sync::Mutex<KeyIndex>>;
+type LockedIndex = tokio::sync::OwnedMutexGuard<KeyIndex>;
 
 struct Cached {
     segment: SegmentId,
@@ -86,7 +87,7 @@ impl Store {
         let mut budget = search.budget;
         for block in self.candidates(segment, limit, &search).await? {
             let window = self.window(segment, limit, block.bytes()).await?;
-            let search = search.clone();
+            let search = Search { budget, ..search.clone() };
             let selected = self.load(segment, window, move |bytes| block.select(&bytes, &search, limit.offset)).await;
             for frame in selected.inspect_err(|_| self.parts.key_indexes.forget(segment))? {
                 let has_room = budget.take(&mut frames, [frame]);
@@ -102,44 +103,53 @@ impl Store {
     async fn candidates(&self, segment: SegmentId, limit: End, search: &Search) -> Result<Vec<Block>, Error> {
         // This fails unless the copy is sound, and reaches the limit.
         let is_settled = matches!(self.window(segment, limit, 0..0).await?, Window::Settled(_));
-        let shared = self.parts.key_indexes.get(segment);
-        let mut index = shared.lock().await;
+        let mut index = self.parts.key_indexes.get(segment).lock_owned().await;
         if index.end.bytes < limit.bytes {
             let made = if is_settled && limit.bytes > SMALL_COPY_BYTES {
-                self.load_or_make_index(segment, limit, &mut index).await
+                self.load_or_make_index(segment, limit, index).await
             } else {
-                self.extend_index(segment, limit, &mut index).await
+                self.extend_index(segment, limit, index).await
             };
-            self.parts.key_indexes.resize(segment, index.size());
-            made?;
+            self.parts.key_indexes.resize(segment, made.as_ref().map_or(0, |index| index.size()));
+            index = made?;
         }
         let mut blocks = index.candidates(search);
         blocks.retain(|block| block.offset < limit.offset);
         Ok(blocks)
     }
 
-    async fn extend_index(&self, segment: SegmentId, limit: End, index: &mut KeyIndex) -> Result<(), Error> {
+    async fn extend_index(&self, segment: SegmentId, limit: End, mut index: LockedIndex) -> Result<LockedIndex, Error> {
         while index.end.bytes < limit.bytes {
             let run = self.read_run(segment, index.end, limit.bytes, STEP_BYTES).await;
             // A failure may mean damage, which the frames before it may share.
             let run = run.inspect_err(|_| *index = KeyIndex::default())?;
-            index.extend(&run);
+            // Kafka's batches may have to be decompressed, which is no work for the runtime's threads.
+            let extend = move |_: &_| {
+                index.extend(&run);
+                index
+            };
+            index = self.parts.jobs.short(extend).await;
         }
         if index.end != limit {
             *index = KeyIndex::default();
             self.investigate(segment, None).await?;
             return Err(Error::Refused("the copy's frames are not the ones that were written".into()));
         }
-        Ok(())
+        Ok(index)
     }
 
-    async fn load_or_make_index(&self, segment: SegmentId, seal: End, index: &mut KeyIndex) -> Result<(), Error> {
+    async fn load_or_make_index(
+        &self,
+        segment: SegmentId,
+        seal: End,
+        mut index: LockedIndex,
+    ) -> Result<LockedIndex, Error> {
         let read = move |disk: &_| KeyIndex::decode(&read_whole(disk, FileKind::Keys, segment)?).ok();
         if let Some(stored) = self.parts.jobs.short(read).await.filter(|stored| stored.end == seal) {
             *index = stored;
-            return Ok(());
+            return Ok(index);
         }
-        self.extend_index(segment, seal, index).await?;
+        let mut index = self.extend_index(segment, seal, index).await?;
         let encoded = index.finish();
         let storing = self.with_lock(segment, move |copy| async move {
             // While this waited for the lock, the copy may have been deleted.
@@ -149,6 +159,6 @@ impl Store {
             }
         });
         storing.await;
-        Ok(())
+        Ok(index)
     }
 }

@@ -80,3 +80,35 @@ async fn a_commit_and_its_generation_outlive_the_coordinator_and_show_with_their
     let metrics = String::from_utf8(cluster.http(leader).get("/metrics").await.body.to_vec()).unwrap();
     assert!(metrics.lines().any(|line| line.contains("group_lag") && line.contains("kafka:g") && line.ends_with(" 2")));
 }
+
+#[tokio::test]
+async fn a_small_request_gets_no_huge_answer_and_stores_no_huge_name() {
+    let cluster = Cluster::with_kafka(1).await;
+    let mut coordinator = coordinator_through(&cluster.kafka_address(0), "g").await;
+    let outsider = Member::outside("g");
+    let mut fetch = T0.fetch_offset("g");
+    fetch.groups[0].topics.as_mut().unwrap()[0].partition_indexes = vec![0; 100];
+    fetch.groups = vec![fetch.groups[0].clone(); 100];
+    let answer = coordinator.ask(&fetch).await.unwrap();
+    assert_eq!([answer.groups.len(), answer.groups[0].topics[0].partitions.len()], [1, 1]);
+
+    let long_name = outsider.join().with_protocol_type(text(&"x".repeat(256)));
+    let many_protocols = outsider.join().with_protocols(vec![outsider.join().protocols.remove(0); 33]);
+    for join in [long_name, many_protocols] {
+        assert_eq!(check(coordinator.ask(&join).await.unwrap().error_code), Err(ResponseError::InvalidRequest));
+    }
+}
+
+#[tokio::test]
+async fn commits_that_are_too_large_to_share_a_raft_entry_each_get_their_own() {
+    let cluster = Cluster::with_kafka(1).await;
+    let address = cluster.kafka_address(0);
+    let commit = async |group: usize| {
+        let mut commit = T0.commit(&Member::outside(&group.to_string()), 0);
+        let partition = commit.topics[0].partitions.remove(0).with_committed_metadata(Some(text(&"x".repeat(4096))));
+        commit.topics[0].partitions = vec![partition; 900];
+        let answer = coordinator_through(&address, "g").await.ask(&commit).await.unwrap();
+        check(answer.topics[0].partitions[0].error_code)
+    };
+    assert_eq!(futures_util::future::join_all((0..8).map(commit)).await, [Ok(()); 8]);
+}

@@ -111,7 +111,13 @@ async fn a_named_request_that_is_sent_again_after_partitions_were_added_is_no_du
     let mut options = ProduceOptions::default();
     options.producer = Some(("p".into(), 1));
     client.produce("t", &records, &options).await.unwrap();
+    let mut aimed = options.clone();
+    aimed.producer = Some(("q".into(), 1));
+    aimed.range = Some(0);
+    cluster.command("topic set t --partitions 2").run().await.ok();
+    client.produce("t", &records, &aimed).await.unwrap();
     cluster.command("topic set t --partitions 3").run().await.ok();
+    assert!(client.produce("t", &records, &aimed).await.unwrap().duplicate);
     let refused = client.produce("t", &records, &options).await.unwrap_err();
     assert_eq!(refused.code, waxwing::Code::SequenceReused);
     cluster.command("topic set t --partitions 2").run().await.fails("can only be raised");

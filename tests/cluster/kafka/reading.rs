@@ -154,3 +154,39 @@ async fn a_consumer_reaches_the_end_of_a_partition_whose_last_batch_compaction_h
     assert_eq!(kept, [(1, "kept".into())]);
     assert_eq!(leader.produce(T0, deletion).await, Ok(3), "compaction has lost the producer");
 }
+
+#[tokio::test]
+async fn a_copy_keeps_each_record_in_its_partition_also_after_the_source_has_got_more() {
+    let cluster = Cluster::unstarted(1, &[]).found_with_kafka(json!({"partitions": 2})).await;
+    let mut broker = cluster.kafka_leader(0).await;
+    for partitions in [2, 4] {
+        cluster.command(&format!("topic set t --partitions {partitions}")).run().await.ok();
+        for index in 0..partitions {
+            let records = [keyed("in every partition", Some(&index.to_string())), requests::record("keyless")];
+            broker.produce(Partition { index, ..T0 }, batch_of(Producer::NONE, records)).await.unwrap();
+        }
+        cluster.command("topic copy t twin").run().await.ok();
+        for index in 0..partitions {
+            let copied = broker.values(Partition { topic: "twin", index }).await;
+            assert_eq!(copied, broker.values(Partition { index, ..T0 }).await);
+        }
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn batches_that_are_a_thousandth_of_their_records_are_searched_and_compacted_under_a_memory_cap() {
+    let cluster = Cluster::unstarted(1, &["--compact-rate", "1GiB"]).found_with_kafka(json!({"partitions": 1})).await;
+    let mut leader = cluster.kafka_leader(0).await;
+    let value = "0".repeat(4 << 20);
+    for key in 0..100 {
+        let batch = batch_of(Producer::NONE, [keyed(&key.to_string(), Some(&value)), keyed("shared", Some(&value))]);
+        leader.produce(T0, compressed(&batch, CODECS[4])).await.unwrap();
+    }
+    cluster.cap_memory_growth(0, 256 << 20);
+    assert_eq!(cluster.http(0).get("/v1/topics/t/records?key=shared&limit=1").await.values().len(), 1);
+
+    cluster.command("topic set t --compact=true --compact-after 0s").run().await.ok();
+    let count = async || cluster.client().topic("t").await.unwrap().ranges[0].records();
+    until("it is compacted", count, |count| *count == 101).await;
+}

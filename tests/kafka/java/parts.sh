@@ -3,6 +3,7 @@
 
 jvm=(java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xmx512M "-Dlog4j2.configurationFile=$here/java/log4j2.properties")
 with_kafka=("${jvm[@]}" -cp "$tools/kafka-java/*:$tools/kafka-classes")
+with_connect=("${jvm[@]}" -cp "$tools/kafka-connect/*")
 
 # Fetches the jars that the pom in one of this test's folders names.
 fetch_jars() {
@@ -93,8 +94,8 @@ part_streams() {
 part_connect() {
     local rest=127.0.0.1:$((port + 40))
     add_connector() { curl -fsS -X PUT -H content-type:application/json "$rest/connectors/$1/config" -d "$2"; }
-    start_worker() { in_background connect "${with_kafka[@]}" org.apache.kafka.connect.cli.ConnectDistributed connect.properties; }
-    install_java
+    start_worker() { in_background connect "${with_connect[@]}" org.apache.kafka.connect.cli.ConnectDistributed connect.properties; }
+    fetch_jars connect
     cat > connect.properties <<END
 bootstrap.servers=$brokers
 listeners=http://$rest
@@ -124,13 +125,13 @@ part_mirror() {
     has_moved() { waxwing topic show orders --json | jq -e '[.ranges[].end_offset] | add == 1000'; }
     has_caught_up() { waxwing group show orders billing --json | jq -e '.lag == 0'; }
     start_real_kafka
-    fetch_jars mirror
+    fetch_jars connect
     kafka_tool TopicCommand --bootstrap-server "$real_kafka" --create --topic orders --partitions 3
     seq 1000 | sed 's/.*/key&:&/' | kcat -b "$real_kafka" -t orders -P -K:
     kcat -b "$real_kafka" -G billing -X auto.offset.reset=earliest -e -q orders > /dev/null
 
     example "Moving from Kafka" | sed "s/kafka.example.com:9092/$real_kafka/; s/n1.example.com:9092/$brokers/" > recipe.sh
-    printf '#!/bin/sh\nexec %s -cp "%s" org.apache.kafka.connect.mirror.MirrorMaker "$@"\n' "${jvm[*]}" "$tools/kafka-mirror/*" \
+    printf '#!/bin/sh\nexec %s -cp "%s" org.apache.kafka.connect.mirror.MirrorMaker "$@"\n' "${jvm[*]}" "$tools/kafka-connect/*" \
         > connect-mirror-maker.sh
     chmod +x connect-mirror-maker.sh
     # Bash becomes the last command of a script that it is given as an argument.

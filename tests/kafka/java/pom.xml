@@ -1,4 +1,4 @@
-<!-- Names the jars of Kafka's clients, tools, Streams, Connect and broker. The programs here are compiled by javac. -->
+<!-- Names the jars of Kafka's clients, tools, Streams and broker. The programs here are compiled by javac. -->
 <project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>waxwing.tests</groupId>
@@ -23,16 +23,6 @@
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka-streams</artifactId>
       <version>${kafka.version}</version>
-    </dependency>
-    <dependency>
-      <groupId>org.apache.kafka</groupId>
-      <artifactId>connect-runtime</artifactId>
-      <version>${kafka.version}</version>
-    </dependency>
-    <dependency>
-      <groupId>org.apache.kafka</groupId>
-      <artifactId>connect-file</artifactId>
-      <version>4.1.0</version>
     </dependency>
     <dependency>
       <groupId>org.apache.logging.log4j</groupId>

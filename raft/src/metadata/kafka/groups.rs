@@ -2,7 +2,8 @@
 //!
 //! The coordinator runs a rebalance in its memory, and stores only the result. It judges each commit too, but it may
 //! have been replaced by the time that its command is applied. So a commit names its generation, and is rejected here
-//! if a later one has been stored.
+//! if a later one has been stored. It also names its coordinator's term, or a commit that was held up on a deposed
+//! coordinator could undo a later one of the same generation.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -88,7 +89,8 @@ impl Generation {
             let names = id.len() + member.client_id.len() + member.instance_id.as_ref().map_or(0, String::len);
             ENTRY_BYTES + names + member.subscription.len() + member.assignment.len()
         };
-        self.members.iter().map(size_of).sum()
+        let names = self.protocol_type.len() + self.protocol.len() + self.leader.len();
+        names + self.members.iter().map(size_of).sum::<usize>()
     }
 }
 
@@ -123,9 +125,17 @@ impl KafkaState {
     }
 
     /// Moves each group back that had passed a forced seal, so that it gets the records that take those offsets.
-    pub(in crate::metadata) fn rewind(&mut self, topic: TopicId, Rewind { range, to }: Rewind) {
-        for committed in self.groups.values_mut().filter_map(|group| group.offsets.get_mut(&(topic, range))) {
+    ///
+    /// A member may have read past the seal too, and would commit that. So each must join again, and start from the commit.
+    pub(in crate::metadata) fn rewind(&mut self, topic: TopicId, Rewind { range, to }: Rewind, revision: u64) {
+        for group in self.groups.values_mut() {
+            let Some(committed) = group.offsets.get_mut(&(topic, range)) else { continue };
             committed.offset = committed.offset.min(to.0 as i64);
+            self.group_bytes -= group.generation.size();
+            group.generation.members.clear();
+            group.generation.number += 1;
+            group.revision = revision;
+            self.group_bytes += group.generation.size();
         }
     }
 

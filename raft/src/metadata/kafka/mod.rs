@@ -25,23 +25,13 @@ pub type KafkaConfigs = BTreeMap<String, String>;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum KafkaCommand {
     /// A node listens for Kafka's clients at this `host:port`, for as long as this boot lasts.
-    Listen {
-        disk: DiskId,
-        boot: BootId,
-        address: String,
-    },
+    Listen { disk: DiskId, boot: BootId, address: String },
     /// Takes the block that starts at `first`, if that is the next.
-    ReserveProducerIds {
-        first: i64,
-    },
-    Group {
-        name: String,
-        command: KafkaGroupCommand,
-    },
+    ReserveProducerIds { first: i64 },
+    /// `term` is the Raft term in which its sender was the coordinator.
+    Group { name: String, term: u64, command: KafkaGroupCommand },
     /// Forgets the groups that have had no member and no commit since this time.
-    ExpireGroups {
-        idle_since: Millis,
-    },
+    ExpireGroups { idle_since: Millis },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,6 +49,8 @@ pub(super) struct KafkaState {
     next_producer_id: i64,
     configs: BTreeMap<TopicId, KafkaConfigs>,
     groups: BTreeMap<String, KafkaGroup>,
+    /// The latest term in which a coordinator has sent a command.
+    coordinator_term: u64,
     /// About how much memory the groups take.
     group_bytes: usize,
 }
@@ -77,7 +69,9 @@ impl KafkaState {
         self.forget_offsets_in(topic);
     }
 
-    pub(super) fn skip_producer_ids(&mut self) {
+    /// The recovered cluster's terms start again.
+    pub(super) fn recover(&mut self) {
+        self.coordinator_term = 0;
         self.next_producer_id += PRODUCER_IDS_SKIPPED;
     }
 }
@@ -111,7 +105,12 @@ impl Metadata {
                 self.added.kafka.next_producer_id += PRODUCER_IDS_PER_BLOCK;
                 Ok(())
             }
-            KafkaCommand::Group { name, command } => self.apply_to_kafka_group(now, name, command),
+            KafkaCommand::Group { name, term, command } => {
+                require(term >= self.added.kafka.coordinator_term, Rejection::Superseded)?;
+                self.apply_to_kafka_group(now, name, command)?;
+                self.added.kafka.coordinator_term = term;
+                Ok(())
+            }
             KafkaCommand::ExpireGroups { idle_since } => {
                 self.added.kafka.expire_groups(idle_since);
                 Ok(())

@@ -10,7 +10,7 @@ impl Metadata {
     }
 }
 
-fn upgraded() -> Metadata {
+pub(super) fn upgraded() -> Metadata {
     let mut metadata = cluster(1);
     (1..=4).for_each(|disk| metadata.boot_on_this_release(disk));
     metadata.must(Command::Upgrade { format: Format::TWO });

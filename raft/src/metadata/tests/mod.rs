@@ -5,6 +5,7 @@ use waxwing_storage::{End, Offset, RangeId};
 use super::*;
 
 mod format_2;
+mod kafka;
 mod random;
 
 const TOPIC: TopicId = TopicId(0);

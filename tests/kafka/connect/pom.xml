@@ -1,8 +1,8 @@
-<!-- Names the jars of MirrorMaker 2. -->
+<!-- Names the jars of Connect, with its file connector and MirrorMaker 2. -->
 <project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>waxwing.tests</groupId>
-  <artifactId>mirror-maker</artifactId>
+  <artifactId>kafka-connect</artifactId>
   <version>0</version>
   <packaging>pom</packaging>
   <properties>
@@ -12,6 +12,11 @@
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>connect-mirror</artifactId>
+      <version>${kafka.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>connect-file</artifactId>
       <version>${kafka.version}</version>
     </dependency>
     <dependency>
