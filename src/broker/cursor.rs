@@ -66,7 +66,7 @@ impl Cursor {
     pub fn narrow_to_key(&mut self, topic: &Topic, point: u64) -> Result<(), Error> {
         self.check_is_for(Some(point))?;
         if topic.partitions() > Some(1) && self.scope != Scope::Range {
-            return Err(Error::invalid("any partition may have the key, so name one with range and offset"));
+            return Err(Error::invalid("any partition may have the key, so name one as the range"));
         }
         let may_have_key = |range: &Range| topic.partitions().is_some() || range.keys.contains(point);
         let position = self.positions.iter().find(|(range, _)| may_have_key(&topic[**range]));

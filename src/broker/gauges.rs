@@ -167,8 +167,7 @@ impl Gauges {
         for topic in metadata.topics().filter(|topic| !topic.deleting && wanted.contains(&topic.id)) {
             let ranges = ends.describe(&metadata, topic).ranges;
             for group in groups::describe_all(&metadata, topic, &ranges, control.clock.now()) {
-                // No group of Waxwing's own has a colon in its name.
-                let name = if group.kafka { format!("kafka:{}", group.name) } else { group.name };
+                let name = if group.kafka { format!("{}{}", groups::KAFKA_PREFIX, group.name) } else { group.name };
                 let labels = [&topic.name, &name];
                 members.with_label_values(&labels).set(group.members.len() as f64);
                 is_known.with_label_values(&labels).set(group.complete.into());

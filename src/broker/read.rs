@@ -340,7 +340,10 @@ impl<'a> Draft<'a> {
         let topic = topic_in(&metadata, updated.topic)?;
         // This also goes on from the ranges that have ended.
         if updated.skip_expired(topic) {
-            let detail = "retention has dropped the records at this cursor";
+            let detail = match topic.partitions() {
+                Some(_) => "retention has dropped the records at this cursor, or a Kafka client has deleted them",
+                None => "retention has dropped the records at this cursor",
+            };
             return Err(self.go_on_from(&updated, Code::CursorExpired, detail));
         }
         if updated != self.cursor {

@@ -74,7 +74,7 @@ impl Group {
 }
 
 fn title(group: &waxwing::Group) -> String {
-    if group.kafka { format!("{} (Kafka)", group.name.escape_debug()) } else { group.name.clone() }
+    if group.kafka { format!("kafka:{}", group.name.escape_debug()) } else { group.name.clone() }
 }
 
 fn describe(group: &waxwing::Group, text: &mut Text) {

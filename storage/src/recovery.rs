@@ -100,7 +100,7 @@ pub(crate) struct Found {
 
 /// A copy whose case has been carried out.
 enum Examined {
-    Unsettled(Found),
+    Unsettled(Box<Found>),
     Settled,
 }
 
@@ -124,7 +124,7 @@ pub(crate) fn survey(disk: &dyn Disk, salt: u64) -> io::Result<Survey> {
         let examined = match (judge(evidence), fallbacks.remove(&segment)) {
             (Case::LogMissing, Some(None)) if condition != Condition::Lost && !has_marker => {
                 unnamed.push(segment);
-                Examined::Unsettled(without_file(witnessed, condition))
+                Examined::Unsettled(Box::new(without_file(witnessed, condition)))
             }
             (case @ (Case::Witnessed | Case::Uncertain), Some(before)) => {
                 examine_intended(disk, segment, case, witnessed, before.unwrap_or_default())?
@@ -133,7 +133,7 @@ pub(crate) fn survey(disk: &dyn Disk, salt: u64) -> io::Result<Survey> {
         };
         match examined {
             Examined::Unsettled(found) => {
-                unsettled.insert(segment, found);
+                unsettled.insert(segment, *found);
             }
             Examined::Settled => {
                 settled.insert(segment);
@@ -179,7 +179,7 @@ fn examine(disk: &dyn Disk, segment: SegmentId, case: Case, copy: Witnessed) -> 
     if found.witness.uncertain {
         tracing::debug!(step = "uncertain copy", %segment, "a copy may once have been longer");
     }
-    Ok(Examined::Unsettled(found))
+    Ok(Examined::Unsettled(Box::new(found)))
 }
 
 /// For a copy whose file was synced side by side with the journal's last group.
@@ -195,7 +195,7 @@ fn examine_intended(
 ) -> io::Result<Examined> {
     let fallback_case = if intended.witness.end == before.witness.end { case } else { Case::Uncertain };
     match examine(disk, segment, case, intended)? {
-        Examined::Unsettled(Found { index: Err(_), .. }) => {
+        Examined::Unsettled(found) if found.index.is_err() => {
             tracing::debug!(step = "torn file", %segment, "a copy's file lacks what the journal's last group intended");
             examine(disk, segment, fallback_case, before)
         }

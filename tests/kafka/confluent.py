@@ -4,7 +4,7 @@ import sys
 import time
 from collections.abc import Callable
 
-from confluent_kafka import Consumer, Producer
+from confluent_kafka import Consumer, KafkaException, Producer
 from confluent_kafka.admin import AdminClient, NewTopic
 
 BROKERS = {"bootstrap.servers": sys.argv[1]}
@@ -53,3 +53,10 @@ produce(2 * RECORDS)
 poll_until(lambda: len(seen) >= 3 * RECORDS)
 members.pop().close()
 assert sorted(seen) == list(range(3 * RECORDS)), "a record was missed, or came twice"
+
+try:
+    Producer({**BROKERS, "transactional.id": "any"}).init_transactions(30)
+except KafkaException as error:
+    assert "Waxwing has no transactions" in str(error), error
+else:
+    raise AssertionError("a transaction has begun")

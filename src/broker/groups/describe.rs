@@ -5,6 +5,9 @@ use waxwing_storage::{Millis, Offset, RangeId};
 
 use crate::api;
 
+/// It marks the name of one of Kafka's groups. No group of Waxwing's own has a colon in its name.
+pub(in crate::broker) const KAFKA_PREFIX: &str = "kafka:";
+
 /// A topic's own groups, and then those of Kafka's clients that have offsets in it.
 pub(in crate::broker) fn describe_all(
     metadata: &Metadata,

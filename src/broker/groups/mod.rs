@@ -18,7 +18,7 @@ use std::time::Duration;
 use waxwing_raft::{GroupCommand, Metadata, Rejection, Topic};
 use waxwing_storage::{Offset, RangeId};
 
-pub(super) use self::describe::describe_all;
+pub(super) use self::describe::{KAFKA_PREFIX, describe_all};
 use self::describe::{describe, describe_kafka};
 use self::named::{NamedGroup, Progress, Requires};
 use super::catalog::{Catalog, Freshness, topic_in};
@@ -226,6 +226,7 @@ impl Groups {
         group: NamedGroup<'_>,
         mut positions: impl FnMut(&Metadata, &Topic) -> BTreeMap<RangeId, Offset>,
     ) -> Result<api::Group, Error> {
+        group.check_is_not_kafkas()?;
         loop {
             let reset = {
                 let metadata = group.control.metadata();
@@ -256,6 +257,7 @@ impl Groups {
     pub async fn delete(&self, topic: &str, group: &str) -> Result<(), Error> {
         let group = self.find(topic, group).await?;
         group.control.catch_up().await?;
+        group.check_is_not_kafkas()?;
         let epoch = group.look(|_, state| state.epoch)?.ok_or_else(|| group.error(Rejection::NotFound))?;
         match group.propose(GroupCommand::Delete { epoch }).await? {
             Ok(()) | Err(Rejection::NotFound) => Ok(()),
@@ -265,7 +267,12 @@ impl Groups {
 
     pub async fn describe(&self, topic: &str, group: &str) -> Result<api::Group, Error> {
         let freshness = self.catalog.refresh().await?;
-        let group = self.find(topic, group).await?;
+        let group = match group.strip_prefix(KAFKA_PREFIX) {
+            Some(_) => {
+                NamedGroup { control: &self.catalog.control, topic: self.catalog.find_topic(topic).await?, name: group }
+            }
+            None => self.find(topic, group).await?,
+        };
         self.describe_found(group, freshness).await
     }
 
@@ -303,8 +310,9 @@ impl Groups {
         let now = group.control.clock.now();
         let own = group.look(|metadata, state| describe(metadata, group.topic, group.name, state, &ranges, now))?;
         let of_kafka = || {
+            let name = group.name.strip_prefix(KAFKA_PREFIX).unwrap_or(group.name);
             let metadata = group.control.metadata();
-            describe_kafka(&metadata, group.topic, group.name, metadata.kafka_groups().get(group.name)?, &ranges)
+            describe_kafka(&metadata, group.topic, name, metadata.kafka_groups().get(name)?, &ranges)
         };
         match own.or_else(of_kafka) {
             Some(described) => Ok(described),

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 use waxwing_raft::{
-    Command, CommandResult, Group, GroupCommand, MAX_GROUPS, MAX_MEMBERS, Metadata, Rejection, Standing, Subject,
-    TopicId,
+    Command, CommandResult, Group, GroupCommand, KafkaGroup, MAX_GROUPS, MAX_MEMBERS, Metadata, Rejection, Standing,
+    Subject, TopicId,
 };
 use waxwing_storage::{Offset, RangeId};
 
@@ -55,6 +55,20 @@ impl NamedGroup<'_> {
         let metadata = self.control.metadata();
         let topic = topic_in(&metadata, self.topic)?;
         Ok(topic.groups.get(self.name).map(|group| look(&metadata, group)))
+    }
+
+    /// Whoever changes a name that only Kafka's clients use in the topic has meant their group, and would miss it.
+    pub fn check_is_not_kafkas(self) -> Result<(), Error> {
+        let metadata = self.control.metadata();
+        let reads_topic = |group: &KafkaGroup| group.offsets.keys().any(|(topic, _)| *topic == self.topic);
+        let is_kafkas = metadata.kafka_groups().get(self.name).is_some_and(reads_topic);
+        if is_kafkas && !topic_in(&metadata, self.topic)?.groups.contains_key(self.name) {
+            let name = self.name;
+            return Err(Error::invalid(format!(
+                "{name} is a group of Kafka's clients; change it with kafka-consumer-groups.sh"
+            )));
+        }
+        Ok(())
     }
 
     pub async fn propose(self, command: GroupCommand) -> Result<CommandResult, NoLeader> {

@@ -52,7 +52,7 @@ impl Configs {
     }
 
     fn defaults(&self, kafka: &Kafka) -> KafkaConfigs {
-        settings::defaults(self.replicas, kafka.control.config.max_request_bytes)
+        settings::defaults(self.replicas, largest_batch(kafka))
     }
 
     /// Those that have been given, and the defaults of the rest.
@@ -63,6 +63,12 @@ impl Configs {
         };
         self.defaults(kafka).into_iter().map(describe).collect()
     }
+}
+
+/// What the node takes however few records a batch has.
+fn largest_batch(kafka: &Kafka) -> u64 {
+    let config = &kafka.control.config;
+    config.max_request_bytes.min(config.max_record_bytes)
 }
 
 pub(super) fn set(configs: &mut KafkaConfigs, name: &str, value: Option<&str>) -> Result<(), Refused> {
@@ -125,7 +131,7 @@ fn broker_configs(kafka: &Kafka) -> Vec<Config> {
         ("delete.topic.enable", "true".to_owned()),
         ("log.cleanup.policy", "delete".to_owned()),
         ("log.retention.ms", "-1".to_owned()),
-        ("message.max.bytes", kafka.control.config.max_request_bytes.to_string()),
+        ("message.max.bytes", largest_batch(kafka).to_string()),
         ("min.insync.replicas", (replicas / 2 + 1).to_string()),
         ("num.partitions", "1".to_owned()),
         ("offsets.retention.minutes", (groups::OFFSET_RETENTION.as_secs() / 60).to_string()),

@@ -20,13 +20,15 @@ const COMPACTION_LAG: &str = "min.compaction.lag.ms";
 const TOMBSTONE_MS: &str = "delete.retention.ms";
 const MAX_BATCH_BYTES: &str = "max.message.bytes";
 const MIN_IN_SYNC: &str = "min.insync.replicas";
+const COMPRESSION: &str = "compression.type";
+const CODECS: [&str; 6] = ["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"];
 const FOR_EVER: &str = "9223372036854775807";
 
 /// Each with Kafka's default.
 const ONLY_KEPT: [(&str, &str); 17] = [
     ("compression.gzip.level", "-1"),
     ("compression.lz4.level", "9"),
-    ("compression.type", "producer"),
+    (COMPRESSION, "producer"),
     ("compression.zstd.level", "3"),
     ("file.delete.delay.ms", "60000"),
     ("flush.messages", FOR_EVER),
@@ -59,10 +61,10 @@ pub(in crate::kafka) fn max_batch_bytes(configs: &KafkaConfigs) -> Option<usize>
 }
 
 /// Every config that a topic with these replicas can have, with its default.
-pub(super) fn defaults(replicas: usize, max_request_bytes: u64) -> KafkaConfigs {
+pub(super) fn defaults(replicas: usize, max_batch_bytes: u64) -> KafkaConfigs {
     let mut configs = of_settings(&Settings::default(), CompactionSettings::default());
     configs.extend(ONLY_KEPT.into_iter().chain(FIXED).map(|(name, value)| (name.to_owned(), value.to_owned())));
-    configs.insert(MAX_BATCH_BYTES.into(), max_request_bytes.to_string());
+    configs.insert(MAX_BATCH_BYTES.into(), max_batch_bytes.to_string());
     configs.insert(MIN_IN_SYNC.into(), (replicas / 2 + 1).to_string());
     configs
 }
@@ -72,9 +74,10 @@ pub(super) fn given_to(metadata: &Metadata, topic: &Topic) -> KafkaConfigs {
     let compaction = metadata.compaction_settings(topic.id);
     let mut given = metadata.kafka_configs(topic.id).clone();
     // What Kafka's clients gave stands as they wrote it, unless the settings have been changed over HTTP since.
-    let as_given = to_settings(&given).ok().map(|(settings, compaction)| of_settings(&settings, compaction));
+    // The policy comes first, which matters, since it says whether the retention that they gave applies.
     for (name, value) in of_settings(&topic.settings, compaction) {
-        if as_given.as_ref().is_none_or(|as_given| as_given[&name] != value) {
+        let as_given = to_settings(&given).map(|(settings, compaction)| of_settings(&settings, compaction));
+        if !as_given.is_ok_and(|as_given| as_given[&name] == value) {
             given.insert(name, value);
         }
     }
@@ -113,6 +116,9 @@ pub(super) fn interpret(configs: &KafkaConfigs, replicas: usize) -> Result<Topic
         }
     }
     number(configs, MAX_BATCH_BYTES)?;
+    if configs.get(COMPRESSION).is_some_and(|codec| !CODECS.contains(&codec.as_str())) {
+        return Err(invalid(format!("{COMPRESSION} is one of {}", CODECS.join(", "))));
+    }
     let quorum = replicas / 2 + 1;
     if number(configs, MIN_IN_SYNC)?.is_some_and(|wanted| wanted > quorum as u64) {
         return Err(invalid(format!(

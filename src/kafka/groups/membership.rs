@@ -48,7 +48,12 @@ pub(in crate::kafka) fn find_coordinator(
         let endpoint = leader.and_then(|leader| Endpoint::of(control, &control.metadata(), leader));
         endpoint.ok_or_else(|| Refused::from(ResponseError::CoordinatorNotAvailable))
     } else {
-        Err(Refused::new(ResponseError::UnsupportedVersion, "Waxwing has no transactions and no share groups"))
+        // The clients that stop at version 2 try again for ever after any other error.
+        let error = match caller.version {
+            ..=2 => ResponseError::TransactionalIdAuthorizationFailed,
+            _ => ResponseError::UnsupportedVersion,
+        };
+        Err(Refused::new(error, "Waxwing has no transactions and no share groups"))
     };
     let nobody = Endpoint { id: BrokerId(-1), host: StrBytes::new(), port: -1, rack: None };
     let Endpoint { id, host, port, .. } = found.clone().unwrap_or(nobody);

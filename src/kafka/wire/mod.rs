@@ -23,7 +23,8 @@ pub(super) enum Hangup {
     #[error(transparent)]
     Io(#[from] std::io::Error),
     #[error(
-        "its request has {size} bytes, and the limit is {limit}; a client that speaks TLS or HTTP here looks so too"
+        "its request has {size} bytes, and the limit is {limit} (for a produce, --max-request-bytes); a client that \
+         speaks TLS or HTTP here looks so too"
     )]
     TooLarge { size: usize, limit: usize },
     #[error("its request has API key {key} and version {version}, which this node does not serve")]

@@ -76,7 +76,10 @@ async fn a_commit_and_its_generation_outlive_the_coordinator_and_show_with_their
     let leader = cluster.leader().await;
     let group = cluster.command("group show t g --json").run().await.json();
     assert_eq!([&group["kafka"], &group["lag"]], [&true.into(), &serde_json::json!(2)]);
-    assert!(cluster.command("group list t").run().await.ok().contains("g (Kafka)"));
+    assert!(cluster.command("group list t").run().await.ok().contains("kafka:g"));
+    cluster.command("group reset t g --to earliest").run().await.fails("a group of Kafka's clients");
+    cluster.command("group delete t g").run().await.fails("a group of Kafka's clients");
+    assert_eq!(cluster.command("group show t kafka:g --json").run().await.json(), group);
     let metrics = String::from_utf8(cluster.http(leader).get("/metrics").await.body.to_vec()).unwrap();
     assert!(metrics.lines().any(|line| line.contains("group_lag") && line.contains("kafka:g") && line.ends_with(" 2")));
 }

@@ -11,7 +11,7 @@ use kafka_protocol::messages::{
 };
 
 use super::{Conversation, creation};
-use crate::fixture::until;
+use crate::fixture::{Cluster, until};
 use crate::kafka::dial;
 use crate::kafka_client::requests::{self, check};
 use crate::kafka_client::text;
@@ -56,6 +56,7 @@ async fn creating(talk: &mut Conversation) {
         ("creating with an unknown config", creation("new", 1, &[("colour", "red")])),
         ("creating with a bad number", creation("new", 1, &[("retention.ms", "soon")])),
         ("creating with a bad policy", creation("new", 1, &[("cleanup.policy", "shred")])),
+        ("creating with a bad codec", creation("new", 1, &[("compression.type", "bogus")])),
         ("creating as a trial", creation("new", 2, &[]).with_validate_only(true)),
         ("creating with the default count", creation("_new.Topic-1", -1, &[])),
     ] {
@@ -129,4 +130,14 @@ async fn growing_and_deleting(talk: &mut Conversation) {
         "creating it again at once gives a new id",
         check(created.error_code).map(|()| created.topic_id != old_id),
     );
+}
+
+#[tokio::test]
+async fn the_configs_that_are_reported_follow_a_change_of_settings_over_http() {
+    let cluster = Cluster::with_kafka(1).await;
+    let mut talk = Conversation::with(cluster.kafka_address(0)).await;
+    talk.create("configured", &[("cleanup.policy", "compact"), ("retention.ms", "2000")]).await;
+    assert_eq!(given_configs(&mut talk).await, ["cleanup.policy=compact", "retention.ms=2000"]);
+    cluster.command("topic set configured --compact=false").run().await.ok();
+    assert_eq!(given_configs(&mut talk).await, ["cleanup.policy=delete", "retention.ms=-1"]);
 }

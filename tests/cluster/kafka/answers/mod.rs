@@ -28,6 +28,11 @@ struct Conversation {
 }
 
 impl Conversation {
+    async fn with(address: String) -> Self {
+        let broker = dial(address.clone()).await.unwrap();
+        Self { address, broker, transcript: String::new() }
+    }
+
     async fn ask<R: Request>(&mut self, request: &R) -> R::Response {
         self.broker.ask(request).await.unwrap()
     }
@@ -57,8 +62,7 @@ fn creation(topic: &str, partitions: i32, configs: &[(&str, &str)]) -> CreateTop
 }
 
 async fn converse(address: String) -> String {
-    let broker = dial(address.clone()).await.unwrap();
-    let mut conversation = Conversation { address, broker, transcript: String::new() };
+    let mut conversation = Conversation::with(address).await;
     records::converse(&mut conversation).await;
     groups::converse(&mut conversation).await;
     admin::converse(&mut conversation).await;
