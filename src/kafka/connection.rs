@@ -17,6 +17,7 @@ use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Kafka;
+use super::records::ReadAhead;
 use super::session::Session;
 use super::wire::{Hangup, Reply, Request};
 use crate::broker::{Permit, SMALL_BYTES};
@@ -34,6 +35,8 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 /// How long a request or an answer may pause, and how far it may fall behind [`MIN_BYTES_PER_SECOND`].
 const MAX_PAUSE: Duration = Duration::from_secs(10);
 const MIN_BYTES_PER_SECOND: f64 = 32.0 * 1024.0;
+/// A consumer that takes longer than this over a page gains nothing from having its next one ready.
+const READ_AHEAD_KEPT: Duration = Duration::from_millis(250);
 /// How long a request waits for its share of the node's budget.
 const BUDGET_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -98,6 +101,9 @@ impl Reader {
 
     /// `None` if the client has closed the connection.
     async fn next_size(&mut self) -> Result<Option<usize>, Hangup> {
+        if !self.session.ahead.is_empty() && timeout(READ_AHEAD_KEPT, self.input.fill_buf()).await.is_err() {
+            self.session.ahead = ReadAhead::default();
+        }
         let patience = if self.session.is_admitted() { IDLE_TIMEOUT } else { MAX_PAUSE };
         let size = async {
             if self.input.fill_buf().await?.is_empty() {

@@ -5,6 +5,7 @@
 //! it gives an error that makes the client ask elsewhere.
 
 use std::cmp::Ordering;
+use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use uuid::Uuid;
@@ -33,7 +34,7 @@ pub(super) struct Partition {
 
 /// The sender of one request.
 pub(super) struct Caller<'a> {
-    pub kafka: &'a Kafka,
+    pub kafka: &'a Arc<Kafka>,
     pub grant: &'a Grant,
     /// The request's version.
     pub version: i16,
@@ -76,7 +77,7 @@ impl Kafka {
 }
 
 impl<'a> Caller<'a> {
-    pub fn new(kafka: &'a Kafka, grant: &'a Grant, version: i16) -> Self {
+    pub fn new(kafka: &'a Arc<Kafka>, grant: &'a Grant, version: i16) -> Self {
         Self { kafka, grant, version, freshness: None }
     }
 

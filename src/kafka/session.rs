@@ -12,7 +12,7 @@ use kafka_protocol::messages::{
 };
 
 use super::lookup::Caller;
-use super::records::{self, Appenders};
+use super::records::{self, Appenders, ReadAhead};
 use super::refused::code_of;
 use super::wire::{self, Hangup, Parsed, Reply, Request};
 use super::{Kafka, admin, cluster, groups, text};
@@ -38,12 +38,13 @@ pub(super) struct Session {
     grant: Option<Grant>,
     sasl: Sasl,
     appenders: Appenders,
+    pub ahead: ReadAhead,
 }
 
 impl Session {
     pub fn new(kafka: Arc<Kafka>) -> Self {
         let grant = (!kafka.broker.tokens.are_needed()).then_some(Grant::Everything);
-        Self { kafka, grant, sasl: Sasl::NotBegun, appenders: Appenders::default() }
+        Self { kafka, grant, sasl: Sasl::NotBegun, appenders: Appenders::default(), ahead: ReadAhead::default() }
     }
 
     pub fn is_admitted(&self) -> bool {
@@ -55,7 +56,7 @@ impl Session {
         if self.sasl == Sasl::Failed { Err(Hangup::Denied("its SASL exchange has failed")) } else { Ok(()) }
     }
 
-    fn caller<'a>(kafka: &'a Kafka, grant: &'a Option<Grant>, version: i16) -> Result<Caller<'a>, Hangup> {
+    fn caller<'a>(kafka: &'a Arc<Kafka>, grant: &'a Option<Grant>, version: i16) -> Result<Caller<'a>, Hangup> {
         let grant = grant.as_ref().ok_or(Hangup::Denied(NEEDS_TOKEN))?;
         kafka.broker.tokens.reaffirm(grant).map_err(Hangup::Refused)?;
         Ok(Caller::new(kafka, grant, version))
@@ -88,6 +89,10 @@ impl Session {
             ApiKey::ApiVersions => to.with(&wire::api_versions()),
             ApiKey::SaslHandshake => to.with(&self.shake_hands(&request.decode()?, to.version)),
             ApiKey::SaslAuthenticate => to.with(&self.take_password(request.decode()?).await?),
+            ApiKey::Fetch => {
+                let mut caller = Self::caller(&self.kafka, &self.grant, to.version)?;
+                Box::pin(records::fetch(&mut caller, &mut self.ahead, request.decode()?, to)).await
+            }
             _ => Box::pin(dispatch(&mut Self::caller(&self.kafka, &self.grant, to.version)?, &request)).await,
         }
     }
@@ -136,7 +141,6 @@ impl Session {
 async fn dispatch(caller: &mut Caller<'_>, request: &Request) -> Result<Reply, Hangup> {
     let to = request.to;
     match to.key {
-        ApiKey::Fetch => records::fetch(caller, request.decode()?, to).await,
         ApiKey::ListOffsets => to.with(&records::list_offsets(caller, request.decode()?).await),
         ApiKey::OffsetForLeaderEpoch => to.with(&records::ends_of_epochs(caller, request.decode()?).await),
         ApiKey::InitProducerId => to.with(&records::init_producer(caller, request.decode()?).await),

@@ -18,6 +18,7 @@ use waxwing_raft::Role;
 use waxwing_storage::kafka::{self, BatchHeader};
 use waxwing_storage::{Batch, Offset};
 
+use super::ReadAhead;
 use super::reading::kafka_batch;
 use crate::broker::{Permit, SMALL_BYTES};
 use crate::kafka::cluster::Endpoint;
@@ -59,6 +60,7 @@ struct Reading {
 
 struct Fetching<'a> {
     kafka: &'a Kafka,
+    ahead: ReadAhead,
     max_bytes: usize,
     bytes: usize,
     /// Some partition has failed, or has more than there is room for, so there is no reason to wait.
@@ -72,6 +74,7 @@ struct Fetching<'a> {
 
 pub(in crate::kafka) async fn fetch(
     caller: &mut Caller<'_>,
+    ahead: &mut ReadAhead,
     request: FetchRequest,
     to: ReplyTo,
 ) -> Result<Reply, Hangup> {
@@ -84,6 +87,7 @@ pub(in crate::kafka) async fn fetch(
     let mut wanted = find_all(caller, &request.topics).await;
     let mut fetching = Fetching {
         kafka,
+        ahead: std::mem::take(ahead),
         max_bytes: (request.max_bytes.max(0) as usize).min(MAX_ANSWER_BYTES),
         bytes: 0,
         is_complete: wanted.is_empty(),
@@ -110,6 +114,11 @@ pub(in crate::kafka) async fn fetch(
         }
     }
     kafka.control.env.metrics.read_bytes.inc_by(fetching.bytes as u64);
+    for reading in wanted.iter().flat_map(|wanted| &wanted.reading) {
+        if reading.next < reading.end && reading.batches.len() > SMALL_BYTES {
+            ahead.begin(kafka, reading.partition, reading.next, reading.batches.len() + SMALL_BYTES);
+        }
+    }
     let reply = to.with(&describe_all(request.topics, wanted, to.version))?;
     Ok(Reply { _permits: fetching.permits, ..reply })
 }
@@ -204,7 +213,11 @@ impl Fetching<'_> {
         }
 
         let bytes_before = self.bytes;
-        let page = self.kafka.read(reading.partition, reading.next, room.max(1)).await?;
+        let page = match self.ahead.take(self.kafka, reading.partition, reading.next).await {
+            Some(page) => page,
+            None => self.kafka.read(reading.partition, reading.next, room.max(1)).await?,
+        };
+        reading.batches.reserve(page.bytes().min(room));
         for frame in &page.frames {
             let batch = kafka_batch(frame);
             // The answer's first batch goes in however large it is, or its consumer would be stuck.

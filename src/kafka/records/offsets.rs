@@ -130,7 +130,7 @@ async fn trim_partition(caller: &mut Caller<'_>, topic: &str, index: i32, offset
     let kafka = caller.kafka;
     let partition = caller.led_here(Role::Admin, Named::Name(topic), index, NO_EPOCH).await?;
     let Partition { topic, range } = partition;
-    let forced_seals = kafka.control.metadata().rewinds(topic).len();
+    let forced_seals = kafka.forced_seals(partition);
     let end = kafka.confirmed_end(partition).await?;
     let start = if offset == LATEST { Some(end) } else { u64::try_from(offset).ok().map(Offset) };
     let start = start.filter(|start| *start <= end).ok_or(ResponseError::OffsetOutOfRange)?;

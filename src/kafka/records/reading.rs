@@ -24,7 +24,18 @@ pub(super) struct Page {
     pub next: Offset,
 }
 
+impl Page {
+    pub fn bytes(&self) -> usize {
+        self.frames.iter().map(|frame| frame.batch.bytes().len()).sum()
+    }
+}
+
 impl Kafka {
+    /// How many the partition's topic has had.
+    pub(super) fn forced_seals(&self, partition: Partition) -> usize {
+        self.control.metadata().rewinds(partition.topic).len()
+    }
+
     /// About `bytes` of what is committed from `offset` on. One batch always fits.
     pub(super) async fn read(&self, partition: Partition, offset: Offset, bytes: usize) -> Result<Page, Refused> {
         let Partition { topic, range } = partition;
@@ -33,7 +44,7 @@ impl Kafka {
             topic,
             offsets: BTreeMap::from([(range, offset)]),
             // Kafka's clients find out about a forced seal by its epoch.
-            forced_seals: self.control.metadata().rewinds(topic).len(),
+            forced_seals: self.forced_seals(partition),
             key: None,
             form: Form::AsStored,
             budget: Budget { records: u32::MAX, bytes },

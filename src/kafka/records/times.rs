@@ -100,7 +100,7 @@ impl TimeIndex {
     /// Brings a partition's notes up to its end, and returns them.
     async fn stretches(&self, kafka: &Kafka, partition: Partition) -> Result<Vec<Stretch>, Refused> {
         let deadline = Instant::now() + MAX_INDEXING_TIME;
-        let forced_seals = kafka.control.metadata().rewinds(partition.topic).len();
+        let forced_seals = kafka.forced_seals(partition);
         let end = kafka.confirmed_end(partition).await?;
         let start = kafka.log_start(partition)?;
         let known = self.notes.lock().get(&partition).filter(|notes| notes.forced_seals == forced_seals).cloned();

@@ -190,3 +190,17 @@ async fn batches_that_are_a_thousandth_of_their_records_are_searched_and_compact
     let count = async || cluster.client().topic("t").await.unwrap().ranges[0].records();
     until("it is compacted", count, |count| *count == 101).await;
 }
+
+#[tokio::test]
+async fn a_consumer_of_large_pages_gets_what_it_asks_for_whether_it_goes_on_or_seeks() {
+    let cluster = Cluster::with_kafka(1).await;
+    let mut leader = cluster.kafka_leader(0).await;
+    let values: Vec<_> = (0..40).map(|number| number.to_string().repeat(100_000)).collect();
+    for value in &values {
+        leader.produce(T0, batch(Producer::NONE, &[value])).await.unwrap();
+    }
+    for offset in [0, 25, 3] {
+        assert_eq!(records_in(&leader.fetch(T0, offset).await)[0].offset, offset);
+    }
+    assert!(leader.values(T0).await == values);
+}

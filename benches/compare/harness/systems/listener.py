@@ -11,8 +11,6 @@ from .waxwing import Waxwing
 
 SYSTEM = "waxwing-kafka"
 COMMITS_PER_SECOND = 3_000
-# `bench seal` seals about this often.
-_SEALS_PER_SECOND = 40
 
 
 class Listener(JavaDriven):
@@ -36,9 +34,11 @@ class Listener(JavaDriven):
 
     def seal_beside_commits(self, count: int) -> Figures:
         """Seals on a cluster that is otherwise quiet, and then while offsets are committed at a steady rate."""
+        began = time.monotonic()
         alone = self._waxwing.seal(count)
+        ample_seconds = 2 * (time.monotonic() - began) + 2
         with ThreadPoolExecutor() as pool:
-            load = pool.submit(self.commits, SYSTEM, 0, 3 + 2 * count / _SEALS_PER_SECOND, COMMITS_PER_SECOND)
+            load = pool.submit(self.commits, SYSTEM, 0, ample_seconds, COMMITS_PER_SECOND)
             time.sleep(1)
             beside = self._waxwing.seal(count)
             if load.done():
