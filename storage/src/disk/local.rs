@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use rustix::io::Errno;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::reclaim::Reclaimer;
 use super::staging::Staging;
 use super::{BLOCK, Disk, File, Open};
 
@@ -23,6 +24,7 @@ type OnSync = Arc<dyn Fn(Duration) + Send + Sync>;
 pub struct LocalDisk {
     root: PathBuf,
     lock: fs::File,
+    reclaimer: Reclaimer,
     staging: Arc<Staging>,
     on_sync: OnSync,
     sync_delay: Duration,
@@ -55,6 +57,7 @@ impl LocalDisk {
         Ok(Self {
             root: root.to_owned(),
             lock,
+            reclaimer: Reclaimer::start()?,
             staging: Arc::default(),
             on_sync: Arc::new(drop),
             sync_delay: Duration::ZERO,
@@ -111,6 +114,15 @@ impl Disk for LocalDisk {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             result => result,
         }
+    }
+
+    fn remove_large(&self, path: &str) -> io::Result<()> {
+        let opened = fs::File::options().write(true).open(self.root.join(path));
+        self.remove(path)?;
+        if let Ok(file) = opened {
+            self.reclaimer.take(file);
+        }
+        Ok(())
     }
 
     fn sync_dir(&self, dir: &str) -> io::Result<()> {

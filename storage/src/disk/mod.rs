@@ -4,6 +4,7 @@
 //! relative to the data directory, which is itself `""`.
 
 mod local;
+mod reclaim;
 #[cfg(any(test, feature = "sim"))]
 mod sim;
 mod staging;
@@ -58,6 +59,11 @@ pub trait Disk: Send + Sync + 'static {
     fn remove(&self, path: &str) -> io::Result<()>;
     fn sync_dir(&self, dir: &str) -> io::Result<()>;
     fn free_bytes(&self) -> io::Result<u64>;
+
+    /// Like [`remove`](Self::remove), but the space may come back over the next seconds, so that syncs are not held up.
+    fn remove_large(&self, path: &str) -> io::Result<()> {
+        self.remove(path)
+    }
 
     /// Makes a file that takes up `size` bytes of the disk until it is removed. Its contents mean nothing.
     fn occupy(&self, path: &str, size: u64) -> io::Result<()> {

@@ -322,7 +322,11 @@ fn remove_files(disk: &dyn Disk, segment: SegmentId) -> io::Result<()> {
         disk.remove(&(marker.path(segment) + DRAFT))?;
     }
     for kind in FileKind::ALL {
-        disk.remove(&kind.path(segment))?;
+        let path = kind.path(segment);
+        match kind {
+            FileKind::Log => disk.remove_large(&path)?,
+            _ => disk.remove(&path)?,
+        }
     }
     disk.sync_dir(files::DIR)
 }
