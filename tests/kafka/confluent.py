@@ -1,4 +1,4 @@
-"""Python's confluent-kafka, which is librdkafka: a group that is rebalanced cooperatively. Its argument is the brokers."""
+"""Python's confluent-kafka: a group that is rebalanced cooperatively. Its argument is the brokers."""
 
 import sys
 import time

@@ -1,5 +1,5 @@
 # The parts of `run` that use Kafka's own Java code.
-# shellcheck shell=bash disable=SC2154
+# shellcheck shell=bash disable=SC2154,SC2317
 
 jvm=(java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xmx512M "-Dlog4j2.configurationFile=$here/java/log4j2.properties")
 with_kafka=("${jvm[@]}" -cp "$tools/kafka-java/*:$tools/kafka-classes")

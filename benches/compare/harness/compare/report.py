@@ -3,7 +3,16 @@
 from dataclasses import asdict
 
 from ..text import number, table
-from .results import COMPARED_METRICS, DISK_METRICS, LISTENER_METRICS, OWN_METRICS, STEADY_RATE, SYSTEMS, Metric, Results
+from .results import (
+    COMPARED_METRICS,
+    DISK_METRICS,
+    LISTENER_METRICS,
+    OWN_METRICS,
+    STEADY_RATE,
+    SYSTEMS,
+    Metric,
+    Results,
+)
 from .targets import targets
 
 

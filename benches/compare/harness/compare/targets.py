@@ -83,7 +83,15 @@ def _never(results: Results, metric: Metric) -> Verdict:
     return Verdict(metric.title, "a limit on the worst round", "at most", 0, most, met)
 
 
-def _judge(results: Results, metric: Metric, against: str, base: float | None, relation: str, bound: float, system: str = "waxwing") -> Verdict:
+def _judge(
+    results: Results,
+    metric: Metric,
+    against: str,
+    base: float | None,
+    relation: str,
+    bound: float,
+    system: str = "waxwing",
+) -> Verdict:
     own = results.median(system, metric)
     value = own / base if own is not None and base else None
     met = None if value is None else _HOLDS[relation](value, bound)
