@@ -42,6 +42,11 @@ async fn dev_serves_the_first_minute_restarts_a_node_keeps_its_data_and_leaves_n
     assert_ne!(pid(&mut running, "n1 restarted").await, n1);
     running.end(Signal::INT).await.ok();
     assert_eq!(listening().await, 0);
+    if cfg!(feature = "kafka") {
+        let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let flag = format!(" --kafka-port {}", taken.local_addr().unwrap().port());
+        dev(&flag).run().await.fails("choose another --kafka-port");
+    }
     dev(" --nodes 2").run().await.fails("was made with --nodes 3");
 
     let mut running = dev("").spawn();

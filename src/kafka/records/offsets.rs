@@ -40,7 +40,10 @@ pub(in crate::kafka) async fn list_offsets(
             let partition =
                 caller.led_here(Role::Read, Named::Name(&topic.name), index, asked.current_leader_epoch).await;
             searches.push(async move {
-                let described = async { describe_offset(kafka, partition?, asked.timestamp, version).await }.await;
+                let described = match partition {
+                    Ok(partition) => describe_offset(kafka, partition, asked.timestamp, version).await,
+                    Err(refused) => Err(refused),
+                };
                 let code = code_of(&described);
                 described.unwrap_or_default().with_partition_index(index).with_error_code(code)
             });

@@ -140,7 +140,10 @@ impl Producing {
         for (name, submitted) in self.topics {
             let mut partitions = Vec::new();
             for Submitted { index, queued } in submitted {
-                let stored = async { queued?.stored(kafka, self.began).await }.await;
+                let stored = match queued {
+                    Ok(queued) => queued.stored(kafka, self.began).await,
+                    Err(refused) => Err(refused),
+                };
                 if let Err(refused) = &stored {
                     let code = format!("kafka_{}", refused.error.code());
                     kafka.control.env.metrics.failed_produces.with_label_values(&[&code]).inc();

@@ -6,6 +6,8 @@
 //! frame says where it lies, and it stays compressed. It is [unpacked](Unpacked) only for whoever needs its records.
 
 mod compression;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod header;
 mod producers;
 mod records;

@@ -1,50 +1,6 @@
-use std::io::Write;
-
+use super::fuzz::{LIMITS, compressed, packed, records};
 use super::*;
 use crate::{Millis, Offset, ProducerTable};
-
-const LIMITS: Limits = Limits { unpacked_bytes: 1 << 20, record_bytes: 1 << 20, records: 100, needs_keys: false };
-
-fn records() -> Vec<KafkaRecord<'static>> {
-    let headers = vec![("h", Some(&b"1"[..])), ("h", None), ("", Some(&b""[..]))];
-    vec![
-        KafkaRecord { timestamp: 500, key: Some(b"k"), value: None, headers },
-        KafkaRecord { timestamp: 900, key: None, value: Some(b""), headers: Vec::new() },
-        KafkaRecord { timestamp: 100, key: Some(b""), value: Some(&[7; 300]), headers: Vec::new() },
-    ]
-}
-
-fn packed(records: &[KafkaRecord<'_>]) -> Batch {
-    let mut packer = Packer::default();
-    records.iter().for_each(|record| packer.push(record));
-    packer.finish()
-}
-
-/// The batch once for each way in which clients compress one.
-fn compressed(plain: &Batch) -> Vec<Bytes> {
-    let header = BatchHeader::decode(plain.bytes()).unwrap();
-    let body = &plain.bytes()[HEADER_BYTES..];
-    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    gzip.write_all(body).unwrap();
-    let mut lz4 = lz4_flex::frame::FrameEncoder::new(Vec::new());
-    lz4.write_all(body).unwrap();
-    let snappy = |bytes| snap::raw::Encoder::new().compress_vec(bytes).unwrap();
-    let mut xerial = b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01".to_vec();
-    for block in body.chunks(body.len() / 2).map(snappy) {
-        xerial.extend((block.len() as u32).to_be_bytes());
-        xerial.extend(block);
-    }
-    let bodies = [
-        (Codec::Gzip, gzip.finish().unwrap()),
-        (Codec::Snappy, snappy(body)),
-        (Codec::Snappy, xerial),
-        (Codec::Lz4, lz4.finish().unwrap()),
-        (Codec::Zstd, zstd::encode_all(body, 1).unwrap()),
-    ];
-    let batch =
-        |(codec, body): (Codec, Vec<u8>)| BatchHeader { attributes: codec as u16, ..header }.with_records(&body);
-    bodies.map(batch).map(|batch| batch.bytes().clone()).into()
-}
 
 #[test]
 fn a_batch_in_any_codec_is_kept_as_it_came_and_gives_its_records_back() {
