@@ -351,7 +351,9 @@ impl Nemesis {
         self.request = Some(cluster.machines.call(leader, async |broker| {
             let blocked = broker.cluster.status().await.map(|status| status.blocked).unwrap_or_default();
             for trouble in blocked {
-                if trouble.reason.contains("was removed") && !trouble.reason.contains("does not answer") {
+                if trouble.reason.contains("was removed")
+                    && trouble.reason.contains("No other copy is left to wait for")
+                {
                     _ = broker.cluster.force_seal(trouble.segment, true).await;
                 }
             }

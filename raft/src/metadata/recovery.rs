@@ -22,6 +22,7 @@ use super::Metadata;
 use super::ids::{DiskId, TopicId};
 use super::loss::Rewind;
 use super::member::Member;
+use super::range::Range;
 use super::segment::{Segment, State};
 use crate::format::Format;
 
@@ -92,8 +93,8 @@ impl Metadata {
 
     fn recover_topic(&mut self, id: TopicId, survivor: &Survivor) -> RecoveredTopic {
         let ranges = self.topics[&id].ranges.len() as u32;
-        let heads = self.topics[&id].open_ranges().filter_map(|range| self.head(range));
-        let uncopied = heads.filter(|head| !head.involves(survivor.disk)).map(|head| head.range).collect();
+        let uncopied = self.topics[&id].open_ranges().filter(|range| self.is_uncopied(id, range, survivor));
+        let uncopied = uncopied.map(|range| range.id).collect();
         for range in (0..ranges).map(RangeId) {
             self.recover_range(id, range, survivor);
         }
@@ -106,6 +107,15 @@ impl Metadata {
             self.rewind(id, Rewind { range, to });
         }
         RecoveredTopic { ranges, forced_seals, ends, uncopied }
+    }
+
+    fn is_uncopied(&self, topic: TopicId, range: &Range, survivor: &Survivor) -> bool {
+        if let Some(head) = self.head(range) {
+            return !head.involves(survivor.disk);
+        }
+        // An operator who did not see the last recovery finish runs it again, and must be told of the same loss.
+        let last = self.recoveries().last().and_then(|recovery| recovery.topics.get(&topic));
+        last.is_some_and(|last| last.uncopied.contains(&range.id) && last.ends[&range.id] == range.sealed_end)
     }
 
     fn recover_range(&mut self, topic: TopicId, range: RangeId, survivor: &Survivor) {

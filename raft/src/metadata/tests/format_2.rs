@@ -89,3 +89,14 @@ fn a_replacement_is_not_swapped_in_once_one_of_its_holders_is_being_drained() {
     metadata.must(Command::Drain { disk: DiskId(4), draining: false });
     metadata.must(step(CompactionStep::Swap(replacement)));
 }
+
+#[test]
+fn a_recovery_that_is_run_again_still_says_which_ranges_the_survivor_had_no_copy_of() {
+    let mut metadata = upgraded();
+    for new_cluster in [1, 2] {
+        let name = "n4".into();
+        let copies = Default::default();
+        metadata.recover(&Survivor { disk: DiskId(4), name, former_cluster: 0, new_cluster, last_heard: None, copies });
+        assert_eq!(metadata.recoveries().last().unwrap().topics[&TOPIC].uncopied, [RangeId(0)].into());
+    }
+}
