@@ -61,7 +61,8 @@ impl Benchmark for Compact {
         verify(&client, &topic, &written).await?;
         let live: u64 = written.keys().map(|key| key.len() as u64 + record_size).sum();
         let bytes_after = size_of(&client, &topic).await?;
-        let usual_p99 = before.p99_ms.midpoint(after.p99_ms);
+        // The disk may still be busy with the fill at first, which would flatter the compaction.
+        let usual_p99 = before.p99_ms.min(after.p99_ms);
         let rounded = |ratio: f64| (ratio * 100.0).round() / 100.0;
         report.figure("bytes_before", "bytes before", bytes_before);
         report.figure("bytes_after", "bytes after", bytes_after);
