@@ -2,6 +2,7 @@
 
 use bytes::{Bytes, BytesMut};
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
@@ -166,6 +167,12 @@ impl Partition<'_> {
         let partition = ListOffsetsPartition::default().with_partition_index(self.index).with_timestamp(time);
         let topic = ListOffsetsTopic::default().with_name(text(self.topic).into()).with_partitions(vec![partition]);
         ListOffsetsRequest::default().with_replica_id(BrokerId(-1)).with_topics(vec![topic])
+    }
+
+    pub fn delete_records(self, before: i64) -> DeleteRecordsRequest {
+        let partition = DeleteRecordsPartition::default().with_partition_index(self.index).with_offset(before);
+        let topic = DeleteRecordsTopic::default().with_name(text(self.topic).into()).with_partitions(vec![partition]);
+        DeleteRecordsRequest::default().with_timeout_ms(30_000).with_topics(vec![topic])
     }
 
     pub fn commit(self, member: &Member, offset: i64) -> OffsetCommitRequest {

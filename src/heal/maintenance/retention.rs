@@ -42,7 +42,7 @@ fn applies_to(metadata: &Metadata, topic: &Topic) -> bool {
 
 fn is_trimmed(topic: &Topic, segment: &Segment) -> bool {
     let start = topic[segment.range].start;
-    start > Offset(0) && segment.end_offset().is_some_and(|end| end <= start)
+    topic.partitions().is_some() && start > Offset(0) && segment.end_offset().is_some_and(|end| end <= start)
 }
 
 /// The unsealed segments that have committed their first frame, the producer table. Only their primaries know.

@@ -192,6 +192,20 @@ async fn batches_that_are_a_thousandth_of_their_records_are_searched_and_compact
 }
 
 #[tokio::test]
+async fn deleted_records_are_hidden_from_http_at_once_and_their_segments_are_dropped() {
+    let cluster = Cluster::with_kafka(1).await;
+    let mut leader = cluster.kafka_leader(0).await;
+    for values in [["a", "b"], ["c", "d"]] {
+        leader.produce(T0, batch(Producer::NONE, &values)).await.unwrap();
+        cluster.seal_every_range(0, "t").await;
+    }
+    let trimmed = leader.ask(&T0.delete_records(3)).await.unwrap();
+    assert_eq!(trimmed.topics[0].partitions[0].low_watermark, 3);
+    assert_eq!(cluster.http(0).get("/v1/topics/t/records").await.values(), ["d"]);
+    until("a segment is dropped", async || cluster.segments("t").await[0].base_offset, |base| *base == 2).await;
+}
+
+#[tokio::test]
 async fn a_consumer_of_large_pages_gets_what_it_asks_for_whether_it_goes_on_or_seeks() {
     let cluster = Cluster::with_kafka(1).await;
     let mut leader = cluster.kafka_leader(0).await;

@@ -1,9 +1,8 @@
 //! The part of the conversation about producing, fetching and finding offsets.
 
 use bytes::Bytes;
-use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
 use kafka_protocol::messages::offset_for_leader_epoch_request::{OffsetForLeaderPartition, OffsetForLeaderTopic};
-use kafka_protocol::messages::{DeleteRecordsRequest, FetchRequest, OffsetForLeaderEpochRequest};
+use kafka_protocol::messages::{FetchRequest, OffsetForLeaderEpochRequest};
 use kafka_protocol::records::Record;
 
 use super::Conversation;
@@ -169,9 +168,7 @@ async fn trimming(talk: &mut Conversation) {
         talk.broker.produce(partition, batch(Producer::NONE, &["a", "b", "c"])).await.unwrap();
     }
     for offset in [7, 4, 2, LATEST] {
-        let asked = DeleteRecordsPartition::default().with_offset(offset);
-        let topic = DeleteRecordsTopic::default().with_name(text(partition.topic).into()).with_partitions(vec![asked]);
-        let answer = talk.ask(&DeleteRecordsRequest::default().with_timeout_ms(30_000).with_topics(vec![topic])).await;
+        let answer = talk.ask(&partition.delete_records(offset)).await;
         let trimmed = &answer.topics[0].partitions[0];
         talk.note(&format!("deleting up to {offset}"), check(trimmed.error_code).map(|()| trimmed.low_watermark));
         talk.fetch("then a fetch at 3", partition.fetch(3)).await;
