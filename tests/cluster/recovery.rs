@@ -59,9 +59,11 @@ async fn a_report_names_the_tokens_and_the_ranges_that_the_survivor_had_no_copy_
 
 #[tokio::test]
 async fn a_rebalance_that_is_cancelled_does_not_pass_for_one_that_is_over() {
-    let mut cluster = Cluster::start_with(3, &["--repair-rate", "1KiB"]).await;
+    let mut cluster = Cluster::start(3).await;
     cluster.create("t", json!({"segment_bytes": "256KiB"})).await;
     cluster.command("produce t").feed(format!("{:01000}\n", 0).repeat(8000).as_bytes()).await.ok();
+    // Only the joiner is slow, since a follower that lagged at a roll must be repaired first.
+    cluster.add_flags(&["--repair-rate", "1KiB"]);
     cluster.join();
     cluster.command("cluster wait --nodes 4 --timeout 1m").run().await.ok();
     let cancel = async {

@@ -57,7 +57,7 @@ async fn whatever_is_wrong_with_a_request_is_named() {
     }
     http.put(&format!("/v1/topics/{}", "x".repeat(249)), "").await.expect(201);
     for (body, named) in [
-        (r#"{"partitions": 2}"#, "partitions"),
+        (r#"{"shards": 2}"#, "shards"),
         (r#"{"ranges": 0}"#, "ranges"),
         (r#"{"ranges": 257}"#, "ranges"),
         (r#"{"replicas": 0}"#, "replicas"),
