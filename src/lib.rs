@@ -24,6 +24,7 @@ mod http;
 mod kafka;
 mod metrics;
 mod node;
+mod patience;
 mod peer;
 mod range_log;
 /// For the `waxwing` binary. It is no part of the public API.

@@ -3,8 +3,6 @@
 //! A body takes no share of the node's budget until it has shown that it is really coming, and
 //! keeps its share only while it keeps up a pace. So stalled clients cannot starve the others.
 
-use std::time::Duration;
-
 use axum::body::{Body, HttpBody};
 use bytes::{Bytes, BytesMut};
 use bytesize::ByteSize;
@@ -13,10 +11,7 @@ use tokio::time::timeout;
 
 use crate::api::{Code, Error};
 use crate::broker::SMALL_BYTES;
-
-/// How long a body may pause, and how far it may fall behind [`MIN_BYTES_PER_SECOND`].
-const MAX_PAUSE: Duration = Duration::from_secs(10);
-const MIN_BYTES_PER_SECOND: f64 = 32.0 * 1024.0;
+use crate::patience::{MAX_PAUSE, Patience};
 
 /// Reads up to `limit` bytes. Returns them with the grants of `reserve`, which is told how many bytes
 /// more to make room for, and how many that makes.
@@ -37,7 +32,7 @@ where
     let mut whole = BytesMut::new();
     let mut reserved = 0;
     let mut grants = Vec::new();
-    let mut patience = MAX_PAUSE;
+    let mut patience = Patience::full();
     while let Some(chunk) = next_chunk(&mut body, &mut patience).await? {
         if chunk.len() == declared {
             return Ok((chunk, vec![reserve(declared, declared).await?]));
@@ -60,19 +55,17 @@ where
     Ok((whole.freeze(), grants))
 }
 
-/// Waiting uses `patience` up, and bytes earn it back.
-async fn next_chunk(body: &mut Body, patience: &mut Duration) -> Result<Option<Bytes>, Error> {
+async fn next_chunk(body: &mut Body, patience: &mut Patience) -> Result<Option<Bytes>, Error> {
     let stalled = |_| {
         let detail = format!("the request's body paused for {MAX_PAUSE:?}, or came at less than 32 KiB a second");
         Error::new(Code::RequestTimeout, detail)
     };
     loop {
         let asked = tokio::time::Instant::now();
-        let Some(frame) = timeout(*patience, body.frame()).await.map_err(stalled)? else { return Ok(None) };
+        let Some(frame) = timeout(patience.left(), body.frame()).await.map_err(stalled)? else { return Ok(None) };
         let frame = frame.map_err(|error| Error::invalid(format!("the request's body broke off: {error}")))?;
         let chunk = frame.into_data().unwrap_or_default();
-        let earned = Duration::from_secs_f64(chunk.len() as f64 / MIN_BYTES_PER_SECOND);
-        *patience = (patience.saturating_sub(asked.elapsed()) + earned).min(MAX_PAUSE);
+        patience.note(asked.elapsed(), chunk.len());
         if !chunk.is_empty() {
             return Ok(Some(chunk));
         }
@@ -83,6 +76,7 @@ async fn next_chunk(body: &mut Body, patience: &mut Duration) -> Result<Option<B
 mod tests {
     use std::cell::Cell;
     use std::convert::Infallible;
+    use std::time::Duration;
 
     use futures_util::{StreamExt, stream};
 

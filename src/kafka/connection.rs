@@ -22,6 +22,7 @@ use super::session::Session;
 use super::wire::{Hangup, Reply, Request};
 use crate::broker::{Permit, SMALL_BYTES};
 use crate::env::Stream;
+use crate::patience::{MAX_PAUSE, Patience};
 
 /// The most produces that wait for their results. Past that, the connection is not read.
 const MAX_IN_FLIGHT: u32 = 1024;
@@ -32,9 +33,6 @@ const BUFFER_BYTES: usize = 8 << 10;
 const BRIEF_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a connection may be idle. Kafka's clients expect to have ten minutes.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
-/// How long a request or an answer may pause, and how far it may fall behind [`MIN_BYTES_PER_SECOND`].
-const MAX_PAUSE: Duration = Duration::from_secs(10);
-const MIN_BYTES_PER_SECOND: f64 = 32.0 * 1024.0;
 /// A consumer that takes longer than this over a page gains nothing from having its next one ready.
 const READ_AHEAD_KEPT: Duration = Duration::from_millis(250);
 /// How long a request waits for its share of the node's budget.
@@ -138,10 +136,10 @@ impl Reader {
 
     async fn read_up_to(&mut self, size: usize, bytes: &mut BytesMut) -> io::Result<()> {
         bytes.reserve(size - bytes.len());
-        let mut pace = Pace::new();
+        let mut patience = Patience::full();
         while bytes.len() < size {
             let missing = size - bytes.len();
-            pace.keep(self.input.read_buf(&mut bytes.limit(missing))).await?;
+            transfer_within(&mut patience, self.input.read_buf(&mut bytes.limit(missing))).await?;
         }
         Ok(())
     }
@@ -155,9 +153,9 @@ async fn write_answers(
     while let Some(Pending { reply, _turn }) = flush_unless_ready(&mut output, answers.recv()).await? {
         let reply = flush_unless_ready(&mut output, reply).await??;
         let mut unsent = &reply.bytes[..];
-        let mut pace = Pace::new();
+        let mut patience = Patience::full();
         while !unsent.is_empty() {
-            pace.keep(output.write_buf(&mut unsent)).await?;
+            transfer_within(&mut patience, output.write_buf(&mut unsent)).await?;
         }
     }
     Ok(timeout(MAX_PAUSE, output.shutdown()).await.map_err(io::Error::from)??)
@@ -176,24 +174,12 @@ async fn flush_unless_ready<T>(
     Ok(next.await)
 }
 
-/// Keeps a stalled client from holding a share of the node's memory. Waiting uses its patience up, and bytes earn it back.
-struct Pace {
-    patience: Duration,
-}
-
-impl Pace {
-    fn new() -> Self {
-        Self { patience: MAX_PAUSE }
+async fn transfer_within(patience: &mut Patience, transfer: impl Future<Output = io::Result<usize>>) -> io::Result<()> {
+    let began = Instant::now();
+    let bytes = timeout(patience.left(), transfer).await??;
+    if bytes == 0 {
+        return Err(io::ErrorKind::UnexpectedEof.into());
     }
-
-    async fn keep(&mut self, transfer: impl Future<Output = io::Result<usize>>) -> io::Result<()> {
-        let began = Instant::now();
-        let bytes = timeout(self.patience, transfer).await??;
-        if bytes == 0 {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        }
-        let earned = Duration::from_secs_f64(bytes as f64 / MIN_BYTES_PER_SECOND);
-        self.patience = (self.patience.saturating_sub(began.elapsed()) + earned).min(MAX_PAUSE);
-        Ok(())
-    }
+    patience.note(began.elapsed(), bytes);
+    Ok(())
 }

@@ -76,7 +76,11 @@ async fn register(kafka: Arc<Kafka>, address: String) {
         _ = control.layout().wait_for(|_| control.metadata().format() >= Format::TWO).await;
     }
     let listen = Command::Kafka(KafkaCommand::Listen { disk: control.me, boot: control.boot, address });
-    while control.propose(listen.clone()).await != Ok(Ok(())) {
+    loop {
+        let is_registered = control.propose(listen.clone()).await.is_ok_and(|result| result.is_ok());
+        if is_registered {
+            return;
+        }
         sleep(REGISTER_PAUSE).await;
     }
 }

@@ -92,11 +92,13 @@ impl Coordinator {
     pub(super) async fn propose(&self, name: &str, command: KafkaGroupCommand) -> Result<CommandResult, ResponseError> {
         let term = self.term()?;
         let command = Command::Kafka(KafkaCommand::Group { name: name.to_owned(), term, command });
-        match self.control.propose_shared(command).await {
-            Ok(Err(_)) if self.term() != Ok(term) => Err(ResponseError::NotCoordinator),
-            Ok(result) => Ok(result),
-            Err(NoLeader) => Err(ResponseError::CoordinatorNotAvailable),
+        let proposed = self.control.propose_shared(command).await;
+        let result = proposed.map_err(|NoLeader| ResponseError::CoordinatorNotAvailable)?;
+        let is_deposed = self.term() != Ok(term);
+        if result.is_err() && is_deposed {
+            return Err(ResponseError::NotCoordinator);
         }
+        Ok(result)
     }
 
     /// The Raft term in which this node leads.
@@ -174,14 +176,16 @@ impl Coordinator {
         let revision = if self.revision_of(name) == 0 { 0 } else { revision };
         let command = KafkaGroupCommand::Store { revision, generation: group.to_stored() };
         let command = KafkaCommand::Group { name: name.to_owned(), term: self.term()?, command };
-        let stored = self.control.propose(Command::Kafka(command)).await;
-        if stored == Ok(Err(Rejection::Limit)) {
+        let proposed = self.control.propose(Command::Kafka(command)).await;
+        let stored = proposed.map_err(|NoLeader| ResponseError::NotCoordinator)?;
+        if stored == Err(Rejection::Limit) {
             tracing::warn!(
                 group = name,
                 "a Kafka group cannot be stored, since the groups are too many or too large; delete some"
             );
         }
-        if stored == Ok(Ok(())) { Ok(self.revision_of(name)) } else { Err(ResponseError::NotCoordinator) }
+        stored.map_err(|_| ResponseError::NotCoordinator)?;
+        Ok(self.revision_of(name))
     }
 
     fn revision_of(&self, name: &str) -> u64 {
