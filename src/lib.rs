@@ -39,9 +39,11 @@ mod tasks;
 mod tls;
 
 pub use api::{
-    Appended, Checkpoint, Cluster, Code, Compaction, Error, ForcedSeal, Group, GroupMember, HealAction, HealReport,
-    NodeStatus, Outcome, Page, Poll, Position, ProduceOptions, Produced, Range, RangeState, ReadOptions, Record, Role,
-    Segment, SegmentPage, SegmentState, Start, StoredRecord, Token, Topic, TopicSettings, Trouble,
+    Access, Appended, Checkpoint, Cluster, Code, Compaction, Error, Event, ForcedSeal, Group, GroupMember,
+    GroupSummaries, GroupSummary, HealAction, HealReport, History, LatencyBucket, NodeStatus, Outcome, Page, Poll,
+    Position, ProduceOptions, Produced, Range, RangeState, ReadOptions, Record, Role, Segment, SegmentPage,
+    SegmentState, Selection, Start, StoredRecord, Token, Topic, TopicOrder, TopicSettings, TopicSummaries,
+    TopicSummary, Traffic, Trouble,
 };
 pub use client::{Client, Producer};
 pub use config::Config;

@@ -78,6 +78,36 @@ pub struct NodeStatus {
     #[serde(default)]
     #[schema(required)]
     pub trouble: Vec<String>,
+    /// What clients have asked of it since it started, if it could be asked.
+    pub traffic: Option<Traffic>,
+}
+
+/// A node's counters. The difference between two readings gives its load.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct Traffic {
+    /// How long it has been counting.
+    pub uptime_millis: u64,
+    /// The records that it has acknowledged.
+    pub written_records: u64,
+    /// Their size.
+    pub written_bytes: u64,
+    /// The records that it has given to readers, other than the console.
+    pub read_records: u64,
+    /// Their size.
+    pub read_bytes: u64,
+    /// How long its produces took, shortest first.
+    pub append_latency: Vec<LatencyBucket>,
+}
+
+/// How many produces were acknowledged within some time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct LatencyBucket {
+    /// The last bucket has no bound, and counts them all.
+    pub up_to_micros: Option<u64>,
+    /// It includes those of the buckets before it.
+    pub count: u64,
 }
 
 /// For an answer from a release that does not name formats.

@@ -147,6 +147,8 @@ pub enum Code {
     CheckpointConflict,
     /// The key has a record past the cursor in `unchanged_since`.
     KeyChanged,
+    /// A group of Kafka's clients can be changed only while it has no members.
+    GroupInUse,
     /// A code from a later release, or an answer that is not Waxwing's.
     #[serde(other)]
     Other,
@@ -175,7 +177,7 @@ impl Code {
             RequestTimeout => 408,
             TokenExists | TopicExists | TopicDeleting | RangeClosed | CannotSplit | CannotMerge | StaleSequence
             | SequenceReused | LeaseLost | NotBlocked | LastCopy | LimitReached | ConfirmationRequired
-            | UpgradeRequired | CheckpointConflict => 409,
+            | UpgradeRequired | CheckpointConflict | GroupInUse => 409,
             CursorExpired | RecordsLost => 410,
             UnexpectedOffset | KeyChanged => 412,
             RecordTooLarge | RequestTooLarge => 413,

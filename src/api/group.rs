@@ -53,7 +53,7 @@ impl Poll {
 pub struct Group {
     /// Unique among the topic's groups of its protocol.
     pub name: String,
-    /// It is a group of Kafka's clients, which only their tools can change. Its members' ranges are not known.
+    /// It is a group of Kafka's clients, named `kafka:NAME` in a request. Its members' ranges are not known.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub kafka: bool,
     /// Those whose leases have not run out.

@@ -3,6 +3,7 @@
 mod cluster;
 mod error;
 mod group;
+mod history;
 pub(crate) mod json;
 pub(crate) mod json_record;
 pub mod lines;
@@ -10,17 +11,20 @@ pub(crate) mod names;
 mod produce;
 mod read;
 mod record;
+mod summary;
 mod token;
 mod topic;
 pub(crate) mod units;
 
-pub use cluster::{Cluster, ForcedSeal, HealAction, HealReport, NodeStatus, Trouble};
+pub use cluster::{Cluster, ForcedSeal, HealAction, HealReport, LatencyBucket, NodeStatus, Traffic, Trouble};
 pub use error::{Code, Error, Outcome};
 pub use group::{Group, GroupMember, Poll, Position};
+pub use history::{Event, History};
 pub use produce::{Appended, ProduceOptions, Produced};
 pub use read::{ReadOptions, Start};
 pub use record::{Page, Record, StoredRecord};
-pub use token::{Role, Token};
+pub use summary::{GroupSummaries, GroupSummary, Selection, TopicOrder, TopicSummaries, TopicSummary};
+pub use token::{Access, Role, Token};
 pub use topic::{Checkpoint, Compaction, Range, RangeState, Segment, SegmentPage, SegmentState, Topic, TopicSettings};
 
 pub(crate) use group::{GroupList, NewPosition};
@@ -38,6 +42,8 @@ pub(crate) const MORE_HEADER: &str = "waxwing-more";
 pub(crate) const RANGES_HEADER: &str = "waxwing-ranges";
 /// On a produce that was forwarded whole: the HTTP address that would have saved the hop.
 pub(crate) const PRIMARY_HEADER: &str = "waxwing-primary";
+/// On a read: it is the console's own, and is not counted as load.
+pub(crate) const CONSOLE_HEADER: &str = "waxwing-console";
 
 /// The default of `complete`, for an answer from a release that does not say.
 fn yes() -> bool {

@@ -29,6 +29,20 @@ pub struct Token {
     pub prefix: String,
 }
 
+/// What the caller may do.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct Access {
+    /// False if the node lets anyone do anything.
+    pub tokens_needed: bool,
+    /// The name of the caller's token. The admin token from the node's file has none.
+    pub name: Option<String>,
+    /// What it may do.
+    pub role: Role,
+    /// It covers the topics whose names start with this. If that is empty, it covers the cluster too.
+    pub prefix: String,
+}
+
 /// A token as it is created: the one time that its text is shown.
 #[derive(Serialize, Deserialize, ToSchema)]
 pub(crate) struct IssuedToken {

@@ -181,7 +181,7 @@ pub enum SegmentState {
     Sealed,
 }
 
-/// Some of a topic's segments, in the order in which they were made.
+/// Some of a topic's segments.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct SegmentPage {
@@ -189,6 +189,8 @@ pub struct SegmentPage {
     pub segments: Vec<Segment>,
     /// What to pass as `after` for the next page, if there is one.
     pub next: Option<u64>,
+    /// How many there are on all pages. Absent if a node of the first release answers.
+    pub total: Option<u64>,
 }
 
 /// A short text in which the program that fills a topic notes how far it has come.

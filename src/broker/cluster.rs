@@ -8,6 +8,7 @@ use waxwing_storage::SegmentId;
 
 use super::catalog::{Catalog, PATIENCE};
 use super::errors::{names, no_node};
+use super::history;
 use super::readiness::troubles_of;
 use super::usage::{self, Usage};
 use crate::api::units::time_text;
@@ -61,6 +62,10 @@ impl ClusterAdmin {
             rebalancing: metadata.rebalance().began_at.is_some(),
             rebalance_cancelled: metadata.rebalance().was_cancelled,
         })
+    }
+
+    pub async fn history(&self, before: Option<u64>, limit: Option<u32>) -> Result<api::History, Error> {
+        history::page(&self.catalog, before, limit).await
     }
 
     /// Asks the leader how the copies are, or else finds out what this node can.
@@ -120,6 +125,7 @@ impl ClusterAdmin {
             free_bytes: usage.and_then(|usage| usage.free_bytes),
             latest_format: member.latest_format().map_or(0, |format| format.0),
             trouble,
+            traffic: usage.map(|usage| usage.traffic.clone()),
         }
     }
 

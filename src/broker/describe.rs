@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use tokio::time::Instant;
-use waxwing_raft::{Metadata, Range, Segment, State, Topic, TopicId};
+use waxwing_raft::{Metadata, Range, SealedSize, Segment, State, Topic, TopicId};
 use waxwing_storage::End;
 
 use super::catalog::{BRIEF_PATIENCE, Freshness, topic_in};
@@ -28,14 +28,18 @@ impl Describer {
     }
 
     pub async fn topic(&self, id: TopicId, freshness: Freshness) -> Result<api::Topic, Error> {
-        let ends = self.learn_ends(|head| head.topic == id, freshness).await;
+        let ends = self.learn_ends(&[id], freshness).await;
         let metadata = self.control.metadata();
         Ok(ends.describe(&metadata, topic_in(&metadata, id)?))
     }
 
-    /// Asks the primaries of the unsealed segments that are `wanted`, once.
-    pub async fn ask_for_ends(&self, wanted: impl Fn(&Segment) -> bool, freshness: Freshness) -> KnownEnds {
-        let heads: Heads = self.control.metadata().unsealed().filter(|head| wanted(head)).collect();
+    /// Asks the primaries of these topics' unsealed segments, once.
+    pub async fn ask_for_ends(&self, topics: &[TopicId], freshness: Freshness) -> KnownEnds {
+        let heads: Heads = {
+            let metadata = self.control.metadata();
+            let ranges = topics.iter().filter_map(|id| metadata.topic(*id)).flat_map(Topic::open_ranges);
+            ranges.filter_map(|range| metadata.head(range)).collect()
+        };
         let check = match freshness {
             Freshness::Current => QuorumCheck::Skipped,
             // The metadata may name a primary that has been replaced.
@@ -45,11 +49,11 @@ impl Describer {
     }
 
     /// The same, but it asks again for a short while if segments roll or fail over meanwhile.
-    pub async fn learn_ends(&self, wanted: impl Fn(&Segment) -> bool, freshness: Freshness) -> KnownEnds {
+    pub async fn learn_ends(&self, topics: &[TopicId], freshness: Freshness) -> KnownEnds {
         let deadline = Instant::now() + BRIEF_PATIENCE;
         loop {
             let layout = self.control.metadata().layout();
-            let ends = self.ask_for_ends(&wanted, freshness).await;
+            let ends = self.ask_for_ends(topics, freshness).await;
             if ends.commits.values().all(Result::is_ok) || Instant::now() >= deadline {
                 return ends;
             }
@@ -77,6 +81,17 @@ impl KnownEnds {
         // A segment that nobody was asked about has opened since.
         let is_new = self.freshness == Freshness::Current;
         segment.seal().is_some() || self.commits.get(&segment.id).map_or(is_new, Result::is_ok)
+    }
+
+    /// With what its active segments are known to have committed.
+    pub fn size_of(&self, metadata: &Metadata, topic: &Topic) -> SealedSize {
+        let mut size = metadata.sealed_size(topic.id);
+        for head in topic.open_ranges().filter_map(|range| metadata.head(range)) {
+            let committed = self.end_of(head).bytes;
+            size.bytes += committed;
+            size.disk_bytes += committed * head.replicas.len() as u64;
+        }
+        size
     }
 
     pub fn describe(&self, metadata: &Metadata, topic: &Topic) -> api::Topic {

@@ -151,7 +151,7 @@ impl Gauges {
                 .chain(with_kafka_groups)
                 .collect()
         };
-        let ends = self.describer.ask_for_ends(|head| wanted.contains(&head.topic), Freshness::Current).await;
+        let ends = self.describer.ask_for_ends(&Vec::from_iter(wanted.clone()), Freshness::Current).await;
 
         let metadata = control.metadata();
         let mut measured = topic_gauges::measured(&metadata, limit);
@@ -164,9 +164,10 @@ impl Gauges {
         let is_known =
             by_group("group_lag_known", "Whether the end of every range of a group's topic could be learnt.");
         let members = by_group("group_members", "A group's members whose leases have not run out.");
+        let kafka_groups = groups::KafkaGroupsByTopic::new(&metadata);
         for topic in metadata.topics().filter(|topic| !topic.deleting && wanted.contains(&topic.id)) {
             let ranges = ends.describe(&metadata, topic).ranges;
-            for group in groups::describe_all(&metadata, topic, &ranges, control.clock.now()) {
+            for group in kafka_groups.describe_with_own(topic, &ranges, control.clock.now()) {
                 let name = if group.kafka { format!("{}{}", groups::KAFKA_PREFIX, group.name) } else { group.name };
                 let labels = [&topic.name, &name];
                 members.with_label_values(&labels).set(group.members.len() as f64);

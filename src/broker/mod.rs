@@ -18,6 +18,7 @@ mod errors;
 pub mod fuzz;
 mod gauges;
 mod groups;
+mod history;
 mod key_space;
 mod page;
 mod produce;
@@ -26,6 +27,7 @@ mod ranges;
 mod read;
 mod readiness;
 mod start;
+mod summaries;
 mod tokens;
 mod tombstones;
 mod topic_gauges;
@@ -45,14 +47,18 @@ use self::cluster::ClusterAdmin;
 use self::conditions::Conditions;
 use self::describe::Describer;
 use self::gauges::Gauges;
+pub(crate) use self::groups::Destination;
 use self::groups::Groups;
 pub(crate) use self::page::FramePage;
 use self::produce::Writes;
 use self::ranges::Ranges;
+pub(crate) use self::read::Audience;
 use self::read::Pager;
 use self::start::Starts;
+use self::summaries::Summaries;
 pub(crate) use self::tokens::Grant;
 use self::tokens::Tokens;
+pub(crate) use self::topics::SegmentQuery;
 use self::topics::Topics;
 use crate::Config;
 use crate::api::Error;
@@ -68,6 +74,7 @@ pub(crate) struct Broker {
     pub starts: Starts,
     pub groups: Groups,
     pub topics: Topics,
+    pub summaries: Summaries,
     pub ranges: Ranges,
     pub checkpoints: Checkpoints,
     pub cluster: ClusterAdmin,
@@ -94,6 +101,7 @@ impl Broker {
         Self {
             groups: Groups::new(catalog.clone(), pages.clone(), starts.clone(), describer.clone()),
             topics: Topics::new(catalog.clone(), describer.clone()),
+            summaries: Summaries::new(catalog.clone(), describer.clone()),
             ranges: Ranges::new(catalog.clone(), describer.clone()),
             checkpoints: Checkpoints::new(catalog.clone()),
             cluster: ClusterAdmin::new(catalog.clone(), replication.clone()),

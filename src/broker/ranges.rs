@@ -8,7 +8,7 @@
 use futures_util::future::try_join_all;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
-use waxwing_raft::{Closing, Command, MAX_OPEN_RANGES, Metadata, Range, Topic, TopicId};
+use waxwing_raft::{Closing, Command, Happening, MAX_OPEN_RANGES, Metadata, Range, Topic, TopicId};
 use waxwing_storage::{RangeId, SegmentId};
 
 use super::catalog::{Catalog, Freshness, PATIENCE, range_in, topic_in};
@@ -50,7 +50,10 @@ impl Ranges {
     }
 
     pub async fn seal(&self, topic: &str, range: u32) -> Result<api::Topic, Error> {
-        self.change(topic, RangeId(range), |range| Change::Seal(last_segment(range))).await
+        let described = self.change(topic, RangeId(range), |range| Change::Seal(last_segment(range))).await?;
+        // Its command is that of any roll, and does not show that someone asked for it.
+        self.catalog.control.note(Happening::Sealed { range: RangeId(range) }.of_topic(topic));
+        Ok(described)
     }
 
     pub async fn split(&self, topic: &str, range: u32) -> Result<api::Topic, Error> {

@@ -72,6 +72,14 @@ pub(super) enum Searched {
     NoneUpTo(Cursor),
 }
 
+/// Whom a page is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Audience {
+    Program,
+    /// It shows the load, so its own reads are not counted.
+    Console,
+}
+
 pub(crate) struct Pager {
     pub(super) catalog: Catalog,
     log: RangeLog,
@@ -102,6 +110,10 @@ impl Pager {
     }
 
     pub async fn read(&self, topic: &str, options: &ReadOptions) -> Result<FramePage, Error> {
+        self.read_for(Audience::Program, topic, options).await
+    }
+
+    pub async fn read_for(&self, audience: Audience, topic: &str, options: &ReadOptions) -> Result<FramePage, Error> {
         let limits = Limits::new(options.limit, options.max_bytes, options.wait)?;
         let topic = self.catalog.find_topic(topic).await?;
         let mut cursor = self.starts.cursor_at(topic, &options.start).await?;
@@ -112,7 +124,7 @@ impl Pager {
             cursor.narrow_to_key(topic_in(&self.catalog.control.metadata(), topic)?, point)?;
         }
         let after_a_record = matches!(cursor.scope, Scope::Key { has_met_key: true, .. }).then(|| cursor.clone());
-        let mut draft = Draft { key: options.key.clone(), ..Draft::new(self, cursor, limits.size) };
+        let mut draft = Draft { key: options.key.clone(), audience, ..Draft::new(self, cursor, limits.size) };
         if let Some(until) = &options.until {
             draft.until = self.until(topic, until, point).await?;
         }
@@ -175,7 +187,7 @@ impl Pager {
 
     /// Gives back the part of `permit` that the page does not need.
     fn finish(&self, draft: Draft<'_>, permit: Option<Permit>) -> Result<FramePage, Error> {
-        let Draft { mut cursor, frames, mut waypoints, is_cut_short, .. } = draft;
+        let Draft { mut cursor, frames, mut waypoints, is_cut_short, audience, .. } = draft;
         if !frames.is_empty() {
             waypoints.values_mut().chain([&mut cursor]).for_each(Cursor::note_key_met);
         }
@@ -188,9 +200,11 @@ impl Pager {
             // One record always fits a page, but not always the budget.
             permit = Some(self.budget.try_take(share).ok_or_else(overloaded)?);
         }
-        let metrics = &self.catalog.control.env.metrics;
-        metrics.read_records.inc_by(records.into());
-        metrics.read_bytes.inc_by(bytes as u64);
+        if audience == Audience::Program {
+            let metrics = &self.catalog.control.env.metrics;
+            metrics.read_records.inc_by(records.into());
+            metrics.read_bytes.inc_by(bytes as u64);
+        }
 
         let ranges = cursor.is_for_group().then(|| cursor.positions.keys().map(|range| range.0).collect());
         let cluster = self.catalog.cluster_id();
@@ -260,6 +274,7 @@ struct Draft<'a> {
     until: Until,
     /// It has stopped before it had caught up, and not for a lack of room.
     is_cut_short: bool,
+    audience: Audience,
     frames: Vec<Frame>,
     room: Budget,
     waypoints: BTreeMap<usize, Cursor>,
@@ -268,7 +283,17 @@ struct Draft<'a> {
 impl<'a> Draft<'a> {
     fn new(pager: &'a Pager, cursor: Cursor, room: Budget) -> Self {
         let waypoints = BTreeMap::from([(0, cursor.clone())]);
-        Self { pager, cursor, key: None, until: Until::NoEnd, is_cut_short: false, frames: Vec::new(), room, waypoints }
+        Self {
+            pager,
+            cursor,
+            key: None,
+            until: Until::NoEnd,
+            is_cut_short: false,
+            audience: Audience::Program,
+            frames: Vec::new(),
+            room,
+            waypoints,
+        }
     }
 
     /// What has been read before an error is kept. The reader's next request meets the error by itself.

@@ -31,6 +31,10 @@ impl Grant {
 const ROLES: [(api::Role, Role); 3] =
     [(api::Role::Read, Role::Read), (api::Role::Write, Role::Write), (api::Role::Admin, Role::Admin)];
 
+fn shown_role(token: &Token) -> api::Role {
+    ROLES.into_iter().find(|(_, stored)| *stored == token.role).expect("every role is listed").0
+}
+
 #[derive(Clone)]
 pub(crate) struct Tokens {
     catalog: Catalog,
@@ -82,6 +86,18 @@ impl Tokens {
         }
     }
 
+    pub fn describe(&self, grant: Grant) -> api::Access {
+        let tokens_needed = self.are_needed();
+        match grant {
+            Grant::Everything => {
+                api::Access { tokens_needed, name: None, role: api::Role::Admin, prefix: String::new() }
+            }
+            Grant::Token(name, token) => {
+                api::Access { tokens_needed, name: Some(name), role: shown_role(&token), prefix: token.prefix }
+            }
+        }
+    }
+
     /// Fails once the token behind a grant has been revoked.
     pub fn reaffirm(&self, grant: &Grant) -> Result<(), Error> {
         match grant {
@@ -118,9 +134,10 @@ impl Tokens {
 
     pub async fn list(&self) -> Result<Vec<api::Token>, Error> {
         self.catalog.refresh().await?;
-        let describe = |(name, token): (&String, &Token)| {
-            let role = ROLES.into_iter().find(|(_, stored)| *stored == token.role).expect("every role is listed").0;
-            api::Token { name: name.clone(), role, prefix: token.prefix.clone() }
+        let describe = |(name, token): (&String, &Token)| api::Token {
+            name: name.clone(),
+            role: shown_role(token),
+            prefix: token.prefix.clone(),
         };
         Ok(self.catalog.control.metadata().tokens().iter().map(describe).collect())
     }

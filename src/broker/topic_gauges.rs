@@ -68,12 +68,7 @@ pub(super) fn gauge_sizes(registry: &Registry, metadata: &Metadata, topics: &[&T
         if !described.complete {
             continue;
         }
-        let mut size = metadata.sealed_size(topic.id);
-        for head in topic.open_ranges().filter_map(|range| metadata.head(range)) {
-            let committed = ends.end_of(head).bytes;
-            size.bytes += committed;
-            size.disk_bytes += committed * head.replicas.len() as u64;
-        }
+        let size = ends.size_of(metadata, topic);
         let count: u64 = described.ranges.iter().map(|range| range.records()).sum();
         records.with_label_values(&[&topic.name]).set(count as f64);
         bytes.with_label_values(&[&topic.name]).set(size.bytes as f64);

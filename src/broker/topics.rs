@@ -7,13 +7,14 @@ use waxwing_raft::{
     Command, CompactionSettings, KafkaConfigs, MAX_PARTITIONS, MAX_TOPICS, Metadata, Placement, Rejection, Settings,
     TopicAdditions, TopicId,
 };
+use waxwing_storage::RangeId;
 
 use super::catalog::{Catalog, Freshness, PATIENCE, topic_in};
 use super::describe::Describer;
+use super::summaries::{MAX_PAGE, page_size};
 use crate::api::names::check_name;
 use crate::api::{self, Code, Error, TopicSettings};
 
-const SEGMENTS_PER_PAGE: usize = 1000;
 /// How long a new topic waits for members that are just starting, so that its segments begin at full width.
 const STRAGGLER_PATIENCE: Duration = Duration::from_millis(500);
 const STRAGGLER_CHECK_EVERY: Duration = Duration::from_millis(10);
@@ -53,6 +54,15 @@ fn overlay_compaction(base: CompactionSettings, given: &TopicSettings) -> Compac
         after: given.compact_after.unwrap_or(base.after),
         tombstone_age: given.tombstone_age.unwrap_or(base.tombstone_age),
     }
+}
+
+/// Which of a topic's segments to list.
+pub(crate) struct SegmentQuery {
+    pub range: Option<u32>,
+    pub newest_first: bool,
+    /// The last segment of the page before.
+    pub after: Option<u64>,
+    pub limit: Option<u32>,
 }
 
 pub(crate) struct Creation {
@@ -290,21 +300,37 @@ impl Topics {
 
     pub async fn list(&self) -> Result<Vec<api::Topic>, Error> {
         let freshness = self.catalog.refresh().await?;
-        let ends = self.describer.learn_ends(|_| true, freshness).await;
+        let ids: Vec<_> = self.catalog.control.metadata().topics().map(|topic| topic.id).collect();
+        let ends = self.describer.learn_ends(&ids, freshness).await;
         let metadata = self.catalog.control.metadata();
-        Ok(metadata.topics().filter(|topic| !topic.deleting).map(|topic| ends.describe(&metadata, topic)).collect())
+        let topics = ids.iter().filter_map(|id| metadata.topic(*id)).filter(|topic| !topic.deleting);
+        Ok(topics.map(|topic| ends.describe(&metadata, topic)).collect())
     }
 
-    pub async fn segments(&self, name: &str, after: Option<u64>) -> Result<api::SegmentPage, Error> {
+    pub async fn segments(&self, name: &str, query: SegmentQuery) -> Result<api::SegmentPage, Error> {
+        let limit = page_size(query.limit, MAX_PAGE)?;
         let freshness = self.catalog.refresh().await?;
         let id = self.catalog.find_topic(name).await?;
-        let ends = self.describer.learn_ends(|head| head.topic == id, freshness).await;
+        if let Some(range) = query.range {
+            self.catalog.find_range(id, RangeId(range)).await?;
+        }
+        let ends = self.describer.learn_ends(&[id], freshness).await;
+
         let metadata = self.catalog.control.metadata();
-        let all = topic_in(&metadata, id)?.ranges.iter().flat_map(|range| &range.segments);
-        let mut ids: Vec<_> = all.copied().filter(|segment| Some(segment.0) > after).collect();
+        let ranges = topic_in(&metadata, id)?.ranges.iter();
+        let ranges = ranges.filter(|range| query.range.is_none_or(|wanted| wanted == range.id.0));
+        let mut ids: Vec<_> = ranges.flat_map(|range| &range.segments).copied().collect();
+        let total = Some(ids.len() as u64);
         ids.sort_unstable();
-        let next = ids.get(SEGMENTS_PER_PAGE).map(|_| ids[SEGMENTS_PER_PAGE - 1].0);
-        let page = ids.into_iter().take(SEGMENTS_PER_PAGE).filter_map(|id| metadata.segment(id));
-        Ok(api::SegmentPage { segments: page.map(|segment| ends.describe_segment(&metadata, segment)).collect(), next })
+        if query.newest_first {
+            ids.reverse();
+        }
+        if let Some(after) = query.after {
+            ids.retain(|id| if query.newest_first { id.0 < after } else { id.0 > after });
+        }
+        let next = ids.get(limit).map(|_| ids[limit - 1].0);
+        let page = ids.into_iter().take(limit).filter_map(|id| metadata.segment(id));
+        let segments = page.map(|segment| ends.describe_segment(&metadata, segment)).collect();
+        Ok(api::SegmentPage { segments, next, total })
     }
 }

@@ -1,15 +1,19 @@
-//! What only a node itself knows of its disk and its certificate. It is asked for when the cluster's status is.
+//! What only a node itself knows of its disk, its load and its certificate. It is asked for when the cluster's status is.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
+use prometheus::core::Metric;
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 use waxwing_raft::DiskId;
 use waxwing_storage::Millis;
 
 use super::catalog::BRIEF_PATIENCE;
+use crate::api::{LatencyBucket, Traffic};
 use crate::control::Control;
+use crate::metrics::Metrics;
 use crate::peer::request;
 use crate::replication::Replication;
 
@@ -23,16 +27,38 @@ pub(super) struct Usage {
     /// The size of its copies of unsealed segments. The metadata has that of the others.
     pub unsealed_bytes: u64,
     pub certificate_expiry: Option<Millis>,
+    pub traffic: Traffic,
 }
 
 pub(super) fn serve(replication: &Arc<Replication>) {
-    replication.control.peers.handle(replication, |node, Measure| async move {
+    let started = Instant::now();
+    replication.control.peers.handle(replication, move |node, Measure| async move {
         Usage {
             free_bytes: node.checkup.free_bytes(),
             unsealed_bytes: node.copies.unsealed_bytes(),
             certificate_expiry: node.control.env.secrets.certificate_expiry(),
+            traffic: traffic(&node.control.env.metrics, started),
         }
     });
+}
+
+fn traffic(metrics: &Metrics, started: Instant) -> Traffic {
+    let reading = metrics.append.metric();
+    let latency = reading.get_histogram();
+    let mut append_latency = Vec::new();
+    for bucket in latency.get_bucket() {
+        let up_to_micros = Some((bucket.upper_bound() * 1e6).round() as u64);
+        append_latency.push(LatencyBucket { up_to_micros, count: bucket.cumulative_count() });
+    }
+    append_latency.push(LatencyBucket { up_to_micros: None, count: latency.get_sample_count() });
+    Traffic {
+        uptime_millis: started.elapsed().as_millis() as u64,
+        written_records: metrics.produced_records.get(),
+        written_bytes: metrics.produced_bytes.get(),
+        read_records: metrics.read_records.get(),
+        read_bytes: metrics.read_bytes.get(),
+        append_latency,
+    }
 }
 
 /// A node that does not answer is left out. So is every other node, in a cluster of format 1.

@@ -7,6 +7,7 @@ use serde_json::json;
 use waxwing::Role;
 
 use super::Remote;
+use super::output::Text;
 
 #[derive(Args)]
 pub struct Token {
@@ -30,6 +31,8 @@ enum Action {
     },
     /// List the tokens' names and rights
     List,
+    /// Show what the token in use may do
+    Whoami,
     /// Revoke a token by its name
     Revoke { name: String },
 }
@@ -55,15 +58,24 @@ impl Token {
                 output.show(&json!({"tokens": tokens}), |_, text| {
                     text.heading("NAME ROLE TOPICS");
                     for token in &tokens {
-                        let role = format!("{:?}", token.role).to_lowercase();
-                        text.row(&[&token.name, &role, &format_args!("{}*", token.prefix)]);
+                        describe(&token.name, token.role, &token.prefix, text);
                     }
                 })
             }
+            Action::Whoami => output.show(&client.access().await?, |access, text| {
+                let unnamed = if access.tokens_needed { "(the admin token)" } else { "(none is needed)" };
+                text.heading("NAME ROLE TOPICS");
+                describe(access.name.as_deref().unwrap_or(unnamed), access.role, &access.prefix, text);
+            }),
             Action::Revoke { name } => {
                 client.revoke_token(&name).await?;
                 output.done(format_args!("revoked the token {name}"))
             }
         }
     }
+}
+
+fn describe(name: &str, role: Role, prefix: &str, text: &mut Text) {
+    let role = format!("{role:?}").to_lowercase();
+    text.row(&[&name, &role, &format_args!("{prefix}*")]);
 }

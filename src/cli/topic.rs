@@ -9,7 +9,7 @@ use clap::builder::BoolishValueParser;
 use clap::{Args, Subcommand};
 use humantime::{format_duration, parse_duration};
 use serde_json::json;
-use waxwing::{Client, Compaction, RangeState, Segment, TopicSettings};
+use waxwing::{Client, Compaction, RangeState, Segment, Selection, TopicOrder, TopicSettings, TopicSummaries};
 
 use super::Remote;
 use super::copy::Copy;
@@ -36,6 +36,14 @@ enum Action {
     },
     /// List the topics
     List,
+    /// List the largest topics
+    Sizes {
+        /// Only the names that have this in them
+        contains: Option<String>,
+        /// How many to show, up to 1000
+        #[arg(long, default_value_t = 20)]
+        limit: u32,
+    },
     /// Show a topic's settings and ranges
     Show { topic: String },
     /// Change a topic's settings
@@ -162,6 +170,12 @@ impl Topic {
                 let topics = client.topics().await?;
                 return output.show(&json!({"topics": topics}), |_, text| describe_topics(&topics, text));
             }
+            Action::Sizes { contains, limit } => {
+                let mut selection = Selection::default();
+                selection.contains = contains.unwrap_or_default();
+                selection.limit = Some(limit);
+                return output.show(&client.topic_summaries(&selection, TopicOrder::Bytes).await?, describe_sizes);
+            }
             Action::Segments { topic } => {
                 let segments = all_segments(&client, &topic).await?;
                 return output.show(&json!({"segments": segments}), |_, text| describe_segments(&segments, text));
@@ -247,6 +261,18 @@ fn describe_topics(topics: &[waxwing::Topic], text: &mut Text) {
             &or_none(topic.settings.replicas),
             &at_least(records, topic.complete),
         ]);
+    }
+}
+
+fn describe_sizes(largest: &TopicSummaries, text: &mut Text) {
+    text.heading("TOPIC SIZE RECORDS GROUPS");
+    for topic in &largest.topics {
+        let bytes = at_least(size(topic.bytes), topic.complete);
+        text.row(&[&topic.name, &bytes, &at_least(topic.records, topic.complete), &topic.groups]);
+    }
+    let others = largest.total.saturating_sub(largest.topics.len() as u64);
+    if others > 0 {
+        text.line(format_args!("and {others} more"));
     }
 }
 

@@ -9,8 +9,9 @@ use serde_json::json;
 use super::Client;
 use super::call::{Call, parse};
 use crate::api::{
-    Checkpoint, Cluster, Error, ForcedSeal, Group, GroupList, HealReport, IssuedToken, NewPosition, Place, Role,
-    SegmentPage, Start, Token, TokenList, Topic, TopicList, TopicSettings,
+    Access, Checkpoint, Cluster, Error, ForcedSeal, Group, GroupList, GroupSummaries, HealReport, History, IssuedToken,
+    NewPosition, Place, Role, SegmentPage, Selection, Start, Token, TokenList, Topic, TopicList, TopicOrder,
+    TopicSettings, TopicSummaries,
 };
 
 impl Client {
@@ -23,6 +24,16 @@ impl Client {
     pub async fn topics(&self) -> Result<Vec<Topic>, Error> {
         let list: TopicList = self.ask(Call::new(Method::GET, &["topics"])).await?;
         Ok(list.topics)
+    }
+
+    /// Some topics, each in a few figures. It stays short however many topics and ranges there are.
+    pub async fn topic_summaries(&self, selection: &Selection, order: TopicOrder) -> Result<TopicSummaries, Error> {
+        let sort = match order {
+            TopicOrder::Name => "name",
+            TopicOrder::Records => "records",
+            TopicOrder::Bytes => "bytes",
+        };
+        self.ask(list_call("topic-summaries", selection).text("sort", Some(sort))).await
     }
 
     /// A topic's settings and ranges.
@@ -77,6 +88,11 @@ impl Client {
         Ok(list.groups)
     }
 
+    /// The groups of all topics, the furthest behind first.
+    pub async fn group_summaries(&self, selection: &Selection) -> Result<GroupSummaries, Error> {
+        self.ask(list_call("groups", selection)).await
+    }
+
     /// A group's members, positions and lag.
     pub async fn group(&self, topic: &str, group: &str) -> Result<Group, Error> {
         self.ask(Call::new(Method::GET, &["topics", topic, "groups", group])).await
@@ -88,7 +104,14 @@ impl Client {
         self.ask(call.json(&Place::from(start))).await
     }
 
-    /// The same for the ranges in `offsets`, each to its offset. The other ranges keep their positions.
+    /// The group as [`reset_group`](Self::reset_group) would leave it. This changes nothing.
+    pub async fn preview_reset(&self, topic: &str, group: &str, start: &Start) -> Result<Group, Error> {
+        let mut body = json!(Place::from(start));
+        body["dry_run"] = true.into();
+        self.ask(Call::new(Method::PUT, &["topics", topic, "groups", group, "position"]).json(&body)).await
+    }
+
+    /// Resets the ranges in `offsets`, each to its offset. The other ranges keep their positions.
     pub async fn reset_positions(
         &self,
         topic: &str,
@@ -112,6 +135,11 @@ impl Client {
     /// The cluster's members and health.
     pub async fn cluster(&self) -> Result<Cluster, Error> {
         self.ask(Call::new(Method::GET, &["cluster"])).await
+    }
+
+    /// The latest 100 failovers, repairs and operators' actions, or the 100 before a page's [`next`](History::next).
+    pub async fn history(&self, before: Option<u64>) -> Result<History, Error> {
+        self.ask(Call::new(Method::GET, &["cluster", "history"]).number("before", before)).await
     }
 
     /// Raises the cluster's format to the latest. No older release can be a member after that.
@@ -156,6 +184,11 @@ impl Client {
         Ok(issued.token)
     }
 
+    /// What this client's token may do.
+    pub async fn access(&self) -> Result<Access, Error> {
+        self.ask(Call::new(Method::GET, &["access"])).await
+    }
+
     /// Every token's name and rights.
     pub async fn tokens(&self) -> Result<Vec<Token>, Error> {
         let list: TokenList = self.ask(Call::new(Method::GET, &["tokens"])).await?;
@@ -176,4 +209,13 @@ impl Client {
     async fn tell(&self, call: Call) -> Result<(), Error> {
         self.send(call).await.map(drop)
     }
+}
+
+fn list_call(route: &str, selection: &Selection) -> Call {
+    let topics = selection.topics.as_ref().map(|topics| topics.join(","));
+    Call::new(Method::GET, &[route])
+        .text("contains", Some(&selection.contains))
+        .text("topics", topics.as_deref())
+        .number("skip", Some(selection.skip))
+        .number("limit", selection.limit)
 }

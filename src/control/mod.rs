@@ -9,6 +9,7 @@
 mod addresses;
 mod bootstrap;
 mod identity;
+mod notes;
 pub(crate) mod operator;
 mod placement;
 mod plane;

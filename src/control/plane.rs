@@ -17,6 +17,7 @@ use waxwing_raft::{
 };
 use waxwing_storage::SegmentId;
 
+use super::notes;
 use super::operator::Nudge;
 use super::placement::Placer;
 use super::succession::Succession;
@@ -73,6 +74,7 @@ pub(crate) struct Control {
     status: watch::Receiver<raft::Status>,
     layout: watch::Sender<u64>,
     shared_writes: mpsc::Sender<SharedWrite>,
+    pub(super) notes: mpsc::Sender<notes::Timed>,
 }
 
 impl Control {
@@ -95,6 +97,7 @@ impl Control {
             peers: peers.clone(),
         };
         let (shared_writes, queued_writes) = mpsc::channel(MAX_SHARED);
+        let (notes, waiting_notes) = mpsc::channel(notes::MAX_WAITING);
         let control = Arc::new(Self {
             config,
             env,
@@ -111,6 +114,7 @@ impl Control {
             consensus,
             layout: watch::Sender::new(0),
             shared_writes,
+            notes,
         });
 
         control.peers.handle(&control, |control, Propose(commands)| async move {
@@ -122,6 +126,7 @@ impl Control {
         control.peers.handle(&control, |control, ReadIndex| async move { control.consensus.read_index().await.ok() });
         control.tasks.spawn(control.clone().follow_metadata());
         control.tasks.spawn(control.clone().share_writes(queued_writes));
+        control.tasks.spawn(control.clone().write_notes(waiting_notes));
         control.tasks.spawn(control.timekeeper.clone().run());
         control.tasks.spawn(control.succession.clone().replace_dead_leaders());
         control

@@ -33,6 +33,7 @@ mod failover;
 mod filling;
 mod force;
 mod health;
+mod historian;
 mod maintenance;
 mod observation;
 mod pass;

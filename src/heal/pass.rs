@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use waxwing_raft::{Command, Rejection};
+use waxwing_raft::{Command, Event, Rejection};
 use waxwing_storage::SegmentId;
 
 use crate::api::{HealAction, HealReport, Trouble};
@@ -93,6 +93,8 @@ pub(super) struct Pass {
     pub has_failed_over: bool,
     /// How long each of its rolls took, from the halt to the seal.
     pub roll_times: Vec<Duration>,
+    /// Its failovers and the copies that it had made, for the cluster's history.
+    pub events: Vec<Event>,
 }
 
 impl Pass {

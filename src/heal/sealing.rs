@@ -40,7 +40,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use waxwing_raft::{Closing, Command, DiskId, Metadata, Placement, Segment};
+use waxwing_raft::{Closing, Command, DiskId, Happening, Metadata, Placement, Segment};
 use waxwing_storage::SegmentId;
 
 use super::cases::{self, Case, Found, Question};
@@ -50,7 +50,7 @@ use super::filling::{self, Ending};
 use super::pass::{Action, Pass, Planned};
 use super::progress::NewSegments;
 use super::seams::Seams;
-use super::{blocked, successors};
+use super::{blocked, historian, successors};
 use crate::control::Placer;
 
 /// In format 1 each fence takes several syncs, and a node must answer a whole request within one timeout.
@@ -190,9 +190,18 @@ pub(super) async fn seal(
     }
     let plan = plan_seals(cluster, decided);
     let sealed = cluster.submit(pass, plan).await;
-    let is_failover =
-        |Decided { case, .. }: &Decided<'_>| case.cause != Cause::Deleting && sealed.contains(&case.segment.id);
-    pass.has_failed_over |= decided.iter().any(is_failover);
+    for Decided { case, ending } in decided {
+        if case.cause == Cause::Deleting || !sealed.contains(&case.segment.id) {
+            continue;
+        }
+        pass.has_failed_over = true;
+        // The command of a forced seal has its own entry in the history.
+        if !matches!(ending, Ending::Forced(_)) {
+            let failover = Happening::FailedOver { cause: case.cause.to_string() };
+            let Segment { topic, primary, .. } = case.segment;
+            pass.events.push(historian::of_segment(failover, &cluster.seams.metadata(), topic, primary));
+        }
+    }
     tell_stopped_primaries(cluster, decided, &sealed);
     sealed
 }

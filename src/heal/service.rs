@@ -15,7 +15,7 @@ use super::cluster::Cluster;
 use super::coordinator::Coordinator;
 use super::force::Consent;
 use super::pass::Pass;
-use super::removal;
+use super::{historian, removal};
 use crate::api::{HealReport, Trouble};
 use crate::control::Control;
 use crate::control::operator::{ForceSeal, HealNow, Nudge, Survey};
@@ -164,7 +164,18 @@ impl Service {
             PassKind::Maintenance => self.coordinator.maintenance_pass().await,
         };
         self.record_metrics(&pass, began.elapsed());
+        self.record_history(&pass, kind);
         Some(pass)
+    }
+
+    fn record_history(&self, pass: &Pass, kind: PassKind) {
+        let live = self.control.liveness.now().clone();
+        // A pass that goes on at once may only have met a slow fence.
+        let blocked = (kind == PassKind::Sealing && !pass.again).then_some(pass.blocked.len());
+        let news = historian::news(&self.control.metadata(), &live, blocked);
+        for event in news.into_iter().chain(pass.events.iter().cloned()) {
+            self.control.note(event);
+        }
     }
 
     fn record_metrics(&self, pass: &Pass, took: Duration) {

@@ -9,7 +9,7 @@ use super::extract::{AnyCase, Json, Path, Query};
 use super::openapi::Done;
 use super::respond::{json, no_content};
 use crate::api::Error;
-use crate::api::{Cluster, ForcedSeal, HealReport};
+use crate::api::{Cluster, ForcedSeal, HealReport, History};
 
 /// The cluster's members and health
 #[utoipa::path(
@@ -18,6 +18,25 @@ use crate::api::{Cluster, ForcedSeal, HealReport};
 )]
 pub(super) async fn status(api: Reader, _: Query) -> Result<Response, Error> {
     Ok(json(&api.broker.cluster.status().await?))
+}
+
+#[derive(Deserialize, utoipa::IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Paging {
+    /// The last page's `next`.
+    before: Option<u64>,
+    /// The most events: 100 by default, and up to 1,000.
+    limit: Option<u32>,
+}
+
+/// The latest failovers, repairs and operators' actions
+#[utoipa::path(
+    get, path = "/v1/cluster/history", operation_id = "show_history", params(Paging),
+    responses((status = 200, description = "Newest first", body = History)),
+)]
+pub(super) async fn history(api: Reader, Query(paging): Query<Paging>) -> Result<Response, Error> {
+    Ok(json(&api.broker.cluster.history(paging.before, paging.limit).await?))
 }
 
 /// Raise the cluster's format to the latest, after which no older release can be a member

@@ -14,6 +14,7 @@ use super::respond::{json, no_content};
 use crate::api::json::Encoding;
 use crate::api::units::{Size, Written};
 use crate::api::{Error, Group, GroupList, NewPosition, Place, Poll};
+use crate::broker::Destination;
 
 /// A topic and a group.
 type Names = Path<(String, String)>;
@@ -164,6 +165,9 @@ pub(super) struct Reset {
     offset: Option<u64>,
     /// Move only these ranges.
     positions: Option<Vec<NewPosition>>,
+    /// Change nothing, and answer the group as it would be.
+    #[serde(default)]
+    dry_run: bool,
 }
 
 /// Move a group's positions, and void its earlier cursors
@@ -179,15 +183,17 @@ pub(super) async fn reset(
     _: Query,
     Json(reset): Json<Reset>,
 ) -> Result<Response, Error> {
-    let Reset { from, cursor, range, offset, positions } = reset;
+    let Reset { from, cursor, range, offset, positions, dry_run } = reset;
     let start = Place { from, cursor, range, offset }.start()?;
-    let groups = &api.broker.groups;
-    let described = match (start, positions) {
-        (Some(start), None) => groups.reset(&topic, &group, &start).await?,
-        (None, Some(positions)) => groups.reset_positions(&topic, &group, &NewPosition::by_range(positions)?).await?,
+    let to = match (start, positions) {
+        (Some(start), None) => Destination::Start(start),
+        (None, Some(positions)) => Destination::Offsets(NewPosition::by_range(positions)?),
         _ => return Err(Error::invalid(r#"say where to reset to, with either {"from": "earliest"} or positions"#)),
     };
-    Ok(json(&described))
+    if dry_run {
+        return Ok(json(&api.broker.groups.preview_reset(&topic, &group, &to).await?));
+    }
+    Ok(json(&api.broker.groups.reset(&topic, &group, &to).await?))
 }
 
 /// Hand a member's ranges to the others

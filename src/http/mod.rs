@@ -19,6 +19,7 @@ mod read;
 mod respond;
 mod server;
 mod socket;
+mod summaries;
 mod tokens;
 mod topics;
 
@@ -27,6 +28,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::http::{Method, Uri};
+use axum::routing::get;
 use bytes::Bytes;
 use tokio_util::sync::CancellationToken;
 use tower_http::CompressionLevel;
@@ -68,7 +70,9 @@ fn router(broker: Broker, stop: CancellationToken) -> Router {
     let compress = || CompressionLayer::new().quality(CompressionLevel::Fastest);
     let (router, document) = OpenApiRouter::with_openapi(openapi::outline())
         .routes(routes!(topics::list))
-        .routes(routes!(topics::create, topics::show, topics::set, topics::delete))
+        .routes(routes!(summaries::topics).layer(compress()))
+        .routes(routes!(topics::create, topics::set, topics::delete))
+        .routes(routes!(topics::show).layer(compress()))
         .routes(routes!(produce::produce))
         .routes(routes!(produce::producer))
         .routes(routes!(read::read).layer(compress()))
@@ -77,19 +81,22 @@ fn router(broker: Broker, stop: CancellationToken) -> Router {
         .routes(routes!(topics::seal))
         .routes(routes!(topics::split))
         .routes(routes!(topics::merge))
+        .routes(routes!(summaries::groups).layer(compress()))
         .routes(routes!(groups::list))
         .routes(routes!(groups::show, groups::delete))
         .routes(routes!(groups::poll).layer(compress()))
         .routes(routes!(groups::commit))
         .routes(routes!(groups::reset))
         .routes(routes!(groups::leave))
-        .routes(routes!(cluster::status))
+        .routes(routes!(cluster::status).layer(compress()))
+        .routes(routes!(cluster::history).layer(compress()))
         .routes(routes!(cluster::upgrade))
         .routes(routes!(cluster::heal))
         .routes(routes!(cluster::rebalance, cluster::cancel_rebalance))
         .routes(routes!(cluster::remove))
         .routes(routes!(cluster::drain, cluster::cancel_drain))
         .routes(routes!(cluster::force_seal))
+        .routes(routes!(tokens::access))
         .routes(routes!(tokens::list, tokens::create))
         .routes(routes!(tokens::revoke))
         .routes(routes!(node::alive))
@@ -97,6 +104,7 @@ fn router(broker: Broker, stop: CancellationToken) -> Router {
         .routes(routes!(node::metrics))
         .routes(routes!(openapi::document))
         .routes(routes!(console::page))
+        .route("/console/{*path}", get(console::file).layer(compress()))
         .split_for_parts();
     let origins = broker.config().cors_origins.clone();
     let decompressor = Decompressor::new(broker.env().executor.clone());

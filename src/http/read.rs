@@ -16,7 +16,8 @@ use super::openapi::shapes;
 use super::page::{Form, binary_page, json_page};
 use crate::api::json::{BASE64, Encoding};
 use crate::api::units::Written;
-use crate::api::{Error, Place, ReadOptions};
+use crate::api::{CONSOLE_HEADER, Error, Place, ReadOptions};
+use crate::broker::Audience;
 
 #[derive(Deserialize, utoipa::IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -90,7 +91,8 @@ pub(super) async fn read(
     if form == Form::Events {
         return events::tail(api.0, topic, options, encoding, &headers).await;
     }
-    let page = api.parked(options.wait, api.broker.pages.read(&topic, &options)).await?;
+    let audience = if headers.contains_key(CONSOLE_HEADER) { Audience::Console } else { Audience::Program };
+    let page = api.parked(options.wait, api.broker.pages.read_for(audience, &topic, &options)).await?;
     let mut response = match form {
         Form::Binary => binary_page(page),
         _ => json_page(page, encoding),

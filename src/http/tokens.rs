@@ -4,11 +4,20 @@ use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use axum::response::Response;
 
-use super::access::Admin;
+use super::access::{Admin, Caller};
 use super::extract::{Json, Path, Query};
 use super::respond::{json, no_content};
 use crate::api::Error;
-use crate::api::{IssuedToken, Token, TokenList};
+use crate::api::{Access, IssuedToken, Token, TokenList};
+
+/// What the caller may do
+#[utoipa::path(
+    get, path = "/v1/access", operation_id = "show_access",
+    responses((status = 200, description = "The rights of the caller's token", body = Access)),
+)]
+pub(super) async fn access(Caller { api, grant }: Caller, _: Query) -> Result<Response, Error> {
+    Ok(json(&api.broker.tokens.describe(grant)))
+}
 
 /// List the tokens
 #[utoipa::path(

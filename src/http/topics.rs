@@ -6,10 +6,11 @@ use axum::response::Response;
 use serde::Deserialize;
 
 use super::access::{Admin, Caller, Reader, Writer};
-use super::extract::{Json, Path, Query};
+use super::extract::{AnyCase, Json, Path, Query};
 use super::respond::{json, no_content};
 use crate::api::Error;
 use crate::api::{Checkpoint, SegmentPage, Topic, TopicList, TopicSettings};
+use crate::broker::SegmentQuery;
 
 /// List the topics that the token covers
 #[utoipa::path(
@@ -110,9 +111,23 @@ pub(super) async fn save_checkpoint(
 pub(super) struct Paging {
     /// The last page's `next`.
     after: Option<u64>,
+    /// Only the segments of this range.
+    range: Option<u32>,
+    /// Which come first; `oldest` by default.
+    #[param(value_type = Option<Order>, inline)]
+    order: Option<AnyCase<Order>>,
+    /// The most segments, up to the default of 1,000.
+    limit: Option<u32>,
 }
 
-/// A topic's segments, oldest first
+#[derive(Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "lowercase")]
+enum Order {
+    Oldest,
+    Newest,
+}
+
+/// A topic's segments
 #[utoipa::path(
     get, path = "/v1/topics/{topic}/segments",
     params(("topic" = String, Path), Paging),
@@ -123,7 +138,9 @@ pub(super) async fn segments(
     Path(topic): Path<String>,
     Query(paging): Query<Paging>,
 ) -> Result<Response, Error> {
-    Ok(json(&api.broker.topics.segments(&topic, paging.after).await?))
+    let Paging { after, range, order, limit } = paging;
+    let newest_first = matches!(order, Some(AnyCase(Order::Newest)));
+    Ok(json(&api.broker.topics.segments(&topic, SegmentQuery { range, newest_first, after, limit }).await?))
 }
 
 /// Seal a range's segment and open its successor

@@ -65,7 +65,10 @@ async fn every_route_but_the_probes_refuses_a_missing_revoked_or_too_weak_token(
                 with_token(&http, method, &path, token).await.problem(401, "unauthorized", "revoked");
             }
             let too_weak: &[&str] = match (method.as_str(), id) {
-                (_, "console" | "openapi" | "list_topics") => &[],
+                (
+                    _,
+                    "console" | "openapi" | "list_topics" | "summarise_topics" | "summarise_groups" | "show_access",
+                ) => &[],
                 (_, "list_tokens") => &[&stranger, &reader, &writer],
                 ("GET", _) | (_, "poll" | "commit" | "leave_group") => &[&stranger],
                 (_, "produce" | "save_checkpoint") => &[&stranger, &reader],
@@ -102,6 +105,11 @@ async fn a_token_works_on_every_node_within_its_prefix_until_it_is_revoked_and_i
     till.produce("shop.orders", &[Record::new("a")], &options).await.unwrap();
     assert_eq!(till.produce("payroll", &[Record::new("a")], &options).await.unwrap_err().code, Code::Forbidden);
     assert_eq!(till.topics().await.unwrap().len(), 1);
+    assert_eq!(run("topic sizes --json", &token).await.json()["total"], 1);
+    cluster.client().reset_group("payroll", "g", &waxwing::Start::Earliest).await.unwrap();
+    assert_eq!(run("group list --json", &token).await.json(), json!({"groups": [], "total": 0}));
+    let access = json!({"tokens_needed": true, "name": "till", "role": "write", "prefix": "shop."});
+    assert_eq!(run("token whoami --json", &token).await.json(), access);
     let http = cluster.http(1);
     let path = format!("/v1/topics/shop.orders/records?access_token={token}");
     assert_eq!(http.get(&format!("{path}&limit=5")).await.values(), ["a"]);

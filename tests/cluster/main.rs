@@ -27,6 +27,7 @@ mod keys;
 mod limits;
 mod local;
 mod operating;
+mod overview;
 mod pipeline;
 mod pipes;
 mod produce;

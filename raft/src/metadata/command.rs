@@ -8,6 +8,7 @@ use waxwing_storage::{Offset, RangeId, SegmentId};
 use super::checkpoint::Checkpoint;
 use super::compaction::CompactionStep;
 use super::group::GroupCommand;
+use super::history::Note;
 use super::ids::{BootId, DiskId, TopicId};
 use super::kafka::KafkaCommand;
 use super::member::Profile;
@@ -214,4 +215,5 @@ pub enum Command {
         forced_seals: usize,
     },
     Kafka(KafkaCommand),
+    Note(Note),
 }

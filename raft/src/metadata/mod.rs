@@ -22,6 +22,7 @@
 //! | [`checkpoint`] | Saving a topic's checkpoint |
 //! | [`leasing`] | All that consumer groups do |
 //! | [`kafka`] | Listeners, producer ids and groups for Kafka's clients |
+//! | [`history`] | Noting what has happened |
 //! | [`token`], [`upgrade`] | Tokens, and the cluster's format |
 //!
 //! The encoding of these types is positional and stored: only ever append enum variants.
@@ -31,6 +32,7 @@ mod checkpoint;
 mod command;
 mod compaction;
 mod group;
+mod history;
 mod ids;
 mod index;
 mod kafka;
@@ -57,6 +59,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use waxwing_storage::{Millis, SegmentId};
 
+use crate::format::Format;
+
 pub use chain::MAX_OPEN_RANGES;
 pub use checkpoint::Checkpoint;
 pub use command::Command;
@@ -64,6 +68,7 @@ pub use compaction::{
     Aging, Compaction, CompactionSettings, CompactionStep, Frontier, Replacement, Running, Staged, Tombstones,
 };
 pub use group::{Group, GroupCommand, Lease, MAX_MEMBERS, Standing};
+pub use history::{Event, Fitness, Happening, History, HistoryEntry, MAX_ENTRIES, Note};
 pub use ids::{BootId, DiskId, TopicId};
 pub use index::{SealedSize, UnsealedLoad};
 pub use kafka::{
@@ -101,7 +106,7 @@ pub struct Metadata {
     next_segment: SegmentId,
     /// The source of numbers that only need to be unique.
     serial: u64,
-    /// Counts the commands that changed anything but groups and checkpoints.
+    /// Counts the commands that changed anything but groups, checkpoints and the history.
     layout: u64,
     tokens: BTreeMap<String, Token>,
     revocations: u64,
@@ -115,9 +120,19 @@ pub struct Metadata {
 
 impl Metadata {
     pub fn apply(&mut self, now: Millis, command: Command) -> CommandResult {
+        let event = self.event_of(&command);
+        self.carry_out(now, command)?;
+        if let Some(event) = event.filter(|_| self.format() >= Format::TWO) {
+            self.added.history.record(now, event);
+        }
+        Ok(())
+    }
+
+    fn carry_out(&mut self, now: Millis, command: Command) -> CommandResult {
         let result = match command {
             // These leave the layout as it is, but for a new listener.
             Command::Kafka(command) => return self.apply_for_kafka(now, command),
+            Command::Note(note) => return self.take_note(note),
             Command::SaveCheckpoint { topic, checkpoint } => return self.save_checkpoint(topic, checkpoint),
             Command::Group { topic, name, command } => return self.apply_to_group(now, topic, name, command),
             Command::Found { founders } => self.found(founders),
@@ -173,7 +188,7 @@ impl Metadata {
         result
     }
 
-    /// A number that changes whenever anything but a group or a checkpoint does.
+    /// A number that changes whenever anything but a group, a checkpoint or the history does.
     pub fn layout(&self) -> u64 {
         self.layout
     }

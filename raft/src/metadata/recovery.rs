@@ -87,6 +87,7 @@ impl Metadata {
         self.added.kafka.recover();
         let Survivor { former_cluster, new_cluster, last_heard, .. } = *survivor;
         self.added.recoveries.push(Recovery { former_cluster, new_cluster, last_heard, topics });
+        self.added.history.is_just_recovered = true;
         self.layout += 1;
         self.rebuild_index();
     }

@@ -58,6 +58,7 @@ impl Metadata {
             | Command::FinishRebalance { .. }
             | Command::SaveCheckpoint { .. }
             | Command::Kafka(_)
+            | Command::Note(_)
             | Command::Deleted { .. }
             | Command::CreateToken { .. }
             | Command::RevokeToken { .. }

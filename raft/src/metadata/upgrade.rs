@@ -14,6 +14,7 @@ use super::checkpoint::Checkpoint;
 use super::command::Command;
 use super::compaction::Compaction;
 use super::group::GroupCommand;
+use super::history::History;
 use super::ids::{DiskId, TopicId};
 use super::kafka::KafkaState;
 use super::loss::Rewind;
@@ -71,6 +72,7 @@ pub(super) struct Additions {
     pub survivors: BTreeMap<SegmentId, Survivors>,
     pub epochs: BTreeMap<(TopicId, RangeId), Epochs>,
     pub kafka: KafkaState,
+    pub history: History,
 }
 
 impl Command {
@@ -94,6 +96,7 @@ impl Command {
             | Self::Partition { .. }
             | Self::Trim { .. }
             | Self::Kafka(_)
+            | Self::Note(_)
             | Self::Group { command: GroupCommand::RenewFrom { .. } | GroupCommand::LeaveFrom { .. }, .. } => {
                 Format::TWO
             }

@@ -9,18 +9,20 @@
 
 mod describe;
 mod named;
+mod reset;
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use waxwing_raft::{GroupCommand, Metadata, Rejection, Topic};
+use waxwing_raft::{GroupCommand, Rejection};
 use waxwing_storage::{Offset, RangeId};
 
-pub(super) use self::describe::{KAFKA_PREFIX, describe_all};
+pub(super) use self::describe::{KAFKA_PREFIX, KafkaGroupsByTopic};
 use self::describe::{describe, describe_kafka};
 use self::named::{NamedGroup, Progress, Requires};
+pub(crate) use self::reset::Destination;
 use super::catalog::{Catalog, Freshness, topic_in};
 use super::cursor::{Cursor, Scope};
 use super::describe::Describer;
@@ -181,68 +183,6 @@ impl Groups {
         Ok(positions)
     }
 
-    pub async fn reset(&self, topic: &str, group: &str, start: &Start) -> Result<api::Group, Error> {
-        if let Start::Offset { range, offset } = *start {
-            return self.reset_positions(topic, group, &[(range, offset)].into()).await;
-        }
-        let group = self.find(topic, group).await?;
-        let mut cursor = self.starts.cursor_at(group.topic, start).await?;
-        if cursor.scope != Scope::Topic {
-            return Err(Error::invalid(
-                "a group is reset to earliest, latest, a time, positions, or a cursor from a read of the whole topic",
-            ));
-        }
-        group.control.catch_up().await?;
-        let positions = |metadata: &Metadata, topic: &Topic| {
-            cursor.rewind(metadata.rewinds(topic.id));
-            cursor.every_position(topic)
-        };
-        self.reset_to(group, positions).await
-    }
-
-    /// The ranges that are not named keep their positions.
-    pub async fn reset_positions(
-        &self,
-        topic: &str,
-        group: &str,
-        offsets: &BTreeMap<u32, u64>,
-    ) -> Result<api::Group, Error> {
-        let group = self.find(topic, group).await?;
-        let moved = self.check_positions(group, offsets).await?;
-        let positions = |_: &Metadata, topic: &Topic| {
-            let mut positions = BTreeMap::new();
-            for range in &topic.ranges {
-                let kept = topic.groups.get(group.name).map_or(range.start, |state| state.position(range.id));
-                // An offset that retention has passed stands for the oldest record that is left.
-                positions.insert(range.id, moved.get(&range.id).map_or(kept, |offset| range.start.max(*offset)));
-            }
-            positions
-        };
-        self.reset_to(group, positions).await
-    }
-
-    async fn reset_to(
-        &self,
-        group: NamedGroup<'_>,
-        mut positions: impl FnMut(&Metadata, &Topic) -> BTreeMap<RangeId, Offset>,
-    ) -> Result<api::Group, Error> {
-        group.check_is_not_kafkas()?;
-        loop {
-            let reset = {
-                let metadata = group.control.metadata();
-                let topic = topic_in(&metadata, group.topic)?;
-                let epoch = topic.groups.get(group.name).map(|group| group.epoch);
-                GroupCommand::Reset { epoch, positions: positions(&metadata, topic) }
-            };
-            match group.propose(reset).await? {
-                Ok(()) => return self.describe_found(group, Freshness::Current).await,
-                // A first poll has just created the group, or it was reset or deleted meanwhile.
-                Err(Rejection::Superseded) => {}
-                Err(rejection) => return Err(group.error(rejection)),
-            }
-        }
-    }
-
     pub async fn leave(&self, topic: &str, group: &str, member: &str) -> Result<(), Error> {
         check_label("member", member)?;
         let group = self.find(topic, group).await?;
@@ -254,25 +194,9 @@ impl Groups {
             .await
     }
 
-    pub async fn delete(&self, topic: &str, group: &str) -> Result<(), Error> {
-        let group = self.find(topic, group).await?;
-        group.control.catch_up().await?;
-        group.check_is_not_kafkas()?;
-        let epoch = group.look(|_, state| state.epoch)?.ok_or_else(|| group.error(Rejection::NotFound))?;
-        match group.propose(GroupCommand::Delete { epoch }).await? {
-            Ok(()) | Err(Rejection::NotFound) => Ok(()),
-            Err(rejection) => Err(group.error(rejection)),
-        }
-    }
-
     pub async fn describe(&self, topic: &str, group: &str) -> Result<api::Group, Error> {
         let freshness = self.catalog.refresh().await?;
-        let group = match group.strip_prefix(KAFKA_PREFIX) {
-            Some(_) => {
-                NamedGroup { control: &self.catalog.control, topic: self.catalog.find_topic(topic).await?, name: group }
-            }
-            None => self.find(topic, group).await?,
-        };
+        let group = self.find_either(topic, group).await?;
         self.describe_found(group, freshness).await
     }
 
@@ -282,11 +206,20 @@ impl Groups {
         let ranges = self.describer.topic(id, freshness).await?.ranges;
         let now = self.catalog.control.clock.now();
         let metadata = self.catalog.control.metadata();
-        Ok(describe_all(&metadata, topic_in(&metadata, id)?, &ranges, now))
+        Ok(KafkaGroupsByTopic::new(&metadata).describe_with_own(topic_in(&metadata, id)?, &ranges, now))
     }
 
     async fn find<'a>(&'a self, topic: &str, name: &'a str) -> Result<NamedGroup<'a>, Error> {
         check_name("group", name)?;
+        let topic = self.catalog.find_topic(topic).await?;
+        Ok(NamedGroup { control: &self.catalog.control, topic, name })
+    }
+
+    /// The same, but the name may also be that of a group of Kafka's clients, after its prefix.
+    async fn find_either<'a>(&'a self, topic: &str, name: &'a str) -> Result<NamedGroup<'a>, Error> {
+        if !name.starts_with(KAFKA_PREFIX) {
+            return self.find(topic, name).await;
+        }
         let topic = self.catalog.find_topic(topic).await?;
         Ok(NamedGroup { control: &self.catalog.control, topic, name })
     }

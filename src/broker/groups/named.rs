@@ -60,12 +60,12 @@ impl NamedGroup<'_> {
     /// Whoever changes a name that only Kafka's clients use in the topic has meant their group, and would miss it.
     pub fn check_is_not_kafkas(self) -> Result<(), Error> {
         let metadata = self.control.metadata();
-        let reads_topic = |group: &KafkaGroup| group.offsets.keys().any(|(topic, _)| *topic == self.topic);
+        let reads_topic = |group: &KafkaGroup| group.offsets_in(self.topic).next().is_some();
         let is_kafkas = metadata.kafka_groups().get(self.name).is_some_and(reads_topic);
         if is_kafkas && !topic_in(&metadata, self.topic)?.groups.contains_key(self.name) {
             let name = self.name;
             return Err(Error::invalid(format!(
-                "{name} is a group of Kafka's clients; change it with kafka-consumer-groups.sh"
+                "{name} is a group of Kafka's clients; to change it, name it as kafka:{name}"
             )));
         }
         Ok(())

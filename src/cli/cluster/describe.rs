@@ -79,3 +79,13 @@ fn describe_troubles(kind: &str, troubles: &[Trouble], text: &mut Text) {
         text.row(&[&trouble.topic, &trouble.range, &trouble.segment, &trouble.reason]);
     }
 }
+
+pub fn describe_history(history: &waxwing::History, text: &mut Text) {
+    text.heading("TIME KIND EVENT");
+    for event in history.events.iter().rev() {
+        text.row(&[&event.time, &event.kind, &event.detail]);
+    }
+    if !history.complete {
+        text.line("this node cannot reach the leader, so later events may be missing");
+    }
+}

@@ -7,11 +7,11 @@ use std::io::{self, IsTerminal};
 
 use anyhow::{Result, bail, ensure};
 use clap::{Args, Subcommand};
-use waxwing::{Client, Code, ForcedSeal};
+use waxwing::{Client, Code, ForcedSeal, History};
 
 use super::Remote;
 use super::output::{Output, list, note, printable};
-use describe::{describe, describe_pass};
+use describe::{describe, describe_history, describe_pass};
 use waiting::{follow_drain, follow_rebalance, wait_until_well};
 
 #[derive(Args)]
@@ -26,6 +26,12 @@ pub struct Cluster {
 enum Action {
     /// Show the nodes, and whatever is blocked or being repaired
     Status,
+    /// Show the latest failovers, repairs and operators' actions, oldest first
+    History {
+        /// All that the cluster keeps, and not only the last 100
+        #[arg(long)]
+        all: bool,
+    },
     /// Wait until every node is well and nothing is left to heal; among three or more, any one may then be stopped
     Wait {
         /// Also wait until the cluster has at least this many members
@@ -81,6 +87,7 @@ impl Cluster {
         let output = self.remote.output;
         match self.action {
             Action::Status => output.show(&client.cluster().await?, describe),
+            Action::History { all } => output.show(&history(&client, all).await?, describe_history),
             Action::Wait { nodes } => {
                 wait_until_well(&client, nodes, self.remote.timeout).await?;
                 match client.cluster().await?.nodes.len() {
@@ -130,6 +137,16 @@ impl Cluster {
             }
         }
     }
+}
+
+async fn history(client: &Client, all: bool) -> Result<History> {
+    let mut history = client.history(None).await?;
+    while all && history.next.is_some() {
+        let older = client.history(history.next).await?;
+        history.events.extend(older.events);
+        history.next = older.next;
+    }
+    Ok(history)
 }
 
 async fn upgrade(client: &Client) -> Result<waxwing::Cluster> {

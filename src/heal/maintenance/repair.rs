@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use waxwing_raft::{Command, DiskId, Segment};
+use waxwing_raft::{Command, DiskId, Happening, Segment};
 use waxwing_storage::SegmentId;
 
 use super::order::{self, OrderResult};
@@ -17,6 +17,7 @@ use super::repair_step::{self, Step};
 use super::settling::{CopyId, Settler};
 use crate::heal::census::{Census, Copies};
 use crate::heal::cluster::{Cluster, Reports};
+use crate::heal::historian;
 use crate::heal::observation::Observation;
 use crate::heal::pass::{Action, Attempt, Pass, Planned};
 use crate::heal::seams::Seams;
@@ -145,6 +146,12 @@ impl Repairer {
             match result {
                 OrderResult::Settled => {
                     log_if_salvaged(segment, &observation.reports);
+                    pass.events.push(historian::of_segment(
+                        Happening::Copied,
+                        &cluster.seams.metadata(),
+                        segment.topic,
+                        *target,
+                    ));
                     if segment.incoming == Some(*target) {
                         listings.push(reassign(cluster, segment, segment.holders().collect(), None));
                     }

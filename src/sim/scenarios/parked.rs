@@ -10,7 +10,7 @@ use tokio::sync::oneshot::Receiver;
 
 use super::stage::{A_MOMENT, A_WHILE, Change, Stage, play};
 use crate::api::{Code, Error, Poll, ReadOptions, Start, TopicSettings};
-use crate::broker::{Broker, FramePage};
+use crate::broker::{Broker, Destination, FramePage};
 use crate::sim::workload::TOPIC;
 
 const WAIT: Duration = Duration::from_secs(60);
@@ -103,7 +103,8 @@ fn a_parked_member_with_no_range_takes_the_one_that_another_leaves() {
 #[test]
 fn a_parked_member_goes_back_when_its_group_is_reset() {
     play(3, |stage| {
-        let reset = |start| async move |broker: Broker| broker.groups.reset(TOPIC, GROUP, &start).await;
+        let reset =
+            |start| async move |broker: Broker| broker.groups.reset(TOPIC, GROUP, &Destination::Start(start)).await;
         stage.write(0);
         stage.call(0, reset(Start::Latest)).unwrap().unwrap();
         let member = park_member(stage, 1, "a");

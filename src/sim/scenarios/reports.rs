@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::stage::{A_MOMENT, A_WHILE, play};
 use crate::api::{Poll, Start, TopicSettings};
+use crate::broker::Destination;
 use crate::sim::workload::TOPIC;
 
 #[test]
@@ -14,8 +15,9 @@ fn a_reset_that_races_the_first_poll_of_a_group_holds_if_it_succeeds() {
             let group = format!("g{ticks}");
             let polled = group.clone();
             let shown = group.clone();
-            let reset =
-                stage.machines.call(0, async move |broker| broker.groups.reset(TOPIC, &group, &Start::Latest).await);
+            let reset = stage.machines.call(0, async move |broker| {
+                broker.groups.reset(TOPIC, &group, &Destination::Start(Start::Latest)).await
+            });
             (0..ticks).for_each(|_| stage.step());
             stage
                 .call(1, async move |broker| broker.groups.poll(TOPIC, &polled, &Poll::new("m")).await)

@@ -77,11 +77,34 @@ async fn a_commit_and_its_generation_outlive_the_coordinator_and_show_with_their
     let group = cluster.command("group show t g --json").run().await.json();
     assert_eq!([&group["kafka"], &group["lag"]], [&true.into(), &serde_json::json!(2)]);
     assert!(cluster.command("group list t").run().await.ok().contains("kafka:g"));
-    cluster.command("group reset t g --to earliest").run().await.fails("a group of Kafka's clients");
+    cluster.command("group reset t g --to earliest").run().await.fails("name it as kafka:g");
     cluster.command("group delete t g").run().await.fails("a group of Kafka's clients");
     assert_eq!(cluster.command("group show t kafka:g --json").run().await.json(), group);
     let metrics = String::from_utf8(cluster.http(leader).get("/metrics").await.body.to_vec()).unwrap();
     assert!(metrics.lines().any(|line| line.contains("group_lag") && line.contains("kafka:g") && line.ends_with(" 2")));
+}
+
+#[tokio::test]
+async fn a_group_is_reset_and_deleted_over_http_only_while_it_has_no_members() {
+    let cluster = Cluster::with_kafka(1).await;
+    cluster.kafka_leader(0).await.produce(T0, batch(Producer::NONE, &["a", "b", "c"])).await.unwrap();
+    let mut coordinator = coordinator_through(&cluster.kafka_address(0), "g").await;
+    for group in ["idle/1", "g"] {
+        coordinator.ask(&T0.commit(&Member::outside(group), 2)).await.unwrap();
+    }
+    coordinator.settle(&mut Member::outside("g"), None).await;
+    let run = async |words| cluster.command(words).run().await;
+    run("group reset t kafka:g --to earliest").await.fails("has members");
+    run("group delete t kafka:g").await.fails("has members");
+    run("group reset t kafka:none --to earliest").await.fails("has offsets in t");
+
+    assert_eq!(run("group reset t kafka:idle/1 --to latest --dry-run --json").await.json()["lag"], 0);
+    assert_eq!(run("group reset t kafka:idle/1 --to earliest --json").await.json()["lag"], 3);
+    let fetched = coordinator.ask(&T0.fetch_offset("idle/1")).await.unwrap();
+    assert_eq!(fetched.groups[0].topics[0].partitions[0].committed_offset, 0);
+    assert_eq!(run("group list --json").await.json()["groups"][0]["name"], "idle/1");
+    run("group delete t kafka:idle/1").await.ok();
+    assert_eq!(run("group list --json").await.json()["total"], 1);
 }
 
 #[tokio::test]

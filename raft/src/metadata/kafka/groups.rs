@@ -105,6 +105,11 @@ impl KafkaGroup {
         !self.generation.members.is_empty()
     }
 
+    pub fn offsets_in(&self, topic: TopicId) -> impl Iterator<Item = (RangeId, &Committed)> {
+        let offsets = self.offsets.range((topic, RangeId(0))..=(topic, RangeId(u32::MAX)));
+        offsets.map(|((_, range), committed)| (*range, committed))
+    }
+
     pub fn is_idle_since(&self, time: Millis) -> bool {
         !self.has_members() && self.last_change < time
     }

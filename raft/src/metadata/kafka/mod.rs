@@ -88,6 +88,11 @@ impl Metadata {
         Some(self.added.kafka.listeners.get(&disk)?.broker_id)
     }
 
+    /// A command to a group is rejected if it names an earlier term than this.
+    pub fn kafka_coordinator_term(&self) -> u64 {
+        self.added.kafka.coordinator_term
+    }
+
     pub fn next_producer_id(&self) -> i64 {
         self.added.kafka.next_producer_id
     }

@@ -5,6 +5,7 @@ use waxwing_storage::{End, Offset, RangeId};
 use super::*;
 
 mod format_2;
+mod history;
 mod kafka;
 mod random;
 
