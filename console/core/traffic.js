@@ -6,7 +6,7 @@ import { get } from "./api.js";
 /** @import { Loader } from "./live.js" */
 /** @import { Bucket, Cluster, Traffic } from "./types.js" */
 
-export const MAX_SAMPLES = 60;
+const MAX_SAMPLES = 60;
 /** After a longer gap, as when the tab was hidden, an average would not be the present rate. */
 const MAX_GAP_MILLIS = 10_000;
 const COUNTERS = /** @type {const} */ (["written_records", "written_bytes", "read_records", "read_bytes"]);

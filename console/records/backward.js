@@ -16,7 +16,7 @@ import { Budget, PAGE_BYTES, PAGE_RECORDS, STEP_RECORDS } from "./search.js";
 const RANGES_A_STEP = 32;
 /** A browser has six connections to a node, for all its tabs. */
 const PARALLEL_READS = 2;
-/** The factor by which a window grows when it is empty, and shrinks when it holds too much. */
+/** The factor by which a window grows when it holds little, and shrinks when it holds too much. */
 const RESIZE = 4;
 
 /**
@@ -43,8 +43,8 @@ export class BackwardReader {
       start: range.start_offset,
       offset: range.end_offset,
     }));
-    this.isComplete = ranges.every((range) => range.complete);
-    if (!this.isComplete) search.warn("The end of a range is unknown, so its newest records may be missing.");
+    const isComplete = ranges.every((range) => range.complete);
+    if (!isComplete) search.warn("The end of a range is unknown, so its newest records may be missing.");
   }
 
   get canGoOn() {
@@ -80,8 +80,8 @@ export class BackwardReader {
   /** How far it has come, in a sentence or two. */
   coverage() {
     const { examined, filters, warnings } = this.#search;
-    const extent = `${filters.text ? "Searched" : "Read"} ${counted(examined, "record")}`;
-    if (!this.canGoOn) return `${extent}, newest first. ${warnings.length ? "" : "There are no older ones."}`;
+    const extent = filters.text ? `Searched ${counted(examined, "record")}, newest first` : "Newest first";
+    if (!this.canGoOn) return warnings.length > 0 ? `${extent}.` : `${extent}. There are no older ones.`;
     const unread = this.#unfinished().filter((mark) => !mark.wasRead).length;
     const total = this.#marks.length;
     if (unread > 0) return `${extent}, from the ends of ${number(total - unread)} of ${counted(total, "range")}.`;
@@ -125,8 +125,9 @@ export class BackwardReader {
       mark.width = Math.ceil(width / RESIZE);
       return [];
     }
-    // Compaction leaves long stretches of offsets without a record.
-    if (records.length === 0) mark.width = width * RESIZE;
+    // Compaction leaves long stretches of offsets without a record, and large records may give way to small ones.
+    const hasRoom = records.length * RESIZE <= usualWidth && weightOf(records) * RESIZE <= PAGE_BYTES;
+    if (hasRoom) mark.width = width * RESIZE;
 
     mark.wasRead = true;
     mark.offset = from;

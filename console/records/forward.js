@@ -51,7 +51,7 @@ export class ForwardReader {
   coverage() {
     const { examined, filters } = this.#search;
     const records = `${counted(examined, "record")}${filters.key ? " with this key" : ""}`;
-    const extent = `${filters.text ? "Searched" : "Read"} ${records}, oldest first`;
+    const extent = filters.text ? `Searched ${records}, oldest first` : "Oldest first";
     if (this.#reachedEndAt) return `${extent}. That was the end at ${clock(this.#reachedEndAt)}.`;
     const last = this.#lastExamined;
     const place = last ? `, as far as offset ${last.offset} of range ${last.range} (${clock(last.append_time)})` : "";

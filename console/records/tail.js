@@ -5,6 +5,7 @@ import { clock } from "../core/format.js";
 import { weightOf } from "./content.js";
 import { PAGE_BYTES, PAGE_RECORDS } from "./search.js";
 
+/** @import { Query } from "../core/api.js" */
 /** @import { Range, StoredRecord } from "../core/types.js" */
 /** @import { Search } from "./search.js" */
 
@@ -15,8 +16,8 @@ export class Tail {
   /** Says when the tail last left records out, if it has. */
   skipNote = "";
   #search;
-  /** @type {string | undefined} */
-  #cursor;
+  /** @type {Query | undefined} Where the next page starts. */
+  #place;
   #fullPages = 0;
   /** @type {Map<number, number>} For each range, the offset below which the backward reader has the records. */
   #firstOffsets = new Map();
@@ -32,7 +33,7 @@ export class Tail {
    */
   async begin() {
     try {
-      this.#cursor = await this.#cursorAtEnd();
+      this.#place = await this.#end();
     } catch (error) {
       // A blocked range has no known end. The older records can be shown all the same, and `poll` tries again.
       if (!asProblem(error).isTransient) throw error;
@@ -48,12 +49,12 @@ export class Tail {
    * @returns {Promise<StoredRecord[]>}
    */
   async poll(pause) {
-    if (this.#cursor === undefined) await this.#skipToEnd("since the end could not be learnt before");
+    if (this.#place === undefined) await this.#skipToEnd("since the end could not be learnt before");
     if (this.#fullPages >= MAX_FULL_PAGES) await this.#skipToEnd("since records came faster than it can show them");
 
-    const { records, cursor } = await this.#search.read({ cursor: this.#cursor, limit: PAGE_RECORDS });
+    const { records, cursor } = await this.#search.read({ ...this.#place, limit: PAGE_RECORDS });
     if (pause.aborted) return [];
-    this.#cursor = cursor;
+    this.#place = { cursor };
     const isFull = records.length === PAGE_RECORDS || weightOf(records) > PAGE_BYTES / 2;
     this.#fullPages = isFull ? this.#fullPages + 1 : 0;
     const fresh = records.filter(({ range, offset }) => offset >= (this.#firstOffsets.get(range) ?? 0));
@@ -62,14 +63,18 @@ export class Tail {
 
   /** @param {string} reason */
   async #skipToEnd(reason) {
-    this.#cursor = await this.#cursorAtEnd();
+    this.#place = await this.#end();
     this.#fullPages = 0;
     this.skipNote = `The tail skipped ahead at ${clock(new Date())}, ${reason}. Some records are left out.`;
   }
 
-  async #cursorAtEnd() {
-    // The API has no `latest` for one range. `examine` leaves the other ranges' records out.
-    const page = await this.#search.read({ from: "latest", limit: 1 });
-    return page.cursor;
+  /** @returns {Promise<Query>} */
+  async #end() {
+    if (this.#search.filters.range !== "") {
+      const [only] = await this.#search.ranges();
+      return { range: only.id, offset: only.end_offset };
+    }
+    const { cursor } = await this.#search.read({ from: "latest", limit: 1 });
+    return { cursor };
   }
 }

@@ -3,8 +3,8 @@
 import { topicLink } from "../core/address.js";
 import { clock, counted, number, sentence, size } from "../core/format.js";
 import { hasQuorum } from "../core/health.js";
-import { callout, card, empty, pill, quiet } from "./parts.js";
-import { a, div, li, p, progress, span, time, ul } from "./tags.js";
+import { callout, card, empty, explanation, pill, quiet } from "./parts.js";
+import { a, div, li, p, span, time, ul } from "./tags.js";
 
 /** @import { Tone } from "../core/health.js" */
 /** @import { Cluster, HistoryEvent, HistoryPage, NodeStatus, Trouble } from "../core/types.js" */
@@ -27,11 +27,9 @@ export function nodeTroubles(node) {
 }
 
 /** @param {NodeStatus} node */
-export function diskUse({ name, used_bytes: used, free_bytes: free }) {
+export function diskUse({ used_bytes: used, free_bytes: free }) {
   if (used === null || free === null) return span({ class: "uncertain" }, "unknown");
-  return div({ class: "disk" },
-    div(size(used), quiet(` · ${size(free)} free`)),
-    progress({ value: used, max: Math.max(1, used + free), "aria-label": `Share of the space that ${name} uses` }));
+  return span({ class: "disk" }, size(used), quiet(` · ${size(free)} free`));
 }
 
 /** The blocked ranges and the repairs, if there are any. @param {Cluster} cluster @param {number} limit For each. */
@@ -49,7 +47,7 @@ function troubleList(troubles, total, limit) {
   const items = shown.map(({ topic, range, segment, reason }) =>
     li({ key: segment },
       div(a({ href: topicLink(topic) }, topic), quiet(` range ${range}, segment ${segment}`)),
-      div(sentence(reason))));
+      div(explanation(reason))));
   const rest = total - shown.length;
   return ul({ class: "list" }, items, rest > 0 && li(quiet(`and ${number(rest)} more`)));
 }

@@ -21,7 +21,10 @@ export function useNotices() {
   const notify = useCallback((/** @type {Notice} */ notice) => {
     lastId.current += 1;
     const id = lastId.current;
-    setNotices((shown) => [...shown, { ...notice, id }].slice(-MAX_NOTICES));
+    setNotices((shown) => {
+      const failures = shown.filter(({ tone }) => tone === "bad");
+      return [...failures, { ...notice, id }].slice(-MAX_NOTICES);
+    });
     if (notice.tone === "good") setTimeout(() => dismiss(id), SUCCESS_MILLIS);
   }, []);
 

@@ -1,7 +1,7 @@
 // Small parts that every page uses.
 
-import { bounded } from "../core/format.js";
-import { a, bdi, button, dd, div, dl, dt, h1, h2, header, nav, p, section, span, strong } from "./tags.js";
+import { bounded, sentence } from "../core/format.js";
+import { a, bdi, button, code, dd, div, dl, dt, h1, h2, header, nav, p, section, span, strong } from "./tags.js";
 
 /** @import { Tone } from "../core/health.js" */
 /** @import { Child } from "./tags.js" */
@@ -42,6 +42,12 @@ export function quiet(...children) {
 /** Text from outside, kept from changing the direction of the text around it. @param {string} text */
 export function foreign(text) {
   return bdi(text);
+}
+
+/** A node's explanation as a sentence, with the commands in its backticks as code. @param {string} clause */
+export function explanation(clause) {
+  const pieces = sentence(clause).split("`");
+  return pieces.map((piece, index) => (index % 2 === 1 ? code(piece) : piece));
 }
 
 /** @param {string} title @param {Child} [advice] */

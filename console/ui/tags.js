@@ -55,7 +55,6 @@ export const p = tag("p");
 export const polygon = tag("polygon");
 export const polyline = tag("polyline");
 export const pre = tag("pre");
-export const progress = tag("progress");
 export const section = tag("section");
 export const select = tag("select");
 export const span = tag("span");

@@ -3,7 +3,7 @@
 import { recordsLink, topicLink } from "../core/address.js";
 import { get, groupPath } from "../core/api.js";
 import { useConsole } from "../core/context.js";
-import { number } from "../core/format.js";
+import { number, sentence } from "../core/format.js";
 import { useLive } from "../core/live.js";
 import { Fragment, h, useCallback } from "../core/preact.js";
 import { ResetGroup, deleteGroup } from "../dialogs/group.js";
@@ -37,7 +37,9 @@ export function GroupPage({ topic, group, query }) {
     badges: isKafka && pill("plain", "Kafka"),
     actions,
   });
-  if (live.problem?.status === 404) return h(Fragment, {}, header, empty("No such group", live.problem.message));
+  if (live.problem?.status === 404) {
+    return h(Fragment, {}, header, empty("No such group", sentence(live.problem.message)));
+  }
 
   return h(Fragment, {}, header, liveView(live, (current) => [
     may.manage && isLocked && callout("plain", "A Kafka group can be reset or deleted only while it has no members."),

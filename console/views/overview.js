@@ -6,7 +6,7 @@ import { counted, number, size } from "../core/format.js";
 import { healthOf } from "../core/health.js";
 import { useLive } from "../core/live.js";
 import { Fragment, h } from "../core/preact.js";
-import { MAX_SAMPLES, appendLatency } from "../core/traffic.js";
+import { appendLatency } from "../core/traffic.js";
 import { diskUse, nodeState, nodeTroubles, troubleCards } from "../ui/cluster-parts.js";
 import { liveView } from "../ui/live-view.js";
 import { card, figure, pageHeader, quiet, tile } from "../ui/parts.js";
@@ -19,10 +19,11 @@ import { historyView } from "./history.js";
 /** @import { Cluster, HistoryPage } from "../core/types.js" */
 
 const EVENTS_SHOWN = 8;
-const TROUBLES_SHOWN = 3;
+const TROUBLES_SHOWN = 2;
 /** A percentile needs more appends than one second may have. */
 const LATENCY_SAMPLES = 10;
 const CHART_HEIGHT = 30;
+const LEAST_CHART_SAMPLES = 10;
 
 /** @param {AbortSignal} signal @returns {Promise<HistoryPage>} */
 function loadRecentEvents(signal) {
@@ -45,8 +46,8 @@ export function OverviewPage() {
 /** @param {ClusterView} view */
 function loadTiles({ cluster, samples }) {
   return div({ class: "tiles" },
-    rateTile("Written", samples, "written_records", "written_bytes"),
-    rateTile("Read", samples, "read_records", "read_bytes"),
+    rateTile("Records written", samples, "written_records", "written_bytes"),
+    rateTile("Records read", samples, "read_records", "read_bytes"),
     latencyTile(samples),
     storedTile(cluster));
 }
@@ -59,13 +60,13 @@ function rateTile(title, samples, records, bytes) {
   const last = samples.at(-1);
   if (!last) return tile(title, "…", "measuring", chart([]));
   const rate = figure(Math.round(last.rates[records]), last.complete, (value) => `${number(value)}/s`);
-  const note = last.complete ? `records, ${size(last.rates[bytes])}/s` : "records; not every node reports";
+  const note = last.complete ? `${size(last.rates[bytes])}/s` : "not every node reports";
   return tile(title, rate, note, chart(samples.map((sample) => sample.rates[records])));
 }
 
 /** @param {Sample[]} samples */
 function latencyTile(samples) {
-  const title = "Append latency, p99";
+  const title = "Append p99";
   const line = chart(samples.map((sample) => appendLatency([sample], 0.99)?.micros ?? 0));
   const last = samples.at(-1);
   if (!last) return tile(title, "…", "measuring", line);
@@ -83,11 +84,11 @@ function storedTile({ nodes }) {
   return tile("Stored", figure(bytes, complete, size), `in ${counted(copies, "copy", "copies")} of segments`);
 }
 
-/** A line of the last minute, with the newest value at the right. @param {number[]} values */
+/** A line of up to the last minute, with the newest value at the right. @param {number[]} values */
 function chart(values) {
   const peak = Math.max(1, ...values);
-  const width = MAX_SAMPLES - 1;
-  const left = MAX_SAMPLES - values.length;
+  const width = Math.max(values.length - 1, LEAST_CHART_SAMPLES);
+  const left = width - (values.length - 1);
   const points = values.map((value, index) => `${left + index},${CHART_HEIGHT * (1 - value / peak)}`).join(" ");
   const viewBox = `0 -1 ${width} ${CHART_HEIGHT + 2}`;
   return svg({ class: "chart", viewBox, preserveAspectRatio: "none", "aria-hidden": true },

@@ -102,10 +102,10 @@ function outageWarning(status) {
     return [" ", a({ href }, name)];
   });
   // A screen reader would announce the whole warning again with each second.
-  const age = span({ "aria-hidden": true }, ` Its last answer was ${timeSpan(status.age)} ago.`);
+  const age = span({ "aria-hidden": true }, ` The last was ${timeSpan(status.age)} ago.`);
   return callout("bad",
     status.isStale
-      ? [strong("This node does not answer."), age]
+      ? [strong("No recent answer from this node."), age]
       : [strong("This node has no leader."), " What it shows may be behind."],
     links.length > 0 && [" Try the console of another node:", links]);
 }

@@ -3,6 +3,7 @@
 import { recordsLink, topicLink } from "../core/address.js";
 import { get, topicPath } from "../core/api.js";
 import { useConsole } from "../core/context.js";
+import { sentence } from "../core/format.js";
 import { useLive } from "../core/live.js";
 import { Fragment, h, useCallback } from "../core/preact.js";
 import { sendRecord } from "../dialogs/send-record.js";
@@ -22,10 +23,10 @@ export function TopicFrame({ topic, tab, query }) {
   const summary = useLive(useCallback((signal) => loadSummary(topic, signal), [topic]));
 
   if (summary.problem && !summary.problem.isTransient) {
-    const isMissing = summary.problem.code === "topic_not_found";
-    return h(Fragment, {},
-      pageHeader({ title: topic, parents: PARENTS }),
-      empty(isMissing ? "No topic has this name" : "This topic cannot be shown", summary.problem.message));
+    const reason = summary.problem.code === "topic_not_found"
+      ? empty("No topic has this name", a({ href: "#/topics" }, "See all topics"))
+      : empty("This topic cannot be shown", sentence(summary.problem.message));
+    return h(Fragment, {}, pageHeader({ title: topic, parents: PARENTS }), reason);
   }
 
   const actions = [

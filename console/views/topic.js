@@ -3,14 +3,14 @@
 import { linkWith, recordsLink } from "../core/address.js";
 import { get, topicPath } from "../core/api.js";
 import { useConsole } from "../core/context.js";
-import { clock, counted, number, sentence, size } from "../core/format.js";
+import { clock, counted, number, size } from "../core/format.js";
 import { useLive } from "../core/live.js";
 import { Fragment, h, useCallback } from "../core/preact.js";
 import { changeRange, changeSettings } from "../dialogs/topic.js";
 import { GroupList } from "../ui/group-list.js";
 import { liveView } from "../ui/live-view.js";
 import { pageOf } from "../ui/paging.js";
-import { actionButton, callout, card, facts, figure, pill, quiet, tile } from "../ui/parts.js";
+import { actionButton, callout, card, explanation, facts, figure, pill, quiet, tile } from "../ui/parts.js";
 import { dataTable } from "../ui/table.js";
 import { a, div, p, strong } from "../ui/tags.js";
 import { SegmentList } from "./topic-segments.js";
@@ -84,7 +84,7 @@ function nameCell(topic, range, context) {
   return [
     strong(`Range ${range.id}`),
     range.parents.length > 0 && quiet(` from ${range.parents.join(" and ")}`),
-    blocked && p({ class: "trouble" }, sentence(blocked.reason)),
+    blocked && p({ class: "trouble" }, explanation(blocked.reason)),
   ];
 }
 

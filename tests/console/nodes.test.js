@@ -14,7 +14,7 @@ test("a failover shows as it happens, and is there for someone who comes later",
     await tab.sees("#health", "Healthy");
     await eventually(async () => {
       await cluster.produce("orders", numbered(50));
-      assert.match(String(await tab.texts("[data-tile=Written] .figure")), /^[1-9][\d,]*\/s$/);
+      assert.match(String(await tab.texts("[data-tile$=written] .figure")), /^[1-9][\d,]*\/s$/);
     });
     await tab.sees("[data-tile^=Append] .figure", /\d ms/);
     await tab.inspect("overview");
@@ -26,7 +26,7 @@ test("a failover shows as it happens, and is there for someone who comes later",
     await tab.sees("#health", "1 node down");
     await tab.sees("[aria-label='What happened'] .pill", "failover");
     await tab.sees("[data-tile=Stored]", "at least");
-    await tab.sees("[data-tile=Written]", "not every node reports");
+    await tab.sees("[data-tile$=written]", "not every node reports");
     await cluster.produce("orders", [{ value: "after the failover" }], `?range=${range}`);
     await tail.sees(".records", "after the failover");
     await tail.page.close();
@@ -68,5 +68,21 @@ test("a node is drained and removed, and a rebalance runs", async (t) => {
     await tab.seesExactly("[aria-label=Members] td strong", ["n1", "n2"]);
     await tab.go("#/history");
     await tab.sees(".events li", /operator.*n3/);
+  });
+});
+
+test("a cluster of format 1 can be browsed, and has a history once its format is raised", async (t) => {
+  const cluster = await Cluster.startAtFormat1(t);
+  await withConsole(cluster.nodes[0], "#/topics/orders/records", async (tab) => {
+    await tab.sees(".records", "before the split");
+    await tab.go("#/history");
+    await tab.sees(".empty", "keeps no history");
+    await tab.go("#/nodes");
+    await tab.sees(".callout", "Every node is ready for format 2");
+    await tab.act("Raise the format");
+    await tab.sees(".notice", "The cluster has format 2");
+    await cluster.createTopic("later");
+    await tab.go("#/history");
+    await tab.sees(".events li", "later");
   });
 });

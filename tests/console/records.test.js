@@ -17,6 +17,14 @@ async function show(tab, filters) {
   await tab.press("Show");
 }
 
+/** How many steps that takes depends on the machine's speed. */
+function readToTheStart(tab, buttonName) {
+  return eventually(async () => {
+    await (await tab.button(buttonName)).click({ force: true, timeout: 1000 });
+    assert.match(String(await tab.texts(".coverage")), /no older ones/);
+  });
+}
+
 test("records are found from the end, a time, an offset, by key and by text", async (t) => {
   const cluster = await Cluster.start(t);
   await cluster.createTopic("orders");
@@ -36,10 +44,8 @@ test("records are found from the end, a time, an offset, by key and by text", as
 
     await show(tab, { text: "needle" });
     await tab.sees(".coverage", /Showing 0 records. Searched [\d,]+ records.*There are older ones/);
-    await eventually(async () => {
-      await (await tab.button("Search further")).click({ force: true, timeout: 1000 });
-      assert.deepEqual(await tab.texts(VALUES), ["a Needle"]);
-    });
+    await readToTheStart(tab, "Search further");
+    assert.deepEqual(await tab.texts(VALUES), ["a Needle"]);
     await tab.sees(".coverage", /Searched 45,001 records.*no older ones/);
 
     await show(tab, { text: "", key: "rare" });
@@ -86,6 +92,14 @@ test("the tail follows a split, pauses, says when it skips, and is not counted a
     await tab.page.reload();
     await tab.seesExactly(VALUES, ["jam", "tea"]);
 
+    await tab.go("#/topics/orders/records?range=2");
+    await tab.sees(".coverage", "no older ones");
+    for (const range of [1, 2]) await cluster.produce("orders", [{ value: `in ${range}` }], `?range=${range}`);
+    await tab.seesExactly(FIRST_VALUE, ["in 2"]);
+    assert.ok(!(await tab.texts(VALUES)).includes("in 1"));
+
+    await tab.go("#/topics/orders/records");
+    await tab.sees(".records", "in 1");
     await cluster.produce("orders", numbered(10_000));
     await tab.sees(".callout", "The tail skipped ahead");
     await cluster.produce("orders", [{ value: "after the flood" }]);
@@ -93,7 +107,7 @@ test("the tail follows a split, pauses, says when it skips, and is not counted a
     assert.equal((await tab.texts(VALUES)).length, 300);
 
     const { nodes: [{ traffic }] } = await cluster.call("GET", "/cluster");
-    assert.deepEqual([traffic.written_records, traffic.read_records], [10_003, 0]);
+    assert.deepEqual([traffic.written_records, traffic.read_records], [10_005, 0]);
   });
 });
 
@@ -116,10 +130,8 @@ test("a record opens whole, and stays text whatever it holds", async (t) => {
     }
 
     await tab.sees(".records", "huge");
-    await eventually(async () => {
-      await (await tab.button("Read older")).click({ force: true, timeout: 1000 });
-      assert.equal((await tab.texts(VALUES)).at(-1), MARKUP);
-    });
+    await readToTheStart(tab, "Read older");
+    assert.equal((await tab.texts(VALUES)).at(-1), MARKUP);
     await tab.sees(".records", "gone\\u202e");
     await tab.inspect("records");
 
@@ -156,5 +168,17 @@ test("a read from before what retention has left says so, and goes on", async (t
   await withConsole(cluster.nodes[0], "#/topics/orders/records?start=offset&range=0&offset=1", async (tab) => {
     await tab.sees(".callout", "Some records are gone");
     await tab.seesExactly(FIRST_VALUE, ["record 5"]);
+  });
+});
+
+test("the newest records are found across the gaps that compaction leaves", async (t) => {
+  const cluster = await Cluster.start(t);
+  await cluster.createTopic("prices", { compact: true, compact_after: "0s" });
+  await cluster.produce("prices", [{ key: "old", value: "kept" }, ...numbered(5000)]);
+  await eventually(async () => assert.equal((await cluster.call("GET", "/topics/prices")).ranges[0].removed, 4990));
+  await withConsole(cluster.nodes[0], "#/topics/prices/records", async (tab) => {
+    const lastOfEachKey = numbered(10, 4990).map((record) => record.value);
+    await readToTheStart(tab, "Read older");
+    assert.deepEqual(await tab.texts(VALUES), [...lastOfEachKey.reverse(), "kept"]);
   });
 });

@@ -26,17 +26,16 @@ async function createTopics(cluster, first, end) {
 }
 
 /** The size of the answer to each request that a page repeats, by its path and the names of its parameters. */
-async function costOfRefresh(tab, address, selector) {
+async function costOfRefresh(tab, address, selector, paths) {
   await tab.go(address);
   await tab.sees(selector);
-  await tab.refreshes("/v1/cluster", 1);
   const answers = new Map();
   function note(response) {
     const url = new URL(response.url());
     answers.set(`${url.pathname}?${[...url.searchParams.keys()]}`, response);
   }
   tab.page.on("response", note);
-  await tab.refreshes("/v1/cluster", 2);
+  await Promise.all(["/v1/cluster", ...paths].map((path) => tab.refreshes(path)));
   tab.page.off("response", note);
 
   const cost = {};
@@ -49,11 +48,13 @@ test("a refresh costs the same with many topics as with one page of them", async
   await createTopics(cluster, 0, 60);
   await withConsole(cluster.nodes[0], "", async (tab) => {
     async function costs() {
+      const summaries = "/v1/topic-summaries";
+      const ofTopic = [summaries, "/v1/groups", "/v1/topics/topic-001", "/v1/topics/topic-001/segments"];
       return [
-        await costOfRefresh(tab, "#/topics", NAMES),
-        await costOfRefresh(tab, "#/topics/topic-001", "[aria-label=Segments] td"),
-        await costOfRefresh(tab, "#/topics?sort=records", "button:text('Sort again')"),
-        await costOfRefresh(tab, "#/groups", "h1:text('Groups')"),
+        await costOfRefresh(tab, "#/topics", NAMES, [summaries]),
+        await costOfRefresh(tab, "#/topics/topic-001", "[aria-label=Segments] td", ofTopic),
+        await costOfRefresh(tab, "#/topics?sort=records", "[aria-label='All topics'] td", [summaries]),
+        await costOfRefresh(tab, "#/groups", "[aria-label='Groups by lag'] td", ["/v1/groups"]),
       ];
     }
 
