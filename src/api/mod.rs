@@ -42,8 +42,6 @@ pub(crate) const MORE_HEADER: &str = "waxwing-more";
 pub(crate) const RANGES_HEADER: &str = "waxwing-ranges";
 /// On a produce that was forwarded whole: the HTTP address that would have saved the hop.
 pub(crate) const PRIMARY_HEADER: &str = "waxwing-primary";
-/// On a read: it is the console's own, and is not counted as load.
-pub(crate) const CONSOLE_HEADER: &str = "waxwing-console";
 
 /// The default of `complete`, for an answer from a release that does not say.
 fn yes() -> bool {

@@ -9,6 +9,8 @@ use waxwing_storage::SegmentId;
 use super::catalog::{Catalog, PATIENCE};
 use super::errors::{names, no_node};
 use super::history;
+use super::last_survey::{Basis, LastSurvey};
+use super::read::Audience;
 use super::readiness::troubles_of;
 use super::usage::{self, Usage};
 use crate::api::units::time_text;
@@ -29,19 +31,24 @@ const MAX_NAMED: usize = 10;
 pub(crate) struct ClusterAdmin {
     catalog: Catalog,
     replication: Arc<Replication>,
+    last_survey: Arc<LastSurvey>,
 }
 
 impl ClusterAdmin {
     pub(super) fn new(catalog: Catalog, replication: Arc<Replication>) -> Self {
-        Self { catalog, replication }
+        Self { catalog, replication, last_survey: Arc::default() }
     }
 
     pub async fn status(&self) -> Result<api::Cluster, Error> {
+        self.status_for(Audience::Program).await
+    }
+
+    pub async fn status_for(&self, audience: Audience) -> Result<api::Cluster, Error> {
         self.catalog.await_serving().await?;
         self.catalog.try_to_catch_up().await;
         let control = &self.catalog.control;
         let leader = control.leader().filter(|_| control.has_quorum() && control.majority_works());
-        let (health, usages) = tokio::join!(self.survey(leader), usage::ask_live_nodes(control));
+        let (health, usages) = tokio::join!(self.survey_for(audience, leader), usage::ask_live_nodes(control));
         let health = health?;
 
         let metadata = control.metadata();
@@ -66,6 +73,16 @@ impl ClusterAdmin {
 
     pub async fn history(&self, before: Option<u64>, limit: Option<u32>) -> Result<api::History, Error> {
         history::page(&self.catalog, before, limit).await
+    }
+
+    async fn survey_for(&self, audience: Audience, leader: Option<DiskId>) -> Result<SurveyReport, Error> {
+        let basis = Basis::of(&self.catalog.control, leader);
+        if audience == Audience::Console && self.last_survey.found_all_well(&basis) {
+            return Ok(SurveyReport::default());
+        }
+        let report = self.survey(leader).await?;
+        self.last_survey.record(basis, report == SurveyReport::default());
+        Ok(report)
     }
 
     /// Asks the leader how the copies are, or else finds out what this node can.
@@ -125,7 +142,7 @@ impl ClusterAdmin {
             free_bytes: usage.and_then(|usage| usage.free_bytes),
             latest_format: member.latest_format().map_or(0, |format| format.0),
             trouble,
-            traffic: usage.map(|usage| usage.traffic.clone()),
+            traffic: usage.map(Usage::traffic),
         }
     }
 

@@ -37,12 +37,13 @@ fn describe(entry: &HistoryEntry) -> api::Event {
     }
 }
 
-fn kind(what: &Happening) -> &'static str {
+fn kind(what: &Happening) -> &str {
     match what {
         Happening::Joined | Happening::Restarted | Happening::Became(_) => "node",
         Happening::FailedOver { .. } | Happening::Blocked { .. } | Happening::Unblocked => "failover",
         Happening::Copied | Happening::Rebalanced => "repair",
         Happening::SealedByForce { .. } | Happening::DeclaredLost { .. } | Happening::Recovered => "loss",
+        Happening::Other { kind, .. } => kind,
         _ => "operator",
     }
 }
@@ -93,10 +94,10 @@ fn sentence(entry: &HistoryEntry) -> String {
         Happening::Sealed { range } => format!("Range {range} of {topic} was given {count} new segments on request."),
         Happening::Split { range } => format!("Range {range} of {topic} was split."),
         Happening::Merged { ranges: [first, second] } => format!("Ranges {first} and {second} of {topic} were merged."),
-        Happening::Trimmed => format!("Old records of {topic} were deleted on request."),
         Happening::GroupReset { group } => format!("The group {group} of {topic} was reset."),
         Happening::GroupDeleted { group } => format!("The group {group} of {topic} was deleted."),
         Happening::TokenCreated { token } => format!("The token {token} was created."),
         Happening::TokenRevoked { token } => format!("The token {token} was revoked."),
+        Happening::Other { sentence, .. } => sentence.clone(),
     }
 }

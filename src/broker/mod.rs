@@ -20,6 +20,7 @@ mod gauges;
 mod groups;
 mod history;
 mod key_space;
+mod last_survey;
 mod page;
 mod produce;
 mod producers;

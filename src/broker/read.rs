@@ -72,11 +72,11 @@ pub(super) enum Searched {
     NoneUpTo(Cursor),
 }
 
-/// Whom a page is for.
+/// Whom an answer is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Audience {
     Program,
-    /// It shows the load, so its own reads are not counted.
+    /// It asks every second, and must neither add to the load that it shows nor be counted in it.
     Console,
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use prometheus::core::Metric;
@@ -27,7 +28,31 @@ pub(super) struct Usage {
     /// The size of its copies of unsealed segments. The metadata has that of the others.
     pub unsealed_bytes: u64,
     pub certificate_expiry: Option<Millis>,
-    pub traffic: Traffic,
+    counters: Counters,
+}
+
+/// [`Traffic`] as it travels between nodes. That may gain fields in any release, and this may not.
+#[derive(Serialize, Deserialize)]
+struct Counters {
+    uptime: Duration,
+    written_records: u64,
+    written_bytes: u64,
+    read_records: u64,
+    read_bytes: u64,
+    appends: u64,
+    /// How many of those took at most each number of microseconds.
+    appends_within: BTreeMap<u64, u64>,
+}
+
+impl Usage {
+    pub fn traffic(&self) -> Traffic {
+        let Counters { uptime, written_records, written_bytes, read_records, read_bytes, appends, .. } = self.counters;
+        let bucket = |(&micros, &count)| LatencyBucket { up_to_micros: Some(micros), count };
+        let mut append_latency: Vec<_> = self.counters.appends_within.iter().map(bucket).collect();
+        append_latency.push(LatencyBucket { up_to_micros: None, count: appends });
+        let uptime_millis = uptime.as_millis() as u64;
+        Traffic { uptime_millis, written_records, written_bytes, read_records, read_bytes, append_latency }
+    }
 }
 
 pub(super) fn serve(replication: &Arc<Replication>) {
@@ -37,27 +62,26 @@ pub(super) fn serve(replication: &Arc<Replication>) {
             free_bytes: node.checkup.free_bytes(),
             unsealed_bytes: node.copies.unsealed_bytes(),
             certificate_expiry: node.control.env.secrets.certificate_expiry(),
-            traffic: traffic(&node.control.env.metrics, started),
+            counters: read_counters(&node.control.env.metrics, started),
         }
     });
 }
 
-fn traffic(metrics: &Metrics, started: Instant) -> Traffic {
+fn read_counters(metrics: &Metrics, started: Instant) -> Counters {
     let reading = metrics.append.metric();
     let latency = reading.get_histogram();
-    let mut append_latency = Vec::new();
+    let mut appends_within = BTreeMap::new();
     for bucket in latency.get_bucket() {
-        let up_to_micros = Some((bucket.upper_bound() * 1e6).round() as u64);
-        append_latency.push(LatencyBucket { up_to_micros, count: bucket.cumulative_count() });
+        appends_within.insert((bucket.upper_bound() * 1e6).round() as u64, bucket.cumulative_count());
     }
-    append_latency.push(LatencyBucket { up_to_micros: None, count: latency.get_sample_count() });
-    Traffic {
-        uptime_millis: started.elapsed().as_millis() as u64,
+    Counters {
+        uptime: started.elapsed(),
         written_records: metrics.produced_records.get(),
         written_bytes: metrics.produced_bytes.get(),
         read_records: metrics.read_records.get(),
         read_bytes: metrics.read_bytes.get(),
-        append_latency,
+        appends: latency.get_sample_count(),
+        appends_within,
     }
 }
 

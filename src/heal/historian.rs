@@ -1,29 +1,59 @@
 //! Telling the cluster's history what only the coordinator sees: nodes that fail and mend, and ranges that block.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
 use waxwing_raft::{DiskId, Event, Fitness, Happening, Metadata, TopicId};
 
+use crate::control::Control;
 use crate::peer::Live;
 
-/// What has changed since the history last spoke of it. `blocked` is how many ranges are, if a pass has looked.
-pub(super) fn news(metadata: &Metadata, live: &Live, blocked: Option<usize>) -> Vec<Event> {
-    let history = metadata.history();
-    let mut events = Vec::new();
-    for (disk, member) in metadata.members() {
-        let fitness = fitness(live, *disk);
-        let last_word = history.unfit.get(&member.name).copied().unwrap_or_default();
-        // A node that has never started has not failed.
-        if fitness != last_word && member.boot.is_some() {
-            events.push(Happening::Became(fitness).of_node(&member.name));
+/// A member that this node has never seen serving is taken to be starting, for this long.
+const STARTING_TIME: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub(super) struct Historian(Mutex<Acquaintance>);
+
+#[derive(Default)]
+struct Acquaintance {
+    /// When this node, as the leader, first looked for each member.
+    first_known: BTreeMap<DiskId, Instant>,
+    seen_serving: BTreeSet<DiskId>,
+}
+
+impl Historian {
+    /// On the leader, notes each node that is not as the history last said.
+    pub fn note_nodes(&self, control: &Control) {
+        let live = control.liveness.now().clone();
+        let Acquaintance { first_known, seen_serving } = &mut *self.0.lock();
+        seen_serving.extend(live.keys());
+        // A leader that is cut off would tell that all the others had failed.
+        if control.leader() != Some(control.me) || !control.has_quorum() {
+            return;
+        }
+        let metadata = control.metadata();
+        for (disk, member) in metadata.members() {
+            let first_known = *first_known.entry(*disk).or_insert_with(Instant::now);
+            let is_starting = !seen_serving.contains(disk) && first_known.elapsed() < STARTING_TIME;
+            let fitness = fitness(&live, *disk);
+            let last_word = metadata.history().unfit.get(&member.name).copied().unwrap_or_default();
+            if fitness != last_word && !is_starting && member.boot.is_some() {
+                control.note(Happening::Became(fitness).of_node(&member.name));
+            }
         }
     }
-    match blocked {
-        Some(0) if history.has_blocked_ranges => events.push(Happening::Unblocked.of_cluster()),
-        Some(ranges @ 1..) if !history.has_blocked_ranges => {
-            events.push(Happening::Blocked { ranges: ranges as u64 }.of_cluster());
+
+    /// `blocked` is how many ranges a sealing pass has just found blocked.
+    pub fn note_ranges(&self, control: &Control, blocked: usize) {
+        let were_blocked = control.metadata().history().has_blocked_ranges;
+        if blocked > 0 && !were_blocked && control.has_quorum() {
+            control.note(Happening::Blocked { ranges: blocked as u64 }.of_cluster());
+        } else if blocked == 0 && were_blocked {
+            control.note(Happening::Unblocked.of_cluster());
         }
-        _ => {}
     }
-    events
 }
 
 fn fitness(live: &Live, disk: DiskId) -> Fitness {

@@ -14,8 +14,9 @@ use waxwing_raft::DiskId;
 use super::cluster::Cluster;
 use super::coordinator::Coordinator;
 use super::force::Consent;
+use super::historian::Historian;
 use super::pass::Pass;
-use super::{historian, removal};
+use super::removal;
 use crate::api::{HealReport, Trouble};
 use crate::control::Control;
 use crate::control::operator::{ForceSeal, HealNow, Nudge, Survey};
@@ -24,6 +25,7 @@ use crate::replication::Replication;
 /// The pause before a pass that follows at once on another. It doubles while such passes change nothing.
 const MIN_PAUSE: Duration = Duration::from_millis(5);
 const MAX_PAUSE: Duration = Duration::from_millis(200);
+const NOTE_NODES_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum PassKind {
@@ -42,6 +44,7 @@ struct Runner {
 struct Service {
     control: Arc<Control>,
     coordinator: Coordinator<Arc<Replication>>,
+    historian: Historian,
     sealing: Runner,
     maintenance: Runner,
 }
@@ -51,6 +54,7 @@ pub(crate) fn start(node: &Arc<Replication>) {
     let service = Arc::new(Service {
         control: control.clone(),
         coordinator: Coordinator::new(node.clone(), control.config.clone()),
+        historian: Historian::default(),
         sealing: Runner::default(),
         maintenance: Runner::default(),
     });
@@ -68,6 +72,7 @@ pub(crate) fn start(node: &Arc<Replication>) {
 
     control.tasks.spawn(service.clone().run(PassKind::Sealing));
     control.tasks.spawn(service.clone().run(PassKind::Maintenance));
+    control.tasks.spawn(service.clone().keep_history_of_nodes());
     control.tasks.spawn(service.wake_on_changes());
 }
 
@@ -169,12 +174,19 @@ impl Service {
     }
 
     fn record_history(&self, pass: &Pass, kind: PassKind) {
-        let live = self.control.liveness.now().clone();
+        self.historian.note_nodes(&self.control);
+        pass.events.iter().for_each(|event| self.control.note(event.clone()));
         // A pass that goes on at once may only have met a slow fence.
-        let blocked = (kind == PassKind::Sealing && !pass.again).then_some(pass.blocked.len());
-        let news = historian::news(&self.control.metadata(), &live, blocked);
-        for event in news.into_iter().chain(pass.events.iter().cloned()) {
-            self.control.note(event);
+        if kind == PassKind::Sealing && !pass.again {
+            self.historian.note_ranges(&self.control, pass.blocked.len());
+        }
+    }
+
+    /// A change may be undone before its note has been written, and no pass need follow that.
+    async fn keep_history_of_nodes(self: Arc<Self>) {
+        loop {
+            sleep(NOTE_NODES_EVERY).await;
+            self.historian.note_nodes(&self.control);
         }
     }
 

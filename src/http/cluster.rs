@@ -2,9 +2,11 @@
 
 use serde::Deserialize;
 
+use axum::http::HeaderMap;
 use axum::response::Response;
 
 use super::access::{Admin, Reader};
+use super::console::audience;
 use super::extract::{AnyCase, Json, Path, Query};
 use super::openapi::Done;
 use super::respond::{json, no_content};
@@ -16,8 +18,8 @@ use crate::api::{Cluster, ForcedSeal, HealReport, History};
     get, path = "/v1/cluster", operation_id = "show_cluster",
     responses((status = 200, description = "The cluster", body = Cluster)),
 )]
-pub(super) async fn status(api: Reader, _: Query) -> Result<Response, Error> {
-    Ok(json(&api.broker.cluster.status().await?))
+pub(super) async fn status(api: Reader, _: Query, headers: HeaderMap) -> Result<Response, Error> {
+    Ok(json(&api.broker.cluster.status_for(audience(&headers)).await?))
 }
 
 #[derive(Deserialize, utoipa::IntoParams)]

@@ -9,6 +9,7 @@ use super::access::Caller;
 use super::extract::{Path, Query};
 use super::respond::typed;
 use crate::api::{Code, Error};
+use crate::broker::Audience;
 
 static FILES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/console");
 
@@ -38,6 +39,11 @@ pub(super) async fn page(caller: Result<Caller, Error>, _: Query, headers: Heade
 /// One of the page's scripts and styles. A browser sends no token for these, and they are the same in every cluster.
 pub(super) async fn file(Path(path): Path<String>) -> Result<Response, Error> {
     embedded(&path)
+}
+
+/// The console marks its requests with a header.
+pub(super) fn audience(headers: &HeaderMap) -> Audience {
+    if headers.contains_key("waxwing-console") { Audience::Console } else { Audience::Program }
 }
 
 fn embedded(path: &str) -> Result<Response, Error> {

@@ -10,14 +10,14 @@ use bytes::Bytes;
 use serde::Deserialize;
 
 use super::access::Reader;
+use super::console::audience;
 use super::events;
 use super::extract::{AnyCase, Path, Query};
 use super::openapi::shapes;
 use super::page::{Form, binary_page, json_page};
 use crate::api::json::{BASE64, Encoding};
 use crate::api::units::Written;
-use crate::api::{CONSOLE_HEADER, Error, Place, ReadOptions};
-use crate::broker::Audience;
+use crate::api::{Error, Place, ReadOptions};
 
 #[derive(Deserialize, utoipa::IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -91,8 +91,7 @@ pub(super) async fn read(
     if form == Form::Events {
         return events::tail(api.0, topic, options, encoding, &headers).await;
     }
-    let audience = if headers.contains_key(CONSOLE_HEADER) { Audience::Console } else { Audience::Program };
-    let page = api.parked(options.wait, api.broker.pages.read_for(audience, &topic, &options)).await?;
+    let page = api.parked(options.wait, api.broker.pages.read_for(audience(&headers), &topic, &options)).await?;
     let mut response = match form {
         Form::Binary => binary_page(page),
         _ => json_page(page, encoding),

@@ -72,9 +72,10 @@ async fn the_history_tells_of_a_failover_and_its_repair_after_every_node_has_res
     cluster.create("t", json!({})).await;
     let dead = cluster.primary("t").await;
     let http = cluster.http((dead + 1) % 3);
-    cluster.kill(dead);
     let history = async || column(&http.get("/v1/cluster/history").await.ok()["events"], "detail").to_string();
+    cluster.kill(dead);
     until("the failover is noted", history, |told| told.contains("failed over, since its primary")).await;
+    assert!(!history().await.contains("well again"), "a node that was starting was taken for one that had failed");
     http.post("/v1/topics/t/records?format=raw", "on two nodes").await.ok();
     cluster.boot(dead);
     until("the repair is noted", history, |told| told.contains("made a copy of a segment of t")).await;

@@ -69,7 +69,6 @@ pub enum Happening {
     Merged {
         ranges: [RangeId; 2],
     },
-    Trimmed,
     GroupReset {
         group: String,
     },
@@ -81,6 +80,11 @@ pub enum Happening {
     },
     TokenRevoked {
         token: String,
+    },
+    /// For a later release to tell of something new, in words that this one can show.
+    Other {
+        kind: String,
+        sentence: String,
     },
 }
 
@@ -149,7 +153,7 @@ impl Happening {
 
     /// Whether it comes in bursts, within which the order does not matter.
     fn is_mergeable(&self) -> bool {
-        matches!(self, Self::FailedOver { .. } | Self::Copied | Self::Created | Self::Sealed { .. } | Self::Trimmed)
+        matches!(self, Self::FailedOver { .. } | Self::Copied | Self::Created | Self::Sealed { .. })
     }
 }
 
@@ -251,7 +255,6 @@ impl Metadata {
                 of(*topic, Happening::Partitioned { count: from.saturating_add(placements.len() as u32) })
             }
             Command::BeginDelete { topic } if !self.topic(*topic)?.deleting => of(*topic, Happening::Deleted),
-            Command::Trim { topic, .. } => of(*topic, Happening::Trimmed),
             Command::Split { parent, .. } => {
                 let parent = self.segment(parent.segment)?;
                 of(parent.topic, Happening::Split { range: parent.range })
