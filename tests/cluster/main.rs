@@ -41,3 +41,5 @@ mod shipping;
 #[cfg(target_os = "linux")]
 mod sickness;
 mod topics;
+#[cfg(all(target_os = "linux", feature = "kafka"))]
+mod zones;

@@ -2,15 +2,15 @@
 //!
 //! `WAXWING_FORMAT_1_BINARY=$(.ci/build-format-1) cargo test --test cluster releases -- --ignored`
 
-use std::env;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::{env, fs};
 
 use serde_json::{Value, json};
 use waxwing::{RangeState, ReadOptions, Start, StoredRecord};
 
 use self::Release::{New, Old};
-use crate::fixture::{Cluster, PROGRAM, Traffic, name, until};
+use crate::fixture::{Cluster, PROGRAM, Traffic, name, until, waxwing_at};
 
 const TOPIC: &str = "t";
 /// How many nodes found each cluster.
@@ -268,6 +268,59 @@ async fn two_releases_share_a_cluster_and_lose_nothing_through_a_rollback_and_an
     mixed.until_format_is(2).await;
     for (node, bookmark) in bookmarks.iter().enumerate() {
         bookmark.assert_gives_the_rest(&mixed.cluster, node).await;
+    }
+    mixed.assert_no_error_was_logged();
+}
+
+#[tokio::test]
+#[ignore = "needs WAXWING_FORMAT_1_BINARY"]
+async fn the_old_command_line_goes_on_with_its_token_group_and_producer_after_an_upgrade_under_load() {
+    const ADMIN: &str = "the-admin-token-of-this-test";
+    let mut cluster = Cluster::unstarted(NODES, &[]);
+    let admin_file = cluster.dir.path().join("admin");
+    fs::write(&admin_file, ADMIN).unwrap();
+    cluster.add_flags(&["--admin-token-file", admin_file.to_str().unwrap()]);
+    cluster.token = Some(ADMIN.into());
+    (0..NODES).for_each(|node| cluster.install(node, Old.program()));
+    cluster.found().await;
+    let urls = cluster.urls();
+    let old = |token: &str, words: &str| {
+        waxwing_at(&Old.program(), words).env("WAXWING_URL", &urls).env("WAXWING_TOKEN", token)
+    };
+
+    old(ADMIN, "topic create t --ranges 3").run().await.ok();
+    old(ADMIN, "topic create shop").run().await.ok();
+    let token = old(ADMIN, "token create till --role write --prefix shop").run().await.ok().trim().to_owned();
+    old(&token, "produce shop --producer till").feed(b"1\n2\n").await.ok();
+    assert_eq!(old(&token, "consume shop --group g").run().await.ok(), "1\n2\n");
+
+    let mut traffic = Traffic::start(&cluster, TOPIC).await;
+    let bookmark = Bookmark::from_node(&cluster, 0).await;
+    let mut mixed = Mixed { cluster, releases: vec![Old; NODES] };
+    mixed.move_all_to(New, &mut traffic).await;
+    mixed.cluster.client().upgrade().await.unwrap();
+    traffic.advance().await;
+    traffic.finish_and_check(&mut mixed.cluster).await;
+    bookmark.assert_gives_the_rest(&mixed.cluster, 1).await;
+
+    old(&token, "produce shop --producer till").feed(b"1\n2\n").await.ok();
+    old(&token, "produce shop").feed(b"3\n").await.ok();
+    assert_eq!(old(&token, "consume shop --group g").run().await.ok(), "3\n");
+    old(&token, "consume t").run().await.fails("needs a token");
+    for words in [
+        "cluster status",
+        "cluster heal",
+        "topic list",
+        "topic set shop --retention-age 7d",
+        "topic split shop",
+        "topic merge shop 1",
+        "topic segments shop",
+        "group reset shop g --to earliest",
+        "group list shop",
+        "token revoke till",
+        "topic delete shop",
+    ] {
+        old(ADMIN, words).run().await.ok();
     }
     mixed.assert_no_error_was_logged();
 }

@@ -50,3 +50,22 @@ async fn only_the_operator_declares_records_lost() {
     assert!(leader.world().segment(FIRST).lost);
     assert!(leader.health().await.blocked.is_empty());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_confirmation_does_not_give_up_more_than_was_shown() {
+    let leader = cluster(3, &[9, 9, 4]);
+    leader.world().kill(1);
+    leader.world().kill(2);
+    assert_eq!(leader.force_seal(FIRST, Consent::NotYet).await.unwrap().end_offset, 4);
+    leader.world().kill(3);
+    assert_eq!(leader.force_seal(FIRST, Consent::Given).await.unwrap_err().code, Code::ConfirmationRequired);
+    assert_eq!(leader.world().sealed_at(FIRST), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_segment_is_not_declared_lost_while_a_live_node_may_still_serve_it() {
+    let leader = cluster_with_sealed(3, 1, 1);
+    leader.world().delay(1, Kind::Report, NEVER);
+    assert_eq!(leader.force_seal(FIRST, Consent::Given).await.unwrap_err().code, Code::Unavailable);
+    assert!(!leader.world().segment(FIRST).lost);
+}

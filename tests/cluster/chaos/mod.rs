@@ -16,11 +16,9 @@ mod ledger;
 mod load;
 mod nemesis;
 
-use std::fmt::Debug;
-use std::str::FromStr;
+use std::fs;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{env, fs};
 
 use rand::SeedableRng;
 use rand::rngs::StdRng;
@@ -30,7 +28,7 @@ use waxwing::{Error, RangeState, Segment, SegmentState};
 
 use self::load::Load;
 use self::nemesis::Nemesis;
-use crate::fixture::{Cluster, Consumer, PATIENCE, Proxy, eventually, number};
+use crate::fixture::{Cluster, Consumer, PATIENCE, Proxy, eventually, number, setting};
 use crate::kafka::dial;
 use crate::kafka_client;
 
@@ -42,10 +40,6 @@ const REPLICAS: usize = 3;
 /// were away catch up from one.
 const FLAGS: [&str; 6] = ["--scrub-interval", "60s", "--heal-interval", "1s", "--snapshot-every", "50"];
 const REPORT_EVERY: Duration = Duration::from_secs(60);
-
-fn setting<T: FromStr<Err: Debug>>(name: &str) -> Option<T> {
-    env::var(name).ok().map(|text| text.parse().unwrap_or_else(|error| panic!("{name}={text}: {error:?}")))
-}
 
 // The proxy needs a thread of its own, since this one blocks on processes and files.
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]

@@ -174,3 +174,23 @@ async fn the_codec_that_kcat_is_given_is_the_one_that_is_stored() {
         assert_eq!(cluster.read_all(0, topic).await[0].value.as_deref(), Some(line.as_bytes()));
     }
 }
+
+#[tokio::test]
+async fn a_restored_backup_does_not_give_a_producers_id_out_again() {
+    let mut cluster = Cluster::with_kafka(1).await;
+    let data = cluster.data_dir(0);
+    let backup = cluster.dir.path().join("backup");
+    cluster.stop(0).await;
+    assert!(Command::new("cp").arg("-R").args([&data, &backup]).status().await.unwrap().success());
+    let take_id = async |cluster: &mut Cluster| {
+        cluster.boot(0);
+        cluster.healthy().await;
+        let answer = cluster.kafka(0).await.ask(&crate::kafka_client::requests::init_producer()).await.unwrap();
+        cluster.stop(0).await;
+        answer.producer_id
+    };
+    let first = take_id(&mut cluster).await;
+    cluster.wipe(0);
+    std::fs::rename(backup, data).unwrap();
+    assert_ne!(take_id(&mut cluster).await, first);
+}

@@ -13,7 +13,7 @@ use waxwing::Record;
 use waxwing_storage::kafka::BatchHeader;
 
 use super::{CODECS, T0, compressed, leader_through};
-use crate::fixture::{Cluster, PATIENCE, Proxy, eventually, text, until};
+use crate::fixture::{Cluster, PATIENCE, Proxy, eventually, number, text, until};
 use crate::kafka_client::requests::{self, LATEST, Partition, Producer, batch, batch_of, keyed, records_in};
 
 #[tokio::test]
@@ -217,4 +217,45 @@ async fn a_consumer_of_large_pages_gets_what_it_asks_for_whether_it_goes_on_or_s
         assert_eq!(records_in(&leader.fetch(T0, offset).await)[0].offset, offset);
     }
     assert!(leader.values(T0).await == values);
+}
+
+#[tokio::test]
+async fn a_restarted_leader_of_a_blocked_partition_does_not_show_it_as_empty() {
+    let mut cluster = Cluster::with_kafka(5).await;
+    cluster.kafka_leader(0).await.produce(T0, batch(Producer::NONE, &["acknowledged"])).await.unwrap();
+    let replicas: Vec<_> = cluster.segments("t").await[0].replicas.iter().map(|name| number(name)).collect();
+    replicas.iter().for_each(|node| cluster.kill(*node));
+    cluster.boot(replicas[0]);
+    let blocked = async || cluster.client_of(replicas[0]).cluster().await.unwrap().blocked;
+    until("the range is blocked", blocked, |blocked| !blocked.is_empty()).await;
+    let fetched = cluster.kafka(replicas[0]).await.fetch(T0, 0).await;
+    assert_eq!(requests::check(fetched.error_code), Err(ResponseError::NotLeaderOrFollower));
+}
+
+#[tokio::test]
+async fn a_lost_segment_fails_only_the_searches_by_time_that_reach_it_and_holds_up_no_drain() {
+    let mut cluster = Cluster::with_kafka(1).await;
+    for value in ["before", "lost", "after"] {
+        cluster.kafka_leader(0).await.produce(T0, batch(Producer::NONE, &[value])).await.unwrap();
+        cluster.seal_every_range(0, "t").await;
+    }
+    cluster.healthy().await;
+    let lost = cluster.segments("t").await[1].id;
+    std::fs::write(cluster.data_dir(0).join(format!("segments/{lost:020}.log")), "rot").unwrap();
+    eventually("it is given up", async || cluster.client().force_seal(lost, true).await).await;
+    assert_eq!(cluster.kafka_leader(0).await.offset_at(T0, 0).await, Ok(0));
+
+    cluster.join();
+    cluster.command("topic set t --replicas 1").run().await.ok();
+    cluster.healthy().await;
+    assert!(cluster.command("cluster drain n0").run().await.ok().contains("can be removed"));
+}
+
+#[tokio::test]
+async fn records_are_not_deleted_from_a_topic_that_is_only_compacted() {
+    let cluster = Cluster::unstarted(1, &[]).found_with_kafka(json!({"partitions": 1, "compact": true})).await;
+    let mut leader = cluster.kafka_leader(0).await;
+    leader.produce(T0, batch_of(Producer::NONE, [keyed("k", Some("only"))])).await.unwrap();
+    let trimmed = leader.ask(&T0.delete_records(1)).await.unwrap();
+    assert_eq!(requests::check(trimmed.topics[0].partitions[0].error_code), Err(ResponseError::PolicyViolation));
 }

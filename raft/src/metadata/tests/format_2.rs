@@ -17,10 +17,6 @@ pub(super) fn upgraded() -> Metadata {
     metadata
 }
 
-fn to_group(command: GroupCommand) -> Command {
-    Command::Group { topic: TOPIC, name: "g".into(), command }
-}
-
 #[test]
 fn the_format_is_raised_only_once_every_member_knows_it() {
     let mut metadata = cluster(1);
@@ -93,10 +89,28 @@ fn a_replacement_is_not_swapped_in_once_one_of_its_holders_is_being_drained() {
 #[test]
 fn a_recovery_that_is_run_again_still_says_which_ranges_the_survivor_had_no_copy_of() {
     let mut metadata = upgraded();
-    for new_cluster in [1, 2] {
-        let name = "n4".into();
-        let copies = Default::default();
-        metadata.recover(&Survivor { disk: DiskId(4), name, former_cluster: 0, new_cluster, last_heard: None, copies });
+    for _ in 0..2 {
+        metadata.recover_from(4, &[]);
         assert_eq!(metadata.recoveries().last().unwrap().topics[&TOPIC].uncopied, [RangeId(0)].into());
     }
+}
+
+#[test]
+fn after_a_forced_seal_a_member_cannot_commit_a_position_that_it_reached_before() {
+    let mut metadata = upgraded();
+    metadata.must(renew("m"));
+    metadata.must(Command::SealByForce { closing: at(0, 40), successor: on(&[2, 3, 4]) });
+    let commit = metadata.commit("m", &[(0, 100)]);
+    assert_eq!(metadata.refuse(commit), Rejection::LeaseLost);
+}
+
+#[test]
+fn a_recovery_may_bring_lost_records_back_so_compaction_looks_at_everything_again() {
+    let mut metadata = upgraded();
+    metadata.roll(at(0, 10));
+    metadata.must(Command::DeclareLost { segment: SegmentId(0) });
+    metadata.set_compaction(TOPIC, CompactionSettings { is_on: true, ..CompactionSettings::default() });
+    metadata.added.compactions.get_mut(&TOPIC).unwrap().clean.raise(RangeId(0), Offset(10));
+    metadata.recover_from(1, &[at(0, 5)]);
+    assert_eq!(metadata.compaction(TOPIC).unwrap().clean.get(RangeId(0)), Offset(0));
 }

@@ -80,3 +80,37 @@ fn a_forced_seal_moves_a_group_back_and_ends_its_generation() {
     metadata.refuse(in_term(1, commit(Some(1), 520)));
     assert_eq!(metadata.kafka_groups()["g"].offsets[&PARTITION].offset, 500);
 }
+
+#[test]
+fn a_forced_seal_ends_the_generation_of_a_group_that_has_yet_to_commit_or_is_rebalancing() {
+    let mut metadata = partitioned();
+    metadata.must(in_term(1, store(0, 1)));
+    metadata.must(Command::SealByForce { closing: at(0, 500), successor: on(&[2, 3, 4]) });
+    for generation in [1, 2, 3] {
+        metadata.refuse(in_term(1, commit(Some(generation), 520)));
+    }
+}
+
+#[test]
+fn a_quiet_group_does_not_expire_because_a_forced_seal_has_sent_its_members_away() {
+    let mut metadata = partitioned();
+    metadata.must(in_term(1, store(0, 1)));
+    metadata.must(in_term(1, commit(Some(1), 5)));
+    metadata.must(Command::SealByForce { closing: at(0, 500), successor: on(&[2, 3, 4]) });
+    metadata.must(Command::Kafka(KafkaCommand::ExpireGroups { idle_since: Millis(5) }));
+    assert!(metadata.kafka_groups().contains_key("g"));
+}
+
+#[test]
+fn an_epoch_that_the_survivor_never_heard_of_ends_where_it_was_recovered() {
+    let mut old = partitioned();
+    old.roll(at(0, 133));
+    let mut recovered = old.clone();
+    old.must(Command::Seal { closing: at(1, 200), successor: on(&[2, 3, 4]) });
+
+    recovered.recover_from(1, &[at(0, 133)]);
+    let after = Some(SegmentId(0));
+    recovered.must(Command::Open { topic: TOPIC, range: RangeId(0), after, placement: on(&[1]).unwrap() });
+    let unheard_of = old.epochs(TOPIC, RangeId(0)).current();
+    assert_eq!(recovered.epochs(TOPIC, RangeId(0)).end_of(unheard_of), Some(Offset(133)));
+}

@@ -56,6 +56,18 @@ impl Metadata {
         self.must(Command::Seal { closing, successor: on(&[1, 2, 3]) });
     }
 
+    /// `copies` are the ends of those that the survivor holds.
+    fn recover_from(&mut self, disk: u64, copies: &[Closing]) {
+        self.recover(&Survivor {
+            disk: DiskId(disk),
+            name: format!("n{disk}"),
+            former_cluster: 0,
+            new_cluster: 1,
+            last_heard: None,
+            copies: copies.iter().map(|copy| (copy.segment, copy.end)).collect(),
+        });
+    }
+
     fn leases(&self) -> Vec<Vec<u32>> {
         let members = self.topics[&TOPIC].groups["g"].members.values();
         members.map(|lease| lease.ranges.iter().map(|range| range.0).collect()).collect()

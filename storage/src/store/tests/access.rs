@@ -144,6 +144,17 @@ async fn a_fill_that_is_refused_after_its_marker_was_written_is_undone_by_the_ne
 }
 
 #[tokio::test]
+async fn a_cut_that_the_journal_refuses_does_not_damage_the_copy() {
+    let (node, _) = node_with_copies().await;
+    let seal = run(End::EMPTY, &[LARGE]).to();
+    node.disk.deny(journal::DIR, Denied::Writing, Errno::NOMEM);
+    assert!(matches!(node.store.settle(FENCED, seal).await, Err(Error::Refused(_))));
+    node.disk.clear_faults();
+    node.store.settle(FENCED, seal).await.unwrap();
+    node.assert_holds(FENCED, seal).await;
+}
+
+#[tokio::test]
 async fn a_rebuild_that_cannot_be_checked_for_now_is_kept() {
     let (node, end) = node_with_copies().await;
     let segment = SegmentId(9);
