@@ -136,7 +136,7 @@ impl ClusterAdmin {
             version: member.release().to_owned(),
             labels: member.profile.labels.clone(),
             draining: member.draining,
-            copies: member.copies + unsealed.copies,
+            copies: member.copies + unsealed.copies - metadata.lost_copies(disk),
             primaries: Some(unsealed.primaries),
             used_bytes: usage.map(|usage| member.bytes + usage.unsealed_bytes),
             free_bytes: usage.and_then(|usage| usage.free_bytes),
@@ -241,8 +241,9 @@ impl ClusterAdmin {
         let disk = self.find_node(name).await?;
         loop {
             let retired = self.catalog.control.metadata().retired().count();
+            let checked_below = (!force).then(|| self.catalog.control.metadata().next_segment());
             self.check_removal(name, disk, force).await?;
-            match self.catalog.control.propose(Command::RetireAfter { disk, retired }).await? {
+            match self.catalog.control.propose(Command::RetireAfter { disk, retired, checked_below }).await? {
                 Err(Rejection::Superseded) => {}
                 Err(Rejection::Retired) => return Ok(()),
                 result => return self.member_changed(name, result),

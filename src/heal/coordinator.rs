@@ -4,7 +4,7 @@ use waxwing_storage::SegmentId;
 
 use super::blocked::BlockedRanges;
 use super::cluster::Cluster;
-use super::force::{self, Consent};
+use super::force::{self, Consent, Previews};
 use super::maintenance::Maintenance;
 use super::pass::Pass;
 use super::progress::NewSegments;
@@ -20,6 +20,7 @@ pub(super) struct Coordinator<S> {
     new_segments: NewSegments,
     blocked: BlockedRanges,
     maintenance: Maintenance,
+    previews: Previews,
 }
 
 impl<S: Seams> Coordinator<S> {
@@ -29,6 +30,7 @@ impl<S: Seams> Coordinator<S> {
             new_segments: NewSegments::default(),
             blocked: BlockedRanges::default(),
             maintenance: Maintenance::default(),
+            previews: Previews::default(),
         }
     }
 
@@ -51,7 +53,7 @@ impl<S: Seams> Coordinator<S> {
     }
 
     pub async fn force_seal(&self, segment: SegmentId, consent: Consent) -> Result<ForcedSeal, Error> {
-        force::force_seal(&self.cluster, &self.new_segments, segment, consent).await
+        force::force_seal(&self.cluster, &self.new_segments, &self.previews, segment, consent).await
     }
 
     /// A node that does not lead runs no sealing pass, so its list of blocked ranges would only go stale.

@@ -8,8 +8,9 @@
 //! Anything that the cluster can heal without loss is refused. The command comes here twice: first to
 //! learn what may be lost, and again once the operator has agreed to that.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use parking_lot::Mutex;
 use waxwing_raft::{Command, DiskId};
 use waxwing_storage::{End, Offset, SegmentId};
 
@@ -32,6 +33,10 @@ pub(super) enum Consent {
     Given,
 }
 
+/// Where the operator was last told that each blocked segment would be sealed.
+#[derive(Default)]
+pub(super) struct Previews(Mutex<BTreeMap<SegmentId, Offset>>);
+
 /// What forcing a segment costs, or would cost.
 struct Loss {
     end_offset: Offset,
@@ -41,6 +46,7 @@ struct Loss {
 pub(super) async fn force_seal(
     cluster: &Cluster<impl Seams>,
     new_segments: &NewSegments,
+    previews: &Previews,
     id: SegmentId,
     consent: Consent,
 ) -> Result<ForcedSeal, Error> {
@@ -53,7 +59,7 @@ pub(super) async fn force_seal(
         (topic.name.clone(), segment.clone())
     };
     let Loss { end_offset, warning } = match segment.end_offset() {
-        None => seal_without_quorum(cluster, new_segments, id, consent).await?,
+        None => seal_without_quorum(cluster, new_segments, previews, id, consent).await?,
         Some(end) => declare_lost(cluster, id, segment.base, end, consent).await?,
     };
 
@@ -68,6 +74,7 @@ pub(super) async fn force_seal(
 async fn seal_without_quorum(
     cluster: &Cluster<impl Seams>,
     new_segments: &NewSegments,
+    previews: &Previews,
     id: SegmentId,
     consent: Consent,
 ) -> Result<Loss, Error> {
@@ -81,16 +88,27 @@ async fn seal_without_quorum(
 
     let base = case.segment.base;
     let probed_end = failover::highest_end(&case.copies).end;
-    let end = match consent {
-        Consent::NotYet => probed_end,
-        Consent::Given => fence_and_seal(cluster, case, &reachable, probed_end).await?,
-    };
-    let end_offset = end.offset.max(base);
+    let foreseen = loss_from(probed_end.offset.max(base));
+    let last_shown = previews.0.lock().insert(id, foreseen.end_offset);
+    if consent == Consent::NotYet {
+        return Ok(foreseen);
+    }
+    if last_shown > Some(foreseen.end_offset) {
+        let detail = format!("more would be lost than was shown, so look again before you confirm: {}", foreseen.warning);
+        return Err(Error::new(Code::ConfirmationRequired, detail));
+    }
+
+    let end = fence_and_seal(cluster, case, &reachable, probed_end).await?;
+    previews.0.lock().remove(&id);
+    Ok(loss_from(end.offset.max(base)))
+}
+
+fn loss_from(end_offset: Offset) -> Loss {
     let warning = format!(
         "acknowledged records from offset {end_offset} on may exist only on copies that cannot be read now. They will \
          be lost even if those nodes return, and their offsets will be given to new records"
     );
-    Ok(Loss { end_offset, warning })
+    Loss { end_offset, warning }
 }
 
 /// Takes the steps of a failover, without the check for a seal quorum. Returns where the seal went.
@@ -129,9 +147,7 @@ async fn declare_lost(
     end: Offset,
     consent: Consent,
 ) -> Result<Loss, Error> {
-    if !is_unreadable(cluster, id).await {
-        return Err(not_blocked(id));
-    }
+    check_unreadable(cluster, id).await?;
     if consent == Consent::Given {
         let command = Command::DeclareLost { segment: id };
         let planned = Planned { action: Action::DeclareLost, segment: Some(id), detail: String::new(), command };
@@ -147,11 +163,21 @@ async fn declare_lost(
     Ok(Loss { end_offset: end, warning })
 }
 
-async fn is_unreadable(cluster: &Cluster<impl Seams>, id: SegmentId) -> bool {
+async fn check_unreadable(cluster: &Cluster<impl Seams>, id: SegmentId) -> Result<(), Error> {
     let reports = cluster.reports(cluster.seams.applied()).await;
+    let live = cluster.seams.live();
     let metadata = cluster.seams.metadata();
-    let Some(segment) = metadata.segment(id) else { return false };
-    Census::new(cluster, &metadata, &reports).copies_of(segment).is_unreadable()
+    let segment = metadata.segment(id).ok_or_else(|| not_blocked(id))?;
+    let census = Census::new(cluster, &metadata, &reports);
+    if !census.copies_of(segment).is_unreadable() {
+        return Err(not_blocked(id));
+    }
+    // Such a node may go on serving records that compaction, from then on, takes to be gone.
+    let undecided = segment.replicas.iter().find(|disk| live.contains_key(disk) && !census.has_reported(**disk));
+    let Some(&disk) = undecided else { return Ok(()) };
+    let name = metadata.name_of(disk);
+    let detail = format!("{name} is up, and has not said how its copy is; try again, or stop {name} to give its copy up");
+    Err(Error::new(Code::Unavailable, detail))
 }
 
 fn not_blocked(id: SegmentId) -> Error {

@@ -159,6 +159,8 @@ pub enum Command {
     RetireAfter {
         disk: DiskId,
         retired: usize,
+        /// The node must hold no segment from this one on, since the check did not see those.
+        checked_below: Option<SegmentId>,
     },
     /// Begins or cancels a rebalance, if one has been begun or ended `changes` times.
     ChangeRebalance {

@@ -71,6 +71,15 @@ pub struct Compaction {
     pub last_finished: Option<Millis>,
 }
 
+impl Compaction {
+    /// A recovery may bring back the records of a segment that was given up, so nothing is known to be clean.
+    pub(super) fn recover(&mut self) {
+        self.running = None;
+        self.clean = Frontier::default();
+        self.tombstones = None;
+    }
+}
+
 /// The tombstones before a frontier have stood alone since a time. They may go once that is `tombstone_age` ago.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Aging {

@@ -198,8 +198,11 @@ impl Group {
     }
 
     /// Moves the position in a range back to `to`, if it is past that.
+    ///
+    /// The members lose their leases, since one that commits by position has no cursor to be found void.
     pub(super) fn rewind(&mut self, range: RangeId, to: Offset, epoch: u64) {
         self.epoch = epoch;
+        self.members.clear();
         if let Some(position) = self.positions.get_mut(&range) {
             *position = to.min(*position);
         }

@@ -49,6 +49,7 @@ pub(super) struct Index {
     /// The segments that have offsets without records, by their range.
     sparse: BTreeMap<(TopicId, RangeId), BTreeSet<SegmentId>>,
     irregular: BTreeSet<SegmentId>,
+    lost: BTreeSet<SegmentId>,
 }
 
 impl Index {
@@ -58,6 +59,9 @@ impl Index {
         self.change_sealed_size(segment, seal.bytes, u64::wrapping_add);
         if removed > 0 {
             self.sparse.entry((segment.topic, segment.range)).or_default().insert(segment.id);
+        }
+        if segment.lost {
+            self.lost.insert(segment.id);
         }
         self.classify(segment, wanted);
     }
@@ -72,6 +76,7 @@ impl Index {
             }
         }
         self.irregular.remove(&segment.id);
+        self.lost.remove(&segment.id);
     }
 
     fn add_unsealed(&mut self, segment: &Segment) {
@@ -116,6 +121,11 @@ impl Index {
 impl Metadata {
     pub fn unsealed_load(&self, disk: DiskId) -> UnsealedLoad {
         self.index.unsealed_loads.get(&disk).copied().unwrap_or_default()
+    }
+
+    /// How many of a node's copies are of segments that were given up. Repair never moves those.
+    pub fn lost_copies(&self, disk: DiskId) -> u64 {
+        self.index.lost.iter().filter(|id| self.segments[id].replicas.contains(&disk)).count() as u64
     }
 
     pub fn sealed_size(&self, topic: TopicId) -> SealedSize {

@@ -72,7 +72,7 @@ impl Metadata {
         successor: Option<Placement>,
     ) -> CommandResult {
         let &mut Segment { topic, range, base, .. } = self.unsealed_mut(closing.segment)?;
-        self.break_epoch(topic, range);
+        self.break_epoch(topic, range, 1);
         // No copy but the one that gave the end is known to have any of the records.
         self.seal_thin(now, closing, successor, Offset(0))?;
         self.rewind(topic, Rewind { range, to: closing.end.offset.max(base) });
@@ -90,5 +90,6 @@ impl Metadata {
         for group in self.topics.get_mut(&topic).expect("a range's topic exists").groups.values_mut() {
             group.rewind(rewind.range, rewind.to, epoch);
         }
+        *self.added.departures.entry(topic).or_default() += 1;
     }
 }

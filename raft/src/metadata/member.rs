@@ -140,9 +140,13 @@ impl Metadata {
         Ok(())
     }
 
-    pub(super) fn retire_after(&mut self, disk: DiskId, retired: usize) -> CommandResult {
+    pub(super) fn retire_after(&mut self, disk: DiskId, retired: usize, checked_below: Option<SegmentId>) -> CommandResult {
         self.require_member(disk)?;
         require(retired == self.retired.len(), Rejection::Superseded)?;
+        if let Some(first_unchecked) = checked_below {
+            let holds_unchecked = self.segments_from(first_unchecked).any(|segment| segment.involves(disk));
+            require(!holds_unchecked, Rejection::Superseded)?;
+        }
         self.retire(disk)
     }
 

@@ -163,7 +163,7 @@ impl Metadata {
             Command::Upgrade { format } => self.upgrade(format),
             Command::ChangeDrain { disk, changes, draining } => self.change_drain(disk, changes, draining),
             Command::SealThin { closing, successor, tail } => self.seal_thin(now, closing, successor, tail),
-            Command::RetireAfter { disk, retired } => self.retire_after(disk, retired),
+            Command::RetireAfter { disk, retired, checked_below } => self.retire_after(disk, retired, checked_below),
             Command::ClearThin { segment } => self.clear_thin(segment),
             Command::SealByForce { closing, successor } => self.seal_by_force(now, closing, successor),
             Command::ChangeRebalance { changes, is_on } => self.change_rebalance(changes, is_on),

@@ -22,6 +22,8 @@ const PARTITION_DEPTH: u8 = 10;
 pub const MAX_PARTITIONS: u32 = 1 << PARTITION_DEPTH;
 /// Past this, a partition's oldest epoch is taken to end where the next one does.
 const MAX_EPOCHS: usize = 256;
+/// A recovery skips this many, since clients may know epochs of the old cluster that the survivor never heard of.
+pub(super) const EPOCHS_SKIPPED: i32 = 1 << 16;
 
 /// The part of the key space that stands for a partition.
 pub fn partition_keys(partition: u32) -> Interval {
@@ -43,15 +45,21 @@ impl Topic {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Epochs {
     leader: Option<DiskId>,
-    /// The next segment begins an epoch, whoever leads it.
-    is_broken: bool,
+    /// The next segment begins this epoch, whoever leads it.
+    due: Option<i32>,
     current: i32,
-    /// The first offset of each of the last epochs, up to the current one.
-    starts: VecDeque<Offset>,
+    /// The last epochs before the current one, oldest first.
+    ended: VecDeque<Ended>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct Ended {
+    epoch: i32,
+    at: Offset,
 }
 
 /// Those of a range that has had no segment since its cluster reached format 2.
-static FIRST_EPOCH: Epochs = Epochs { leader: None, is_broken: false, current: 0, starts: VecDeque::new() };
+static FIRST_EPOCH: Epochs = Epochs { leader: None, due: None, current: 0, ended: VecDeque::new() };
 
 impl Epochs {
     pub fn current(&self) -> i32 {
@@ -60,22 +68,24 @@ impl Epochs {
 
     /// The epoch in which the record at `offset` was appended.
     pub fn at(&self, offset: Offset) -> i32 {
-        let later = self.starts.len() - self.starts.partition_point(|start| *start <= offset);
-        self.current - later as i32
+        let over = self.ended.partition_point(|ended| ended.at <= offset);
+        self.ended.get(over).map_or(self.current, |ended| ended.epoch)
     }
 
-    /// Where an epoch ended. `None` for the current one, and for any later.
+    /// Where an epoch ended, and one that was skipped ends with the one before. `None` from the current one on.
     pub fn end_of(&self, epoch: i32) -> Option<Offset> {
-        let later = usize::try_from(self.current.checked_sub(epoch)?).ok()?;
-        self.starts.get(self.starts.len().saturating_sub(later)).copied()
+        if epoch >= self.current {
+            return None;
+        }
+        let no_later = self.ended.partition_point(|ended| ended.epoch <= epoch);
+        self.ended.get(no_later.saturating_sub(1)).map(|ended| ended.at)
     }
 
     fn begin(&mut self, start: Offset) {
-        self.current += 1;
-        self.is_broken = false;
-        self.starts.push_back(start);
-        if self.starts.len() > MAX_EPOCHS {
-            self.starts.pop_front();
+        self.ended.push_back(Ended { epoch: self.current, at: start });
+        self.current = self.due.take().unwrap_or(self.current + 1);
+        if self.ended.len() > MAX_EPOCHS {
+            self.ended.pop_front();
         }
     }
 }
@@ -103,16 +113,16 @@ impl Metadata {
         let is_first_segment = chain.segments.is_empty() && start == Offset(0);
         let Some(epochs) = self.epochs_mut(topic, range) else { return };
         let is_first_leader = epochs.leader.is_none() && is_first_segment;
-        if epochs.is_broken || (epochs.leader != Some(leader) && !is_first_leader) {
+        if epochs.due.is_some() || (epochs.leader != Some(leader) && !is_first_leader) {
             epochs.begin(start);
         }
         epochs.leader = Some(leader);
     }
 
-    /// The range's offsets from some place on are about to be given out again.
-    pub(super) fn break_epoch(&mut self, topic: TopicId, range: RangeId) {
+    /// The range's offsets from some place on are about to be given out again, so its epoch is to rise by `step`.
+    pub(super) fn break_epoch(&mut self, topic: TopicId, range: RangeId, step: i32) {
         if let Some(epochs) = self.epochs_mut(topic, range) {
-            epochs.is_broken = true;
+            epochs.due = epochs.due.max(Some(epochs.current + step));
         }
     }
 

@@ -19,9 +19,11 @@ use serde::{Deserialize, Serialize};
 use waxwing_storage::{End, Millis, Offset, RangeId, SegmentId};
 
 use super::Metadata;
+use super::compaction::Compaction;
 use super::ids::{DiskId, TopicId};
 use super::loss::Rewind;
 use super::member::Member;
+use super::partitions::EPOCHS_SKIPPED;
 use super::range::Range;
 use super::segment::{Segment, State};
 use crate::format::Format;
@@ -80,7 +82,7 @@ impl Metadata {
 
         self.unsealed.clear();
         self.added.thin.clear();
-        self.added.compactions.values_mut().for_each(|compaction| compaction.running = None);
+        self.added.compactions.values_mut().for_each(Compaction::recover);
         self.added.survivors.retain(|id, _| self.segments.contains_key(id));
         self.added.drain_changes.clear();
         self.added.rebalance = Default::default();
@@ -104,7 +106,7 @@ impl Metadata {
         let ends: BTreeMap<_, _> = open.map(|range| (range.id, range.sealed_end)).collect();
         let forced_seals = self.rewinds(id).len();
         for (&range, &to) in &ends {
-            self.break_epoch(id, range);
+            self.break_epoch(id, range, EPOCHS_SKIPPED);
             self.rewind(id, Rewind { range, to });
         }
         RecoveredTopic { ranges, forced_seals, ends, uncopied }

@@ -58,6 +58,11 @@ pub struct Segment {
     pub lost: bool,
 }
 
+/// How many copies an ack needs, where `wanted` are wanted.
+pub fn ack_quorum(wanted: usize) -> usize {
+    wanted / 2 + 1
+}
+
 impl Segment {
     pub fn seal(&self) -> Option<End> {
         match self.state {
@@ -140,7 +145,7 @@ impl Metadata {
         require(is_as_expected && needs_segment, Rejection::Superseded)?;
 
         let Placement(replicas) = placement;
-        let ack_quorum = self.wanted(&home.settings) / 2 + 1;
+        let ack_quorum = ack_quorum(self.wanted(&home.settings));
         require(self.are_fit_replicas(&replicas, ack_quorum), Rejection::Superseded)?;
         let primary = replicas[0];
         let segment = Segment {

@@ -14,7 +14,7 @@ use kafka_protocol::messages::{
 use waxwing_raft::{Metadata, Range, Role, Topic};
 
 pub(super) use self::configs::{alter_configs, describe_configs, replace_configs};
-pub(super) use self::settings::max_batch_bytes;
+pub(super) use self::settings::{is_only_compacted, max_batch_bytes};
 pub(super) use self::topics::{create_partitions, create_topics, delete_topics};
 use super::lookup::Caller;
 use super::{Kafka, text};

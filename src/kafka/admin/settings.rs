@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use waxwing_raft::{CompactionSettings, KafkaConfigs, Metadata, Settings, Topic};
+use waxwing_raft::{CompactionSettings, KafkaConfigs, Metadata, Settings, Topic, TopicId, ack_quorum};
 
 use crate::api::TopicSettings;
 use crate::kafka::refused::Refused;
@@ -60,12 +60,19 @@ pub(in crate::kafka) fn max_batch_bytes(configs: &KafkaConfigs) -> Option<usize>
     configs.get(MAX_BATCH_BYTES)?.parse().ok()
 }
 
+/// Whether a topic's policy lacks `delete`. The last record of each key must then stay.
+pub(in crate::kafka) fn is_only_compacted(metadata: &Metadata, topic: TopicId) -> bool {
+    let Some(topic) = metadata.topic(topic) else { return false };
+    let configs = given_to(metadata, topic);
+    configs.get(POLICY).is_some_and(|policies| !items(policies).any(|policy| policy == "delete"))
+}
+
 /// Every config that a topic with these replicas can have, with its default.
 pub(super) fn defaults(replicas: usize, max_batch_bytes: u64) -> KafkaConfigs {
     let mut configs = of_settings(&Settings::default(), CompactionSettings::default());
     configs.extend(ONLY_KEPT.into_iter().chain(FIXED).map(|(name, value)| (name.to_owned(), value.to_owned())));
     configs.insert(MAX_BATCH_BYTES.into(), max_batch_bytes.to_string());
-    configs.insert(MIN_IN_SYNC.into(), (replicas / 2 + 1).to_string());
+    configs.insert(MIN_IN_SYNC.into(), ack_quorum(replicas).to_string());
     configs
 }
 
@@ -119,7 +126,7 @@ pub(super) fn interpret(configs: &KafkaConfigs, replicas: usize) -> Result<Topic
     if configs.get(COMPRESSION).is_some_and(|codec| !CODECS.contains(&codec.as_str())) {
         return Err(invalid(format!("{COMPRESSION} is one of {}", CODECS.join(", "))));
     }
-    let quorum = replicas / 2 + 1;
+    let quorum = ack_quorum(replicas);
     if number(configs, MIN_IN_SYNC)?.is_some_and(|wanted| wanted > quorum as u64) {
         return Err(invalid(format!(
             "{MIN_IN_SYNC} can be at most {quorum}: an ack waits for a majority of the replicas"

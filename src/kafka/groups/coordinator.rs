@@ -11,7 +11,7 @@ use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::{Instant, sleep, sleep_until};
-use waxwing_raft::{Command, CommandResult, KafkaCommand, KafkaGroupCommand, MAX_KAFKA_GROUPS, Rejection};
+use waxwing_raft::{Command, CommandResult, Generation, KafkaCommand, KafkaGroupCommand, MAX_KAFKA_GROUPS, Rejection};
 use waxwing_storage::Millis;
 
 use super::group::Group;
@@ -28,6 +28,13 @@ const IDLE_AFTER: Duration = Duration::from_secs(10);
 
 /// Something to do to a group, at a time. A connection has one of these at most, which bounds a task's inbox.
 type Step = Box<dyn FnOnce(&mut Group, Instant) + Send>;
+
+/// A group's generation and its revision, as they were at one moment.
+#[derive(Default)]
+struct Stored {
+    revision: u64,
+    generation: Generation,
+}
 
 #[derive(Clone)]
 pub(in crate::kafka) struct Coordinator {
@@ -142,9 +149,9 @@ impl Coordinator {
     /// If it ends without an error, it has given its inbox up.
     async fn coordinate(&self, name: &str, steps: &mut mpsc::UnboundedReceiver<Step>) -> Result<(), ResponseError> {
         self.catch_up().await?;
-        let stored = self.control.metadata().kafka_groups().get(name).map(|group| group.generation.clone());
-        let mut group = Group::restore(&stored.unwrap_or_default(), Instant::now());
-        let mut revision = self.revision_of(name);
+        let stored = self.stored(name);
+        let mut group = Group::restore(&stored.generation, Instant::now());
+        let mut revision = stored.revision;
         loop {
             let deadline = group.next_deadline().unwrap_or_else(|| Instant::now() + IDLE_AFTER);
             tokio::select! {
@@ -174,7 +181,9 @@ impl Coordinator {
     async fn store(&self, name: &str, revision: u64, group: &Group) -> Result<u64, ResponseError> {
         // An empty group may have been deleted meanwhile, or have expired.
         let revision = if self.revision_of(name) == 0 { 0 } else { revision };
-        let command = KafkaGroupCommand::Store { revision, generation: group.to_stored() };
+        let generation = group.to_stored();
+        let number = generation.number;
+        let command = KafkaGroupCommand::Store { revision, generation };
         let command = KafkaCommand::Group { name: name.to_owned(), term: self.term()?, command };
         let proposed = self.control.propose(Command::Kafka(command)).await;
         let stored = proposed.map_err(|NoLeader| ResponseError::NotCoordinator)?;
@@ -185,7 +194,16 @@ impl Coordinator {
             );
         }
         stored.map_err(|_| ResponseError::NotCoordinator)?;
-        Ok(self.revision_of(name))
+
+        // A forced seal may have come straight after it, and its revision must not pass for this task's own.
+        let latest = self.stored(name);
+        if latest.generation.number == number { Ok(latest.revision) } else { Err(ResponseError::NotCoordinator) }
+    }
+
+    fn stored(&self, name: &str) -> Stored {
+        let metadata = self.control.metadata();
+        let Some(group) = metadata.kafka_groups().get(name) else { return Stored::default() };
+        Stored { revision: group.revision, generation: group.generation.clone() }
     }
 
     fn revision_of(&self, name: &str) -> u64 {

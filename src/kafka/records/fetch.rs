@@ -192,6 +192,8 @@ impl Fetching<'_> {
                 reading.end = reading.end.max(primary.observe_commit().offset);
                 self.primaries.push(primary);
             }
+            // An earlier run of this node led it, and only the seal will say where that ended.
+            None if head.boot != kafka.control.boot => return Err(ResponseError::NotLeaderOrFollower.into()),
             None => self.retry_after = Some(OPENING_PAUSE),
         }
         Ok(())

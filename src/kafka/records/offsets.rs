@@ -14,6 +14,7 @@ use waxwing_raft::{Command, Role};
 use waxwing_storage::Offset;
 
 use super::times::Timed;
+use crate::kafka::admin::is_only_compacted;
 use crate::kafka::lookup::{Caller, NO_EPOCH, Named, Partition};
 use crate::kafka::refused::{Refused, code_of};
 use crate::kafka::{Kafka, distinct};
@@ -133,6 +134,9 @@ async fn trim_partition(caller: &mut Caller<'_>, topic: &str, index: i32, offset
     let kafka = caller.kafka;
     let partition = caller.led_here(Role::Admin, Named::Name(topic), index, NO_EPOCH).await?;
     let Partition { topic, range } = partition;
+    if is_only_compacted(&kafka.control.metadata(), topic) {
+        return Err(ResponseError::PolicyViolation.into());
+    }
     let forced_seals = kafka.forced_seals(partition);
     let end = kafka.confirmed_end(partition).await?;
     let start = if offset == LATEST { Some(end) } else { u64::try_from(offset).ok().map(Offset) };

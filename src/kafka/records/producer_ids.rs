@@ -24,7 +24,9 @@ impl ProducerIds {
             if !control.has_quorum() {
                 return Err(NoLeader);
             }
-            let first = control.metadata().next_producer_id();
+            // The ids keep up with the clock, so that a restored backup does not give out those of its future again.
+            let by_the_clock = control.clock.now().0.saturating_mul(PRODUCER_IDS_PER_BLOCK);
+            let first = control.metadata().next_producer_id().max(by_the_clock);
             if control.propose(Command::Kafka(KafkaCommand::ReserveProducerIds { first })).await?.is_ok() {
                 *block = first..first + PRODUCER_IDS_PER_BLOCK;
             }

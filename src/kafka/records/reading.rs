@@ -81,6 +81,14 @@ impl Kafka {
         }
     }
 
+    /// Where the segment that has `offset` ends, if that segment has been given up.
+    pub(super) fn end_of_loss_at(&self, partition: Partition, offset: Offset) -> Option<Offset> {
+        let metadata = self.control.metadata();
+        let range = &metadata.topic(partition.topic)?[partition.range];
+        let segment = metadata.chain(range).find(|segment| segment.end_offset() > Some(offset))?;
+        segment.end_offset().filter(|_| segment.lost)
+    }
+
     /// The first offset that retention has left.
     pub(super) fn log_start(&self, partition: Partition) -> Result<Offset, Refused> {
         let start = self.control.metadata().topic(partition.topic).map(|topic| topic[partition.range].start);

@@ -111,13 +111,12 @@ impl TimeIndex {
 
         let mut next = stretches.last().map_or(start, |last| last.offsets.end);
         while next < end && Instant::now() < deadline {
-            let page = kafka.read(partition, next, STRETCH_BYTES).await?;
-            if page.next == next {
+            let stretch = read_stretch(kafka, partition, next).await?;
+            if stretch.offsets.is_empty() {
                 break;
             }
-            let greatest = page.frames.iter().map(greatest_in).max().unwrap_or(i64::MIN);
-            stretches.push(Stretch { offsets: next..page.next, greatest });
-            next = page.next;
+            next = stretch.offsets.end;
+            stretches.push(stretch);
         }
         self.keep(partition, Notes { forced_seals, stretches: stretches.clone() });
         if next < end { Err(ResponseError::OffsetNotAvailable.into()) } else { Ok(stretches) }
@@ -129,6 +128,20 @@ impl TimeIndex {
             all.clear();
         }
         all.insert(partition, new);
+    }
+}
+
+async fn read_stretch(kafka: &Kafka, partition: Partition, start: Offset) -> Result<Stretch, Refused> {
+    match kafka.read(partition, start, STRETCH_BYTES).await {
+        Ok(page) => {
+            let greatest = page.frames.iter().map(greatest_in).max().unwrap_or(i64::MIN);
+            Ok(Stretch { offsets: start..page.next, greatest })
+        }
+        // Lost records may have had any timestamp. A search fails if it gets that far, and not before.
+        Err(refused) => {
+            let end = kafka.end_of_loss_at(partition, start).ok_or(refused)?;
+            Ok(Stretch { offsets: start..end, greatest: i64::MAX })
+        }
     }
 }
 

@@ -270,12 +270,13 @@ impl Locked {
         let jobs = &self.parts().jobs;
 
         let is_in_place = witness == copy.witness && copy.has_marker && copy.log == Log::AsWitnessed;
-        if is_in_place {
-            jobs.short(move |disk| drop_excess(&*open_log(disk, segment, copy.log)?, witness.end)).await?;
-            return Ok(());
+        if !is_in_place {
+            jobs.short(move |disk| fence_files(disk, segment, &copy, &run)).await?;
+            self.parts().writer.record(segment, Change::Fenced { witness, fencing }).await?;
         }
-        jobs.short(move |disk| fence_files(disk, segment, &copy, &run)).await?;
-        self.parts().writer.record(segment, Change::Fenced { witness, fencing }).await
+        // This comes last, or a crash or a refusal would leave a file that is shorter than its witness says.
+        jobs.short(move |disk| drop_excess(&*disk.open(&FileKind::Log.path(segment), Open::Write)?, witness.end)).await?;
+        Ok(())
     }
 }
 
@@ -287,14 +288,12 @@ fn file_tail(disk: &dyn Disk, segment: SegmentId, copy: &Snapshot) -> io::Result
     drop_excess(&*log, copy.witness.end)
 }
 
-/// Files a copy's tail and then `run`, and makes the marker and the file end where the run does.
+/// Files a copy's tail and then `run`, and makes the marker end where the run does.
 fn fence_files(disk: &dyn Disk, segment: SegmentId, copy: &Snapshot, run: &Run) -> io::Result<()> {
     let log = open_log(disk, segment, copy.log)?;
     log.write_at(copy.witness.filed, &[&copy.tail, run.bytes()])?;
     log.sync()?;
-    Marker { segment, end: run.to(), uncertain: copy.witness.uncertain }.write(disk, FileKind::Sealed)?;
-    // After the marker, or a crash would leave a file that is shorter than its fence.
-    drop_excess(&*log, run.to())
+    Marker { segment, end: run.to(), uncertain: copy.witness.uncertain }.write(disk, FileKind::Sealed)
 }
 
 /// Opens a copy's file for writing. A copy that was never stored gets an empty one.

@@ -21,6 +21,8 @@ pub const MAX_KAFKA_GROUPS: usize = 10_000;
 const MAX_GROUP_BYTES: usize = 64 << 20;
 /// What an offset or a member counts as, beyond its texts.
 const ENTRY_BYTES: usize = 96;
+/// A forced seal skips this many generations, since the coordinator may be in one that it has yet to store.
+const GENERATIONS_SKIPPED: i32 = 1000;
 
 pub type TopicPartition = (TopicId, RangeId);
 
@@ -30,7 +32,8 @@ pub struct KafkaGroup {
     pub revision: u64,
     pub generation: Generation,
     pub offsets: BTreeMap<TopicPartition, Committed>,
-    pub last_change: Millis,
+    /// `None` from when a forced seal sends the members away until they are back. The group does not expire meanwhile.
+    pub last_change: Option<Millis>,
 }
 
 /// The result of a rebalance. What the protocol's name, the subscriptions and the assignments mean is for the members.
@@ -111,7 +114,7 @@ impl KafkaGroup {
     }
 
     pub fn is_idle_since(&self, time: Millis) -> bool {
-        !self.has_members() && self.last_change < time
+        !self.has_members() && self.last_change.is_some_and(|last_change| last_change < time)
     }
 
     fn size(&self) -> usize {
@@ -132,13 +135,21 @@ impl KafkaState {
     /// Moves each group back that had passed a forced seal, so that it gets the records that take those offsets.
     ///
     /// A member may have read past the seal too, and would commit that. So each must join again, and start from the commit.
+    /// Only the members know what they read, so a group that has yet to commit here is not spared.
     pub(in crate::metadata) fn rewind(&mut self, topic: TopicId, Rewind { range, to }: Rewind, revision: u64) {
         for group in self.groups.values_mut() {
-            let Some(committed) = group.offsets.get_mut(&(topic, range)) else { continue };
-            committed.offset = committed.offset.min(to.0 as i64);
+            let has_members = group.has_members();
+            match group.offsets.get_mut(&(topic, range)) {
+                Some(committed) => committed.offset = committed.offset.min(to.0 as i64),
+                None if has_members => {}
+                None => continue,
+            }
+            if has_members {
+                group.last_change = None;
+            }
             self.group_bytes -= group.generation.size();
             group.generation.members.clear();
-            group.generation.number += 1;
+            group.generation.number = group.generation.number.saturating_add(GENERATIONS_SKIPPED);
             group.revision = revision;
             self.group_bytes += group.generation.size();
         }
@@ -202,7 +213,7 @@ impl Metadata {
         let group = self.added.kafka.make_room(name, old_bytes, generation.size())?;
         group.revision = new_revision;
         group.generation = generation;
-        group.last_change = now;
+        group.last_change = Some(now);
         Ok(())
     }
 
@@ -227,7 +238,7 @@ impl Metadata {
         let old_bytes = replaced.map(Committed::size).sum();
         let group = self.added.kafka.make_room(name, old_bytes, offsets.values().map(Committed::size).sum())?;
         group.offsets.extend(offsets);
-        group.last_change = now;
+        group.last_change = Some(now);
         Ok(())
     }
 }

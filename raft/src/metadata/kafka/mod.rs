@@ -26,7 +26,7 @@ pub type KafkaConfigs = BTreeMap<String, String>;
 pub enum KafkaCommand {
     /// A node listens for Kafka's clients at this `host:port`, for as long as this boot lasts.
     Listen { disk: DiskId, boot: BootId, address: String },
-    /// Takes the block that starts at `first`, if that is the next.
+    /// Takes the block that starts at `first`, if no id from there on has been taken.
     ReserveProducerIds { first: i64 },
     /// `term` is the Raft term in which its sender was the coordinator.
     Group { name: String, term: u64, command: KafkaGroupCommand },
@@ -106,8 +106,8 @@ impl Metadata {
         match command {
             KafkaCommand::Listen { disk, boot, address } => self.listen(disk, boot, address),
             KafkaCommand::ReserveProducerIds { first } => {
-                require(first == self.next_producer_id(), Rejection::Superseded)?;
-                self.added.kafka.next_producer_id += PRODUCER_IDS_PER_BLOCK;
+                require(first >= self.next_producer_id(), Rejection::Superseded)?;
+                self.added.kafka.next_producer_id = first.saturating_add(PRODUCER_IDS_PER_BLOCK);
                 Ok(())
             }
             KafkaCommand::Group { name, term, command } => {

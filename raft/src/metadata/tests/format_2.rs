@@ -66,8 +66,8 @@ fn a_late_repeat_neither_brings_back_a_member_that_left_nor_drops_one_that_came_
 #[test]
 fn of_two_removals_that_were_judged_at_once_only_the_first_takes_effect() {
     let mut metadata = upgraded();
-    metadata.must(Command::RetireAfter { disk: DiskId(1), retired: 0 });
-    assert_eq!(metadata.refuse(Command::RetireAfter { disk: DiskId(2), retired: 0 }), Rejection::Superseded);
+    metadata.must(Command::RetireAfter { disk: DiskId(1), retired: 0, checked_below: None });
+    assert_eq!(metadata.refuse(Command::RetireAfter { disk: DiskId(2), retired: 0, checked_below: None }), Rejection::Superseded);
 }
 
 #[test]
@@ -113,4 +113,14 @@ fn a_recovery_may_bring_lost_records_back_so_compaction_looks_at_everything_agai
     metadata.added.compactions.get_mut(&TOPIC).unwrap().clean.raise(RangeId(0), Offset(10));
     metadata.recover_from(1, &[at(0, 5)]);
     assert_eq!(metadata.compaction(TOPIC).unwrap().clean.get(RangeId(0)), Offset(0));
+}
+
+#[test]
+fn a_node_is_not_removed_if_it_has_been_given_a_segment_since_that_was_found_safe() {
+    let mut metadata = upgraded();
+    let checked_below = Some(metadata.next_segment());
+    metadata.roll(at(0, 10));
+    let removal = |disk| Command::RetireAfter { disk: DiskId(disk), retired: 0, checked_below };
+    assert_eq!(metadata.refuse(removal(1)), Rejection::Superseded);
+    metadata.must(removal(4));
 }
