@@ -32,17 +32,16 @@ mod range_log;
 pub mod recovery;
 mod replication;
 mod secrets;
-mod secured;
 #[cfg(test)]
 mod sim;
 mod tasks;
 mod tls;
 
 pub use api::{
-    Access, Appended, Checkpoint, Cluster, Code, Compaction, Error, Event, ForcedSeal, Group, GroupMember,
-    GroupSummaries, GroupSummary, HealAction, HealReport, History, LatencyBucket, NodeStatus, Outcome, Page, Poll,
-    Position, ProduceOptions, Produced, Range, RangeState, ReadOptions, Record, Role, Segment, SegmentPage,
-    SegmentState, Selection, Start, StoredRecord, Token, Topic, TopicOrder, TopicSettings, TopicSummaries,
+    Access, Appended, Checkpoint, Cluster, Code, CompactionStatus, Error, ForcedSeal, Group, GroupMember,
+    GroupSummaries, GroupSummary, HealAction, HealReport, History, HistoryEvent, LatencyBucket, ListOptions,
+    NodeStatus, Outcome, Page, Poll, Position, ProduceOptions, Produced, Range, RangeState, ReadOptions, Record, Role,
+    Segment, SegmentPage, SegmentState, Start, StoredRecord, Token, Topic, TopicOrder, TopicSettings, TopicSummaries,
     TopicSummary, Traffic, Trouble,
 };
 pub use client::{Client, Producer};
@@ -52,6 +51,10 @@ pub use node::{Node, StartError};
 /// For the `waxwing` binary, whose `produce` must read lines as a node does. It is no part of the public API.
 #[doc(hidden)]
 pub use api::lines;
+
+/// For the `waxwing` binary, whose `inspect` must read a directory as a node does. It is no part of the public API.
+#[doc(hidden)]
+pub use control::identity::Identity;
 
 /// The bodies of the targets in `fuzz/`.
 #[cfg(fuzzing)]

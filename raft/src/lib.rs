@@ -9,6 +9,6 @@ mod metadata;
 
 #[cfg(fuzzing)]
 pub use consensus::fuzz;
-pub use consensus::{Applied, Consensus, Error, OpenError, Options, Status, Transport, Watch, offline};
+pub use consensus::{Applied, Consensus, Error, FEW_MEMBERS, OpenError, Options, Status, Transport, Watch, offline};
 pub use format::Format;
 pub use metadata::*;

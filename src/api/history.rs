@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 #[non_exhaustive]
 pub struct History {
     /// Newest first.
-    pub events: Vec<Event>,
+    pub events: Vec<HistoryEvent>,
     /// What to pass as `before` for older ones, if there are any.
     pub next: Option<u64>,
     /// False if the node that answered may not have heard of the latest.
@@ -18,7 +18,7 @@ pub struct History {
 /// One thing that happened, or several of a kind within a minute.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
-pub struct Event {
+pub struct HistoryEvent {
     /// A later event has a higher one.
     pub id: u64,
     /// When the first of them happened.

@@ -19,13 +19,15 @@ pub(crate) mod units;
 pub use cluster::{Cluster, ForcedSeal, HealAction, HealReport, LatencyBucket, NodeStatus, Traffic, Trouble};
 pub use error::{Code, Error, Outcome};
 pub use group::{Group, GroupMember, Poll, Position};
-pub use history::{Event, History};
+pub use history::{History, HistoryEvent};
 pub use produce::{Appended, ProduceOptions, Produced};
 pub use read::{ReadOptions, Start};
 pub use record::{Page, Record, StoredRecord};
-pub use summary::{GroupSummaries, GroupSummary, Selection, TopicOrder, TopicSummaries, TopicSummary};
+pub use summary::{GroupSummaries, GroupSummary, ListOptions, TopicOrder, TopicSummaries, TopicSummary};
 pub use token::{Access, Role, Token};
-pub use topic::{Checkpoint, Compaction, Range, RangeState, Segment, SegmentPage, SegmentState, Topic, TopicSettings};
+pub use topic::{
+    Checkpoint, CompactionStatus, Range, RangeState, Segment, SegmentPage, SegmentState, Topic, TopicSettings,
+};
 
 pub(crate) use group::{GroupList, NewPosition};
 pub(crate) use {produce::KnownProducer, read::Place, token::IssuedToken, token::TokenList, topic::TopicList};

@@ -38,23 +38,40 @@ pub enum Start {
 }
 
 /// Parses `earliest`, `latest`, an RFC 3339 time, or a duration like `24h`.
+const FORMS: &str = "earliest, latest, a time like 2030-01-31T12:00:00Z or a duration like 24h";
+
+fn is_number(text: &str) -> bool {
+    text.trim().parse::<f64>().is_ok_and(f64::is_finite)
+}
+
+impl Start {
+    /// Parses where a group is to be reset to. A bare `0` is refused, since it would skip all that the group has left.
+    /// It is for the `waxwing` binary, and no part of the public API.
+    #[doc(hidden)]
+    pub fn parse_for_reset(text: &str) -> Result<Self, Error> {
+        if is_number(text) { Err(bare_number()) } else { text.parse() }
+    }
+}
+
+fn bare_number() -> Error {
+    Error::invalid(format!(
+        "a bare number could be an offset or a time; give {FORMS}, or else a range and an offset, like --range 0 --offset 0 or range=0&offset=0"
+    ))
+}
+
 impl FromStr for Start {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        const FORMS: &str = "earliest, latest, a time like 2030-01-31T12:00:00Z or a duration like 24h";
         let text = text.trim();
-        let is_number = |text: &str| text.parse::<f64>().is_ok_and(f64::is_finite);
         if text.eq_ignore_ascii_case("earliest") {
             Ok(Self::Earliest)
         } else if text.eq_ignore_ascii_case("latest") {
             Ok(Self::Latest)
-        } else if is_number(text) {
-            Err(Error::invalid(format!(
-                "a bare number could be an offset or a time; give {FORMS}, or else a range and an offset, like --range 0 --offset 0 or range=0&offset=0"
-            )))
         } else if let Ok(span) = Duration::parse(text) {
             Ok(Self::Ago(span))
+        } else if is_number(text) {
+            Err(bare_number())
         } else if text.get(..4).is_some_and(is_number) {
             let time = parse_time(text).or_else(|cause| with_plus_restored(text).ok_or(cause));
             time.map(|time| Self::Time(system_time(time))).map_err(Error::invalid)

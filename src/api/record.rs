@@ -41,6 +41,8 @@ impl Record {
     }
 
     /// Parses a record as [`StoredRecord::write_json`] writes it, or as it stands in a produce's JSON body.
+    /// It is for the `waxwing` binary, and no part of the public API.
+    #[doc(hidden)]
     pub fn from_json(json: &[u8]) -> Result<Self, Error> {
         let Object(parsed) = serde_json::from_slice(json).map_err(|error| {
             // The caller knows which line of its input this is.

@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 /// Which part of a list to give.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Selection {
+pub struct ListOptions {
     /// Only the names that have this in them, in any letter case.
     pub contains: String,
     /// Only these topics, or their groups.

@@ -66,13 +66,13 @@ pub struct Topic {
     pub complete: bool,
     /// Only a compacted topic has this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub compaction: Option<Compaction>,
+    pub compaction: Option<CompactionStatus>,
 }
 
 /// How a topic's compaction stands.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
-pub struct Compaction {
+pub struct CompactionStatus {
     /// The size of the sealed segments that no finished pass has come to, whether or not they are old enough.
     pub pending_bytes: u64,
     /// The node that is running a pass, if one is.
@@ -118,7 +118,7 @@ pub struct Range {
 
 impl Range {
     /// How many records it holds. That is a lower bound unless it is `complete`.
-    pub fn records(&self) -> u64 {
+    pub fn record_count(&self) -> u64 {
         self.end_offset.saturating_sub(self.start_offset).saturating_sub(self.removed)
     }
 }

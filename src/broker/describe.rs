@@ -153,10 +153,10 @@ impl KnownEnds {
 }
 
 /// `None` unless the topic is compacted.
-fn describe_compaction(metadata: &Metadata, topic: TopicId) -> Option<api::Compaction> {
+fn describe_compaction(metadata: &Metadata, topic: TopicId) -> Option<api::CompactionStatus> {
     let compaction = metadata.compaction(topic).filter(|compaction| compaction.settings.is_on)?;
     let running = compaction.running.as_ref();
-    Some(api::Compaction {
+    Some(api::CompactionStatus {
         pending_bytes: metadata.uncompacted_bytes(topic),
         node: running.map(|running| metadata.name_of(running.worker).to_owned()),
         percent: running.map(|running| running.percent),

@@ -69,7 +69,9 @@ fn diagnose(
     // A range without a segment could get one on any of the members.
     let (nodes, needed) = match head {
         Some(head) => (head.replicas.clone(), head.ack_quorum),
-        None => (metadata.members().keys().copied().collect(), metadata.wanted(&topic.settings) / 2 + 1),
+        None => {
+            (metadata.members().keys().copied().collect(), waxwing_raft::ack_quorum(metadata.wanted(&topic.settings)))
+        }
     };
     let (working, down): (Vec<_>, Vec<_>) = nodes.iter().partition(|disk| control.liveness.is_working(**disk));
     let is_full = |disk: &DiskId| control.liveness.now().get(disk).is_some_and(|vitals| vitals.is_full);

@@ -24,8 +24,8 @@ pub(super) async fn page(catalog: &Catalog, before: Option<u64>, limit: Option<u
     Ok(api::History { events, next, complete: freshness == Freshness::Current })
 }
 
-fn describe(entry: &HistoryEntry) -> api::Event {
-    api::Event {
+fn describe(entry: &HistoryEntry) -> api::HistoryEvent {
+    api::HistoryEvent {
         id: entry.id,
         time: time_text(entry.time).to_string(),
         last_time: time_text(entry.last_time).to_string(),

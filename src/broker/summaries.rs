@@ -12,7 +12,7 @@ use super::catalog::Catalog;
 use super::describe::{Describer, KnownEnds};
 use super::groups::KafkaGroupsByTopic;
 use super::tokens::Grant;
-use crate::api::{Error, GroupSummaries, GroupSummary, Selection, TopicOrder, TopicSummaries, TopicSummary};
+use crate::api::{Error, GroupSummaries, GroupSummary, ListOptions, TopicOrder, TopicSummaries, TopicSummary};
 
 /// The most rows that a request may ask for.
 pub(super) const MAX_PAGE: usize = 1000;
@@ -32,7 +32,7 @@ impl Summaries {
     pub async fn topics(
         &self,
         grant: &Grant,
-        selection: &Selection,
+        selection: &ListOptions,
         order: TopicOrder,
     ) -> Result<TopicSummaries, Error> {
         let limit = page_size(selection.limit, DEFAULT_TOPICS)?;
@@ -61,7 +61,7 @@ impl Summaries {
         Ok(TopicSummaries { topics: cut(topics, selection.skip, limit), total })
     }
 
-    pub async fn groups(&self, grant: &Grant, selection: &Selection) -> Result<GroupSummaries, Error> {
+    pub async fn groups(&self, grant: &Grant, selection: &ListOptions) -> Result<GroupSummaries, Error> {
         let limit = page_size(selection.limit, usize::MAX)?;
         let freshness = self.catalog.refresh().await?;
         let wanted = selection.contains.trim().to_lowercase();
@@ -107,7 +107,7 @@ pub(super) fn page_size(limit: Option<u32>, default: usize) -> Result<usize, Err
 }
 
 /// The topics that the caller may see and has not ruled out, by name.
-fn candidates<'a>(metadata: &'a Metadata, grant: &Grant, selection: &Selection) -> Vec<&'a Topic> {
+fn candidates<'a>(metadata: &'a Metadata, grant: &Grant, selection: &ListOptions) -> Vec<&'a Topic> {
     let mut topics: Vec<&Topic> = match &selection.topics {
         Some(names) => BTreeSet::from_iter(names).into_iter().filter_map(|name| metadata.topic_named(name)).collect(),
         None => metadata.topics().collect(),
@@ -132,7 +132,7 @@ fn summarise(metadata: &Metadata, topic: &Topic, ends: &KnownEnds, kafka_groups:
         partitioned: topic.partitions().is_some(),
         replicas: topic.settings.replicas,
         compact: described.compaction.is_some(),
-        records: described.ranges.iter().map(|range| range.records()).sum(),
+        records: described.ranges.iter().map(|range| range.record_count()).sum(),
         bytes: ends.size_of(metadata, topic).bytes,
         groups: kafka_groups.names_with_own(topic).count() as u64,
         complete: described.complete,

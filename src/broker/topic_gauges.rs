@@ -69,7 +69,7 @@ pub(super) fn gauge_sizes(registry: &Registry, metadata: &Metadata, topics: &[&T
             continue;
         }
         let size = ends.size_of(metadata, topic);
-        let count: u64 = described.ranges.iter().map(|range| range.records()).sum();
+        let count: u64 = described.ranges.iter().map(|range| range.record_count()).sum();
         records.with_label_values(&[&topic.name]).set(count as f64);
         bytes.with_label_values(&[&topic.name]).set(size.bytes as f64);
         disk_bytes.with_label_values(&[&topic.name]).set(size.disk_bytes as f64);

@@ -36,7 +36,7 @@ fn overlay(base: Settings, given: &TopicSettings) -> Result<Settings, Error> {
             given.partitions.is_some() || given.ranges.is_none_or(|count| (1..=256).contains(&count)),
             "ranges is from 1 to 256",
         ),
-        ((1..=9).contains(&settings.replicas), "replicas is from 1 to 9"),
+        ((1..=waxwing_raft::MAX_REPLICAS).contains(&settings.replicas), "replicas is from 1 to 9"),
         ((4 << 10..=16 << 30).contains(&settings.segment_bytes), "segment_bytes is from 4KiB to 16GiB"),
         (!settings.segment_age.is_zero(), "segment_age must be more than 0"),
         (settings.retention_bytes != Some(0), "retention_bytes must be more than 0; null means no limit"),

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use serde_json::json;
-use waxwing::{Code, Selection, Start};
+use waxwing::{Code, ListOptions, Start};
 
 use super::Remote;
 use super::output::{Text, at_least, list, note};
@@ -27,7 +27,7 @@ enum Action {
         topic: String,
         group: String,
         /// earliest, latest, an RFC 3339 time, or a duration ago like 24h
-        #[arg(long, visible_alias = "to", required_unless_present = "range", conflicts_with = "range")]
+        #[arg(long, visible_alias = "to", required_unless_present = "range", conflicts_with = "range", value_parser = Start::parse_for_reset)]
         from: Option<Start>,
         /// Move only this range, to --offset
         #[arg(long, requires = "offset")]
@@ -49,7 +49,7 @@ impl Group {
         let output = self.remote.output;
         match self.action {
             Action::List { topic: None } => {
-                output.show(&client.group_summaries(&Selection::default()).await?, |all, text| {
+                output.show(&client.group_summaries(&ListOptions::default()).await?, |all, text| {
                     text.heading("TOPIC GROUP MEMBERS LAG");
                     for group in &all.groups {
                         let lag = at_least(group.lag, group.complete);
@@ -75,7 +75,7 @@ impl Group {
                 let position = range.zip(offset).map(|(range, offset)| Start::Offset { range, offset });
                 let start = from.or(position).context("give --from, or --range and --offset")?;
                 if dry_run {
-                    let described = client.preview_reset(&topic, &group, &start).await?;
+                    let described = client.preview_reset_group(&topic, &group, &start).await?;
                     note("nothing was changed; a reset would leave the group like this");
                     return output.show(&described, describe);
                 }

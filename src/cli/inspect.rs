@@ -1,16 +1,16 @@
 //! `waxwing inspect`: verifies and describes a stopped node's data, and changes nothing.
 //!
-//! Copies are judged by the code that recovery runs. The identity and Raft's snapshot are read as
-//! docs/formats.md describes them. The metadata in Raft's files says which topic each copy belongs to.
+//! Copies are judged by the code that recovery runs. The metadata in Raft's files says which topic each copy belongs to.
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use serde::{Deserialize, Serialize};
-use waxwing_raft::{Format, Metadata, offline};
+use serde::Serialize;
+use waxwing::Identity;
+use waxwing_raft::{Metadata, offline};
 use waxwing_storage::disk::{Disk, LocalDisk, Open, is_about_bytes};
 use waxwing_storage::{Condition, End, Inspected};
 
@@ -54,14 +54,6 @@ struct Copy {
     damage: Option<String>,
 }
 
-#[derive(Deserialize)]
-struct Identity {
-    format: u32,
-    name: String,
-    disk: u64,
-    cluster: Option<u64>,
-}
-
 impl Inspect {
     pub fn run(self) -> Result<()> {
         let report = Report::of(&self.dir).with_context(|| format!("cannot inspect {}", self.dir.display()))?;
@@ -79,8 +71,8 @@ impl Report {
     fn of(dir: &Path) -> Result<Self> {
         ensure!(dir.metadata()?.is_dir(), "it is a file, not a data directory");
         let disk = LocalDisk::open(dir)?;
-        let identity = Identity::read(&disk)?;
-        let (journal, copies) = waxwing_storage::inspect(&disk, identity.disk)?;
+        let identity = read_identity(&disk)?;
+        let (journal, copies) = waxwing_storage::inspect(&disk, identity.disk.0)?;
 
         let (journal, fault) = match journal {
             Condition::Whole => ("whole", None),
@@ -95,10 +87,10 @@ impl Report {
             }
         }
         Ok(Self {
-            format: identity.format,
+            format: identity.format().0.into(),
             name: identity.name,
-            disk: hex(identity.disk),
-            cluster: identity.cluster.map(hex),
+            disk: hex(identity.disk.0),
+            cluster: identity.cluster.map(|cluster| hex(cluster.0)),
             journal,
             copies: copies.into_iter().map(|copy| Copy::new(copy, &metadata)).collect(),
             damage,
@@ -160,30 +152,14 @@ impl Copy {
     }
 }
 
-impl Identity {
-    fn read(disk: &dyn Disk) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            format: u32,
-        }
-        let Some(bytes) = disk.read_durable("identity")? else {
-            match disk.list("segments") {
-                Ok(names) if !names.is_empty() => bail!("it holds segments, but its identity file is missing"),
-                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
-                _ => bail!("it is not a node's data directory: it has no identity file"),
-            }
-        };
-        let corrupt = || anyhow!("its identity file is corrupt");
-        let mut lines = str::from_utf8(&bytes).map_err(|_| corrupt())?.lines();
-        let json = lines.next().ok_or_else(corrupt)?;
-        let checksum = lines.next().ok_or_else(corrupt)?;
-        if checksum != format!("{:08x}", crc32fast::hash(json.as_bytes())) {
-            return Err(corrupt());
-        }
-        let Versioned { format } = serde_json::from_str(json).map_err(|_| corrupt())?;
-        let latest = Format::LATEST;
-        ensure!(format <= latest.0.into(), "it has format {format}, and this release reads up to format {latest}");
-        serde_json::from_str(json).map_err(|_| corrupt())
+fn read_identity(disk: &dyn Disk) -> Result<Identity> {
+    if let Some(bytes) = disk.read_durable("identity")? {
+        return Identity::parse(&bytes).map_err(anyhow::Error::msg);
+    }
+    match disk.list("segments") {
+        Ok(names) if !names.is_empty() => bail!("it holds segments, but its identity file is missing"),
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
+        _ => bail!("it is not a node's data directory: it has no identity file"),
     }
 }
 

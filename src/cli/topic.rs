@@ -9,7 +9,7 @@ use clap::builder::BoolishValueParser;
 use clap::{Args, Subcommand};
 use humantime::{format_duration, parse_duration};
 use serde_json::json;
-use waxwing::{Client, Compaction, RangeState, Segment, Selection, TopicOrder, TopicSettings, TopicSummaries};
+use waxwing::{Client, CompactionStatus, ListOptions, RangeState, Segment, TopicOrder, TopicSettings, TopicSummaries};
 
 use super::Remote;
 use super::copy::Copy;
@@ -171,7 +171,7 @@ impl Topic {
                 return output.show(&json!({"topics": topics}), |_, text| describe_topics(&topics, text));
             }
             Action::Sizes { contains, limit } => {
-                let mut selection = Selection::default();
+                let mut selection = ListOptions::default();
                 selection.contains = contains.unwrap_or_default();
                 selection.limit = Some(limit);
                 return output.show(&client.topic_summaries(&selection, TopicOrder::Bytes).await?, describe_sizes);
@@ -235,12 +235,12 @@ fn describe(topic: &waxwing::Topic, text: &mut Text) {
             &list(&range.parents),
             &range.start_offset,
             &at_least(range.end_offset, range.complete),
-            &at_least(range.records(), range.complete),
+            &at_least(range.record_count(), range.complete),
         ]);
     }
 }
 
-fn describe_compaction(compaction: &Compaction) -> String {
+fn describe_compaction(compaction: &CompactionStatus) -> String {
     let pending = size(compaction.pending_bytes);
     let waits =
         if compaction.pending_bytes > 0 { ", until it is old enough and a node is well for each replica" } else { "" };
@@ -254,7 +254,7 @@ fn describe_compaction(compaction: &Compaction) -> String {
 fn describe_topics(topics: &[waxwing::Topic], text: &mut Text) {
     text.heading("TOPIC RANGES REPLICAS RECORDS");
     for topic in topics {
-        let records: u64 = topic.ranges.iter().map(waxwing::Range::records).sum();
+        let records: u64 = topic.ranges.iter().map(waxwing::Range::record_count).sum();
         text.row(&[
             &topic.name,
             &open_ranges(topic).len(),

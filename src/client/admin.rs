@@ -1,7 +1,5 @@
 //! Managing topics, groups, tokens and the cluster.
 
-use std::collections::BTreeMap;
-
 use hyper::Method;
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -10,8 +8,8 @@ use super::Client;
 use super::call::{Call, parse};
 use crate::api::{
     Access, Checkpoint, Cluster, Error, ForcedSeal, Group, GroupList, GroupSummaries, HealReport, History, IssuedToken,
-    NewPosition, Place, Role, SegmentPage, Selection, Start, Token, TokenList, Topic, TopicList, TopicOrder,
-    TopicSettings, TopicSummaries,
+    ListOptions, Place, Role, SegmentPage, Start, Token, TokenList, Topic, TopicList, TopicOrder, TopicSettings,
+    TopicSummaries,
 };
 
 impl Client {
@@ -27,7 +25,7 @@ impl Client {
     }
 
     /// Some topics, each in a few figures. It stays short however many topics and ranges there are.
-    pub async fn topic_summaries(&self, selection: &Selection, order: TopicOrder) -> Result<TopicSummaries, Error> {
+    pub async fn topic_summaries(&self, selection: &ListOptions, order: TopicOrder) -> Result<TopicSummaries, Error> {
         let sort = match order {
             TopicOrder::Name => "name",
             TopicOrder::Records => "records",
@@ -89,7 +87,7 @@ impl Client {
     }
 
     /// The groups of all topics, the furthest behind first.
-    pub async fn group_summaries(&self, selection: &Selection) -> Result<GroupSummaries, Error> {
+    pub async fn group_summaries(&self, selection: &ListOptions) -> Result<GroupSummaries, Error> {
         self.ask(list_call("groups", selection)).await
     }
 
@@ -105,21 +103,10 @@ impl Client {
     }
 
     /// The group as [`reset_group`](Self::reset_group) would leave it. This changes nothing.
-    pub async fn preview_reset(&self, topic: &str, group: &str, start: &Start) -> Result<Group, Error> {
+    pub async fn preview_reset_group(&self, topic: &str, group: &str, start: &Start) -> Result<Group, Error> {
         let mut body = json!(Place::from(start));
         body["dry_run"] = true.into();
         self.ask(Call::new(Method::PUT, &["topics", topic, "groups", group, "position"]).json(&body)).await
-    }
-
-    /// Resets the ranges in `offsets`, each to its offset. The other ranges keep their positions.
-    pub async fn reset_positions(
-        &self,
-        topic: &str,
-        group: &str,
-        offsets: &BTreeMap<u32, u64>,
-    ) -> Result<Group, Error> {
-        let call = Call::new(Method::PUT, &["topics", topic, "groups", group, "position"]);
-        self.ask(call.json(&json!({"positions": NewPosition::list(offsets)}))).await
     }
 
     /// Hands a member's ranges to the others without waiting for its lease to end.
@@ -211,7 +198,7 @@ impl Client {
     }
 }
 
-fn list_call(route: &str, selection: &Selection) -> Call {
+fn list_call(route: &str, selection: &ListOptions) -> Call {
     let topics = selection.topics.as_ref().map(|topics| topics.join(","));
     Call::new(Method::GET, &[route])
         .text("contains", Some(&selection.contains))

@@ -17,11 +17,14 @@ const PATH: &str = "identity";
 /// The name and the peer address of each founder.
 pub(crate) type Founders = BTreeMap<DiskId, (String, String)>;
 
+/// What the file says.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Identity {
+pub struct Identity {
     /// The cluster's format, so that a release which cannot read the directory says so. 1 while it is blank.
     format: u32,
+    /// The node's name.
     pub name: String,
+    /// The id by which the cluster knows this directory.
     pub disk: DiskId,
     /// `None` while the directory is blank.
     pub cluster: Option<ClusterId>,
@@ -30,20 +33,21 @@ pub(crate) struct Identity {
 }
 
 impl Identity {
-    pub fn blank(name: String, disk: DiskId) -> Self {
+    pub(crate) fn blank(name: String, disk: DiskId) -> Self {
         Self { format: Format::ONE.0.into(), name, disk, cluster: None, founders: Founders::new() }
     }
 
+    /// The format that the directory is in.
     pub fn format(&self) -> Format {
         Format(self.format.try_into().unwrap_or(u8::MAX))
     }
 
-    pub fn set_format(&mut self, format: Format) {
+    pub(crate) fn set_format(&mut self, format: Format) {
         self.format = format.0.into();
     }
 
     /// `None` for a directory that holds no node's data. One that has never been in a cluster has no copies.
-    pub fn read(disk: &dyn Disk) -> io::Result<Option<Self>> {
+    pub(crate) fn read(disk: &dyn Disk) -> io::Result<Option<Self>> {
         let identity =
             disk.read_durable(PATH)?.map(|bytes| Self::parse(&bytes)).transpose().map_err(io::Error::other)?;
         disk.sync_dir("")?;
@@ -60,7 +64,8 @@ impl Identity {
         }
     }
 
-    fn parse(bytes: &[u8]) -> Result<Self, String> {
+    /// Reads the file's bytes, or says what is wrong with them.
+    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
         #[derive(Deserialize)]
         struct Versioned {
             format: u32,
@@ -78,7 +83,7 @@ impl Identity {
         serde_json::from_str(json).map_err(|_| corrupt())
     }
 
-    pub fn write(&self, disk: &dyn Disk) -> io::Result<()> {
+    pub(crate) fn write(&self, disk: &dyn Disk) -> io::Result<()> {
         let json = serde_json::to_string(self)?;
         disk.replace(PATH, &[format!("{json}\n{}\n", checksum(&json)).as_bytes()])
     }

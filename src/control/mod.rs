@@ -8,7 +8,7 @@
 
 mod addresses;
 mod bootstrap;
-mod identity;
+pub(crate) mod identity;
 mod notes;
 pub(crate) mod operator;
 mod placement;
@@ -39,7 +39,7 @@ pub(crate) async fn start(
     identity: Identity,
     profile: Profile,
 ) -> Result<(Arc<Control>, Bootstrap), raft::OpenError> {
-    let tasks = Tasks::default();
+    let tasks = Tasks::new();
     let peers = Peers::new(identity.disk, profile.peer.clone(), env.clone(), tasks.clone());
     peers.raise_format(identity.format());
     let boot = BootId(env.random());

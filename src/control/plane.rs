@@ -127,7 +127,7 @@ impl Control {
         control.tasks.spawn(control.clone().follow_metadata());
         control.tasks.spawn(control.clone().share_writes(queued_writes));
         control.tasks.spawn(control.clone().write_notes(waiting_notes));
-        control.tasks.spawn(control.timekeeper.clone().run());
+        control.tasks.spawn(control.timekeeper.clone().run(control.tasks.clone()));
         control.tasks.spawn(control.succession.clone().replace_dead_leaders());
         control
     }

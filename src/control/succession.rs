@@ -40,12 +40,13 @@ impl Succession {
         }
     }
 
-    /// The nodes stand in the order of their ids, the highest first.
+    /// The voters stand in the order of their ids, the highest first.
     async fn replace(&self, leader: DiskId, serving: &[DiskId]) -> Result<(), Error> {
         self.consensus.give_up_on(leader).await?;
         let term = self.term();
-        let nodes_ahead = serving.iter().filter(|disk| **disk > self.me).count() as u32;
-        sleep(STAGGER * (1 + nodes_ahead)).await;
+        let voters = self.consensus.status().borrow().voters.clone();
+        let voters_ahead = serving.iter().filter(|disk| **disk > self.me && voters.contains(disk)).count() as u32;
+        sleep(STAGGER * (1 + voters_ahead)).await;
         if self.term() != term {
             return Ok(());
         }

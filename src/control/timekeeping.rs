@@ -6,6 +6,7 @@ use waxwing_raft::{Consensus, Format};
 
 use crate::clock::{self, Clock, Readings};
 use crate::peer::{Liveness, Peers};
+use crate::tasks::Tasks;
 
 const COMPARE_EVERY: Duration = Duration::from_millis(100);
 
@@ -18,7 +19,7 @@ pub(super) struct Timekeeper {
 }
 
 impl Timekeeper {
-    pub async fn run(self) {
+    pub async fn run(self, tasks: Tasks) {
         let mut has_warned = false;
         loop {
             self.set_clock();
@@ -30,7 +31,7 @@ impl Timekeeper {
                 Some(_) => {}
                 None => has_warned = false,
             }
-            tokio::time::sleep(COMPARE_EVERY).await;
+            tasks.tick(COMPARE_EVERY).await;
         }
     }
 

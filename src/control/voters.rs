@@ -1,10 +1,12 @@
 //! Keeping Raft's membership equal to the metadata's, with up to five voters.
+//!
+//! The voters are spread over the zones. With three zones they are two, two and one, so any zone may be lost.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, timeout, timeout_at};
 use waxwing_raft::{Consensus, DiskId, Error, Status};
 
 use super::plane::Control;
@@ -24,8 +26,27 @@ enum Fitness {
     Replaceable,
 }
 
-fn choose(members: impl Iterator<Item = (Fitness, DiskId)>) -> BTreeSet<DiskId> {
-    members.collect::<BTreeSet<_>>().into_iter().take(MAX_VOTERS).map(|(_, disk)| disk).collect()
+/// A member that could vote.
+#[derive(Clone, Debug)]
+struct Candidate {
+    disk: DiskId,
+    fitness: Fitness,
+    zone: Option<String>,
+}
+
+/// Picks the voters one by one, each from a zone that has the fewest so far. Among equals, the leader stays.
+fn choose(mut candidates: Vec<Candidate>, leader: DiskId) -> BTreeSet<DiskId> {
+    let mut chosen: Vec<Candidate> = Vec::new();
+    while chosen.len() < MAX_VOTERS {
+        let rank = |candidate: &Candidate| {
+            let is_replaceable = candidate.fitness == Fitness::Replaceable;
+            let votes_in_zone = chosen.iter().filter(|voter| voter.zone == candidate.zone).count();
+            (is_replaceable, votes_in_zone, candidate.fitness, candidate.disk != leader, candidate.disk)
+        };
+        let Some(best) = (0..candidates.len()).min_by_key(|index| rank(&candidates[*index])) else { break };
+        chosen.push(candidates.swap_remove(best));
+    }
+    chosen.into_iter().map(|voter| voter.disk).collect()
 }
 
 /// What the metadata says of a member.
@@ -33,6 +54,7 @@ fn choose(members: impl Iterator<Item = (Fitness, DiskId)>) -> BTreeSet<DiskId> 
 struct Listing {
     address: String,
     is_draining: bool,
+    zone: Option<String>,
 }
 
 /// It acts only while this node leads.
@@ -51,7 +73,8 @@ impl Voters {
     pub async fn run(mut self) {
         let mut layout = self.control.layout();
         loop {
-            _ = timeout(CHECK_EVERY, layout.changed()).await;
+            let next_check = self.control.tasks.tick(CHECK_EVERY).deadline();
+            _ = timeout_at(next_check, layout.changed()).await;
             if !self.is_in_charge() {
                 self.last_well.clear();
                 continue;
@@ -107,20 +130,24 @@ impl Voters {
             if is_well {
                 *last_well = Instant::now();
             }
-            if status.voters.contains(&disk) {
+            let fitness = if status.voters.contains(&disk) {
                 let should_go = listing.is_draining || last_well.elapsed() > self.control.config.repair_grace;
-                candidates.push((if should_go { Fitness::Replaceable } else { Fitness::Voter }, disk));
+                if should_go { Fitness::Replaceable } else { Fitness::Voter }
             } else if is_well && !listing.is_draining && caught_up.contains(&disk) {
-                candidates.push((Fitness::Ready, disk));
-            }
+                Fitness::Ready
+            } else {
+                continue;
+            };
+            candidates.push(Candidate { disk, fitness, zone: listing.zone.clone() });
         }
-        choose(candidates.into_iter())
+        choose(candidates, self.control.me)
     }
 
     fn members(&self) -> BTreeMap<DiskId, Listing> {
         let mut members = BTreeMap::new();
         for (disk, member) in self.control.metadata().members() {
-            members.insert(*disk, Listing { address: member.profile.peer.clone(), is_draining: member.draining });
+            let zone = member.profile.labels.get(&self.control.config.spread_label).cloned();
+            members.insert(*disk, Listing { address: member.profile.peer.clone(), is_draining: member.draining, zone });
         }
         members
     }
@@ -131,8 +158,26 @@ mod tests {
     use super::Fitness::*;
     use super::*;
 
+    /// Each letter of `zones` is the zone of one member. The members are numbered from 1.
+    fn chosen_in(zones: &str, members: &[Fitness], leader: u64) -> Vec<u64> {
+        let candidate = |(index, zone): (usize, char)| Candidate {
+            disk: DiskId(index as u64 + 1),
+            fitness: members[index],
+            zone: Some(zone.into()),
+        };
+        let candidates = zones.char_indices().map(candidate).collect();
+        choose(candidates, DiskId(leader)).into_iter().map(|disk| disk.0).collect()
+    }
+
     fn chosen(members: &[Fitness]) -> Vec<u64> {
-        choose(members.iter().copied().zip((1..).map(DiskId))).into_iter().map(|disk| disk.0).collect()
+        chosen_in(&"a".repeat(members.len()), members, 1)
+    }
+
+    #[test]
+    fn votes_move_until_no_zone_has_a_majority_and_then_stay() {
+        assert_eq!(chosen_in("aaabbc", &[Voter, Voter, Voter, Voter, Voter, Ready], 3), [1, 3, 4, 5, 6]);
+        assert_eq!(chosen_in("aaabbcc", &[Voter, Ready, Voter, Voter, Voter, Voter, Ready], 3), [1, 3, 4, 5, 6]);
+        assert_eq!(chosen_in("aaabbc", &[Voter, Ready, Voter, Voter, Voter, Replaceable], 3), [1, 2, 3, 4, 5]);
     }
 
     #[test]

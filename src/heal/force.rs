@@ -94,7 +94,8 @@ async fn seal_without_quorum(
         return Ok(foreseen);
     }
     if last_shown > Some(foreseen.end_offset) {
-        let detail = format!("more would be lost than was shown, so look again before you confirm: {}", foreseen.warning);
+        let detail =
+            format!("more would be lost than was shown, so look again before you confirm: {}", foreseen.warning);
         return Err(Error::new(Code::ConfirmationRequired, detail));
     }
 
@@ -176,7 +177,8 @@ async fn check_unreadable(cluster: &Cluster<impl Seams>, id: SegmentId) -> Resul
     let undecided = segment.replicas.iter().find(|disk| live.contains_key(disk) && !census.has_reported(**disk));
     let Some(&disk) = undecided else { return Ok(()) };
     let name = metadata.name_of(disk);
-    let detail = format!("{name} is up, and has not said how its copy is; try again, or stop {name} to give its copy up");
+    let detail =
+        format!("{name} is up, and has not said how its copy is; try again, or stop {name} to give its copy up");
     Err(Error::new(Code::Unavailable, detail))
 }
 

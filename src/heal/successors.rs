@@ -73,7 +73,7 @@ fn finish_deletion(topic: &Topic) -> Planned {
 }
 
 fn lacks_nodes(topic: &Topic, range: &Range, wanted: usize) -> Trouble {
-    let majority = wanted / 2 + 1;
+    let majority = waxwing_raft::ack_quorum(wanted);
     let last_segment = range.segments.back().copied().unwrap_or_default();
     Trouble {
         topic: topic.name.clone(),

@@ -13,7 +13,7 @@ use super::page::{Form, binary_page, json_page};
 use super::respond::{json, no_content};
 use crate::api::json::Encoding;
 use crate::api::units::{Size, Written};
-use crate::api::{Error, Group, GroupList, NewPosition, Place, Poll};
+use crate::api::{Error, Group, GroupList, NewPosition, Place, Poll, Start};
 use crate::broker::Destination;
 
 /// A topic and a group.
@@ -184,6 +184,9 @@ pub(super) async fn reset(
     Json(reset): Json<Reset>,
 ) -> Result<Response, Error> {
     let Reset { from, cursor, range, offset, positions, dry_run } = reset;
+    if let Some(from) = &from {
+        Start::parse_for_reset(from).map_err(|error| Error::invalid(format!("from: {error}")))?;
+    }
     let start = Place { from, cursor, range, offset }.start()?;
     let to = match (start, positions) {
         (Some(start), None) => Destination::Start(start),

@@ -28,12 +28,10 @@ use super::{allowing_origins, events, router};
 use crate::api::{Code, Error, Outcome};
 use crate::broker::{Broker, Shortages};
 use crate::capacity::{Capacity, MAX_OVERFLOW, Places};
-use crate::env::{Listener, Network, Stream};
+use crate::env::{ACCEPT_PAUSE, Listener, Network, Stream};
 
 /// How long requests in flight have to finish at a stop. Their connections are then cut.
 const STOP_GRACE: Duration = Duration::from_secs(15);
-/// The pause after a failed accept, which usually means that file descriptors ran out.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
 /// How long a closing connection goes on discarding what the client still sends.
 const LINGER: Duration = Duration::from_secs(2);
 /// How long a connection may be idle, or take over a request's head.

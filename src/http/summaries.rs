@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::access::Caller;
 use super::extract::{AnyCase, Query};
 use super::respond::json;
-use crate::api::{Error, GroupSummaries, Selection, TopicOrder, TopicSummaries};
+use crate::api::{Error, GroupSummaries, ListOptions, TopicOrder, TopicSummaries};
 
 #[derive(Deserialize, utoipa::IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -35,7 +35,7 @@ pub(super) async fn topics(
     Query(params): Query<TopicParams>,
 ) -> Result<Response, Error> {
     let TopicParams { contains, topics, sort, skip, limit } = params;
-    let selection = Selection::from(GroupParams { contains, topics, skip, limit });
+    let selection = ListOptions::from(GroupParams { contains, topics, skip, limit });
     let order = sort.map(|sort| sort.0).unwrap_or_default();
     Ok(json(&api.broker.summaries.topics(&grant, &selection, order).await?))
 }
@@ -66,7 +66,7 @@ pub(super) async fn groups(
     Ok(json(&api.broker.summaries.groups(&grant, &params.into()).await?))
 }
 
-impl From<GroupParams> for Selection {
+impl From<GroupParams> for ListOptions {
     fn from(GroupParams { contains, topics, skip, limit }: GroupParams) -> Self {
         let topics = topics.map(|list| list.split(',').map(|name| name.trim().to_owned()).collect());
         Self { contains: contains.unwrap_or_default(), topics, skip: skip.unwrap_or(0), limit }

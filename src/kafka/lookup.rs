@@ -9,16 +9,13 @@ use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use uuid::Uuid;
-use waxwing_raft::{Metadata, Role, Topic, TopicId};
+use waxwing_raft::{Metadata, NO_EPOCH, Role, Topic, TopicId};
 use waxwing_storage::RangeId;
 
 use super::Kafka;
 use super::cluster::Leader;
 use super::refused::Refused;
 use crate::broker::{Freshness, Grant};
-
-/// What a request gives in place of a leader's epoch, if it knows none.
-pub(super) const NO_EPOCH: i32 = -1;
 
 #[derive(Clone, Copy)]
 pub(super) enum Named<'a> {

@@ -12,12 +12,10 @@ use waxwing_raft::{Command, Format, KafkaCommand};
 use super::{Kafka, connection};
 use crate::broker::Broker;
 use crate::capacity::Places;
-use crate::env::Listener;
+use crate::env::{ACCEPT_PAUSE, Listener};
 
 /// How long requests in flight have to finish at a stop. Their connections are then cut.
 const STOP_GRACE: Duration = Duration::from_secs(5);
-/// The pause after a failed accept, which usually means that file descriptors ran out.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
 const REGISTER_PAUSE: Duration = Duration::from_millis(100);
 const WARN_EVERY: Duration = Duration::from_secs(60);
 

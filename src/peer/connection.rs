@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::Notify;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use waxwing_raft::{DiskId, codec};
 
 use super::wire::{Decoded, MAX_HANDSHAKE_BYTES, Message, tag};
@@ -20,6 +20,8 @@ use crate::env::Stream;
 /// Dialling and the handshake must be over in this time.
 pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
 const KEEPALIVE_EVERY: Duration = Duration::from_millis(500);
+/// For a connection that is at rest. It also keeps a firewall from forgetting the connection.
+const RESTING_KEEPALIVE_EVERY: Duration = Duration::from_secs(30);
 /// A connection that is silent for this many keepalives is closed. They are counted and not timed,
 /// so that a pause of this process is not blamed on the other.
 const SILENT_KEEPALIVES: u32 = 6;
@@ -51,10 +53,11 @@ impl Outbox {
         }
     }
 
-    async fn drain_into(&self, mut stream: impl AsyncWrite + Unpin) -> io::Result<()> {
+    async fn drain_into(&self, mut stream: impl AsyncWrite + Unpin, activity: &Activity) -> io::Result<()> {
         let mut chunks = Vec::new();
         loop {
             self.filled.notified().await;
+            activity.stirred.notify_one();
             {
                 let (queued, last) = &mut *self.queue.lock();
                 std::mem::swap(queued, &mut chunks);
@@ -71,6 +74,44 @@ impl Outbox {
             stream.flush().await?;
             chunks.clear();
         }
+    }
+}
+
+/// What the watch for silence knows of a connection's traffic.
+#[derive(Default)]
+struct Activity {
+    /// Bytes have arrived since the last keepalive was sent.
+    has_heard: AtomicBool,
+    /// They may be only the start of a message.
+    is_mid_message: AtomicBool,
+    /// Notified by traffic either way.
+    stirred: Notify,
+}
+
+impl Activity {
+    fn note_bytes(&self) {
+        self.has_heard.store(true, Relaxed);
+        self.is_mid_message.store(true, Relaxed);
+        self.stirred.notify_one();
+    }
+
+    /// Sends keepalives, and returns once the other end has been silent for too many of them.
+    async fn keep_alive(&self, outbox: &Outbox, may_rest: impl Fn() -> bool) -> io::Result<()> {
+        let mut silent = 0;
+        let mut last_sent = Instant::now();
+        while silent < SILENT_KEEPALIVES {
+            sleep(KEEPALIVE_EVERY).await;
+            if may_rest() && !self.is_mid_message.load(Relaxed) {
+                let rest = timeout_at(last_sent + RESTING_KEEPALIVE_EVERY, self.stirred.notified());
+                if rest.await.is_ok() {
+                    continue;
+                }
+            }
+            outbox.push(Message::bare(0, tag::KEEPALIVE));
+            last_sent = Instant::now();
+            silent = if self.has_heard.swap(false, Relaxed) { 0 } else { silent + 1 };
+        }
+        Err(io::Error::new(io::ErrorKind::TimedOut, "the other end fell silent"))
     }
 }
 
@@ -134,37 +175,32 @@ impl Connection {
     }
 
     /// Carries messages both ways until something goes wrong, and returns what did.
+    ///
+    /// While `may_rest` holds, keepalives are few, and the other end's are not missed for long.
     pub async fn run(
         self,
         outbox: &Outbox,
         limit: usize,
+        may_rest: impl Fn() -> bool,
         mut deliver: impl FnMut(Message) -> io::Result<()>,
     ) -> io::Error {
         let Self { stream, mut buffer } = self;
-        let heard = AtomicBool::new(false);
+        let activity = Activity::default();
         let (mut reader, writer) = tokio::io::split(stream);
         let read = async {
             loop {
-                let message = next(&mut reader, &mut buffer, limit, || heard.store(true, Relaxed)).await?;
+                let message = next(&mut reader, &mut buffer, limit, || activity.note_bytes()).await?;
+                activity.is_mid_message.store(!buffer.is_empty(), Relaxed);
                 if message.tag != tag::KEEPALIVE {
                     deliver(message)?;
                 }
             }
         };
-        let watch = async {
-            let mut silent = 0;
-            while silent < SILENT_KEEPALIVES {
-                tokio::time::sleep(KEEPALIVE_EVERY).await;
-                outbox.push(Message::bare(0, tag::KEEPALIVE));
-                silent = if heard.swap(false, Relaxed) { 0 } else { silent + 1 };
-            }
-            Err(io::Error::new(io::ErrorKind::TimedOut, "the other end fell silent"))
-        };
         let ended: io::Result<()> = tokio::select! {
             biased;
-            ended = outbox.drain_into(writer) => ended,
+            ended = outbox.drain_into(writer, &activity) => ended,
             ended = read => ended,
-            ended = watch => ended,
+            ended = activity.keep_alive(outbox, may_rest) => ended,
         };
         ended.expect_err("a connection ends only with an error")
     }
@@ -174,7 +210,7 @@ impl Connection {
 async fn pass_on(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> io::Result<Infallible> {
     let mut bytes = vec![0; READ_BYTES];
     loop {
-        let count = timeout(KEEPALIVE_EVERY * SILENT_KEEPALIVES, from.read(&mut bytes)).await??;
+        let count = timeout(RESTING_KEEPALIVE_EVERY * SILENT_KEEPALIVES, from.read(&mut bytes)).await??;
         if count == 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }

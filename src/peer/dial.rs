@@ -1,6 +1,6 @@
 //! The calling end of a connection.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 
@@ -90,7 +90,12 @@ impl Link {
         Ticket::Remote(self, id)
     }
 
-    async fn run(&self, connection: Connection) -> io::Error {
+    /// Whether every request on it has been answered.
+    pub fn is_idle(&self) -> bool {
+        self.calls.lock().unanswered.is_empty()
+    }
+
+    async fn run(&self, connection: Connection, peers: &Peers) -> io::Error {
         let deliver = |message: Message| {
             let mut calls = self.calls.lock();
             let call = calls.unanswered.remove(&message.id).ok_or_else(|| io::Error::other("a reply to no request"))?;
@@ -105,7 +110,8 @@ impl Link {
             });
             Ok(())
         };
-        connection.run(&self.outbox, MAX_MESSAGE_BYTES, deliver).await
+        let may_rest = || peers.are_many() && self.is_idle();
+        connection.run(&self.outbox, MAX_MESSAGE_BYTES, may_rest, deliver).await
     }
 
     /// Ends the connection, whatever state it is in.
@@ -135,9 +141,12 @@ impl Peers {
     async fn carry(self, to: DiskId, lane: Lane, link: Arc<Link>) {
         let error = match link.closed.run_until_cancelled(self.dial_member(to)).await {
             Some(Ok(connection)) => {
-                let cause = link.closed.run_until_cancelled(link.run(connection)).await;
+                let cause = link.closed.run_until_cancelled(link.run(connection, &self)).await;
                 tracing::debug!(%to, ?lane, ?cause, "a peer connection ended");
-                self.0.churn.notify_waiters();
+                self.prompt(to);
+                if lane == Lane::Control && self.are_many() {
+                    self.close_idle_links(to);
+                }
                 Error::Unanswered
             }
             Some(Err(error)) => NotSent::Dial(error.into()).into(),
@@ -145,6 +154,19 @@ impl Peers {
         };
         self.0.links.lock().retain(|_, current| !Arc::ptr_eq(current, &link));
         link.end(&error);
+    }
+
+    /// A connection at rest is slow to notice that its other end is gone, and would fail the next request.
+    fn close_idle_links(&self, to: DiskId) {
+        let links = self.0.links.lock();
+        let idle = links.iter().filter(|((disk, _), link)| *disk == to && link.is_idle());
+        idle.for_each(|(_, link)| link.close());
+    }
+
+    /// The nodes that owe this one an answer.
+    pub(super) fn awaited(&self) -> BTreeSet<DiskId> {
+        let links = self.0.links.lock();
+        links.iter().filter(|(_, link)| !link.is_idle()).map(|((disk, _), _)| *disk).collect()
     }
 
     async fn dial_member(&self, to: DiskId) -> io::Result<Connection> {
@@ -211,7 +233,7 @@ impl Peers {
         link.clone().send(R::METHOD, body, Box::new(|reply| drop(done.send(reply))));
         tokio::select! {
             Ok(reply) = reply => Ok(Greeted { reply: decode_reply::<R>(reply?)?.0, common_format }),
-            _ = link.run(connection) => Err(Error::Unanswered),
+            _ = link.run(connection, self) => Err(Error::Unanswered),
         }
     }
 }

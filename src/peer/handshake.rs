@@ -143,7 +143,7 @@ mod tests {
     fn node(disk: u64, cluster: u64, secret: &str) -> Peers {
         let secrets = Loaded { cluster: hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()), ..Loaded::default() };
         let env = Env { secrets: Arc::new(secrets.into()), ..Env::real(SimDisk::new(0), Arc::default()) };
-        let peers = Peers::new(DiskId(disk), String::new(), env, Default::default());
+        let peers = Peers::new(DiskId(disk), String::new(), env, crate::tasks::Tasks::new());
         peers.set_cluster(ClusterId(cluster));
         peers
     }

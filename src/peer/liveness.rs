@@ -11,16 +11,17 @@ use std::time::Duration;
 use bytes::Bytes;
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout};
 use waxwing_raft::{DiskId, Format, codec};
 
-use super::pulse::{Condition, Heard, Pulse, Sickness};
+use super::pulse::{Condition, Heard, Pulse, Sickness, Warnings};
 use super::{Peers, request};
 use crate::backoff::Backoff;
 use crate::clock::Clock;
 
-const HEARTBEAT_EVERY: Duration = Duration::from_millis(100);
+/// The least time between two heartbeats to one node, however often it is prompted.
+const HEARTBEAT_PAUSE: Duration = Duration::from_millis(2);
 /// How long a node that has caused a failover is the last choice for new segments.
 const BLAME_FOR: RangeInclusive<Duration> = Duration::from_secs(10)..=Duration::from_secs(600);
 const BLAME_REPEAT_WITHIN: Duration = Duration::from_secs(600);
@@ -55,7 +56,6 @@ pub(crate) struct Liveness {
     pub(super) peers: Peers,
     clock: Clock,
     live: watch::Sender<Live>,
-    watched: Arc<Mutex<BTreeSet<DiskId>>>,
     heard: Arc<Mutex<BTreeMap<DiskId, Heard>>>,
     /// The nodes whose last heartbeat went unanswered for all of `suspect_after`.
     silent: Arc<Mutex<BTreeSet<DiskId>>>,
@@ -72,7 +72,6 @@ impl Liveness {
             peers,
             clock,
             live: watch::Sender::default(),
-            watched: Arc::default(),
             heard: Arc::default(),
             silent: Arc::default(),
             round_trips: Arc::default(),
@@ -84,12 +83,13 @@ impl Liveness {
             let pulse = codec::decode::<Pulse>(&payload).ok();
             let vitals = with_sickness(vitals, pulse.as_ref());
             // Hearing a node does not show that it can be reached; it is a reason to ask at once.
-            if liveness.watched.lock().contains(&from) && liveness.live.borrow().get(&from) != vitals.as_ref() {
-                liveness.peers.0.churn.notify_waiters();
+            if liveness.is_news(from, vitals.as_ref(), pulse.as_ref()) {
+                liveness.peers.prompt(from);
             }
             let own_pulse = pulse.map(|_| codec::encode(&liveness.own_pulse()));
             (liveness.mine(), own_pulse.unwrap_or_default().into())
         });
+        liveness.peers.0.tasks.spawn(liveness.clone().prompt_heartbeats());
         liveness
     }
 
@@ -197,8 +197,8 @@ impl Liveness {
 
     /// Sends heartbeats to `disk` until it is retired.
     pub fn watch(&self, disk: DiskId) {
-        if disk != self.peers.me() && self.watched.lock().insert(disk) {
-            self.peers.0.tasks.spawn(self.clone().heartbeat(disk));
+        if let Some(prompt) = self.peers.begin_watching(disk) {
+            self.peers.0.tasks.spawn(self.clone().heartbeat(disk, prompt));
             self.peers.0.tasks.spawn(self.clone().keep_route(disk));
         }
     }
@@ -208,7 +208,7 @@ impl Liveness {
         let is_sick = self.sickness().is_some();
         let vitals = Vitals { declines_copies: is_full || declines_copies, is_full, is_sick, ..Vitals::default() };
         if self.note(self.peers.me(), Some(vitals)) {
-            self.peers.0.churn.notify_waiters();
+            self.peers.prompt_all();
         }
     }
 
@@ -217,7 +217,7 @@ impl Liveness {
     /// One that has just been silent through a whole heartbeat gets only a quarter as long, or two of its round
     /// trips. That is enough to clear it if the silence was this node's own doing, as it is after a pause of this process.
     pub async fn ask_again(&self, disk: DiskId) -> bool {
-        if !self.silent.lock().contains(&disk) {
+        if !self.is_silent(disk) {
             return self.ping(disk).await;
         }
         let round_trip = self.round_trips.lock().get(&disk).copied().unwrap_or_default();
@@ -254,17 +254,36 @@ impl Liveness {
             None => self.heard().remove(&disk),
         };
         let is_live = vitals.is_some();
+        let before = self.now().get(&disk).cloned();
         self.note(disk, vitals);
+        if let Some(before) = before {
+            self.follow_up(disk, &before);
+        }
         is_live
     }
 
-    async fn heartbeat(self, disk: DiskId) {
+    /// Whether a node's own heartbeat says what its last answer did not.
+    fn is_news(&self, from: DiskId, vitals: Option<&Vitals>, pulse: Option<&Pulse>) -> bool {
+        let known_warnings = self.heard().get(&from).map(|heard| heard.pulse.warnings());
+        self.now().get(&from) != vitals || known_warnings != pulse.map(Pulse::warnings)
+    }
+
+    pub(super) fn own_warnings(&self) -> Warnings {
+        let is_behind_with_settling = self.condition.lock().is_behind_with_settling;
+        Warnings { blames: self.own_blames(), is_behind_with_settling }
+    }
+
+    pub(super) fn is_silent(&self, disk: DiskId) -> bool {
+        self.silent.lock().contains(&disk)
+    }
+
+    async fn heartbeat(self, disk: DiskId, prompt: Arc<Notify>) {
         while !self.peers.is_retired(disk) {
-            let churn = self.peers.0.churn.notified();
             self.ping(disk).await;
-            tokio::time::sleep(HEARTBEAT_EVERY / 50).await;
-            _ = timeout(HEARTBEAT_EVERY, churn).await;
+            tokio::time::sleep(HEARTBEAT_PAUSE).await;
+            prompt.notified().await;
         }
+        self.peers.end_watching(disk);
         self.heard().remove(&disk);
         self.silent.lock().remove(&disk);
         self.round_trips.lock().remove(&disk);

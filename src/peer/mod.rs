@@ -12,6 +12,7 @@ mod dial;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod handshake;
+mod heartbeats;
 mod liveness;
 mod pulse;
 mod relay;
@@ -136,8 +137,8 @@ struct Shared {
     relays: Mutex<BTreeMap<DiskId, DiskId>>,
     /// Why each node could not be dialled, until it next can.
     dial_failures: Mutex<BTreeMap<DiskId, String>>,
-    /// Notified when a connection begins or ends, which is a reason to check who is alive.
-    churn: Notify,
+    /// The nodes that get heartbeats. Notifying one has it asked at once.
+    watched: Mutex<BTreeMap<DiskId, Arc<Notify>>>,
     expelled: CancellationToken,
     #[cfg(test)]
     ignored: Mutex<Vec<u8>>,
@@ -163,7 +164,7 @@ impl Peers {
             forsaken: Mutex::default(),
             retired: Mutex::default(),
             links: Mutex::default(),
-            churn: Notify::new(),
+            watched: Mutex::default(),
             expelled: CancellationToken::new(),
             #[cfg(test)]
             ignored: Mutex::default(),

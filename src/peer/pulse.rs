@@ -57,7 +57,18 @@ pub(crate) struct Pulse {
     pub relays: BTreeMap<DiskId, DiskId>,
 }
 
+/// The part of a pulse that seldom changes, and that every node should hear of when it does.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(super) struct Warnings {
+    pub blames: BTreeSet<DiskId>,
+    pub is_behind_with_settling: bool,
+}
+
 impl Pulse {
+    pub(super) fn warnings(&self) -> Warnings {
+        Warnings { blames: self.blames.clone(), is_behind_with_settling: self.condition.is_behind_with_settling }
+    }
+
     pub fn hears_directly(&self, disk: DiskId) -> bool {
         self.hears.contains(&disk) && !self.relays.contains_key(&disk)
     }

@@ -65,8 +65,13 @@ impl Liveness {
     /// Keeps a working route to `to`, until it is retired.
     pub(super) async fn keep_route(self, to: DiskId) {
         let peers = &self.peers;
+        let mut live = self.subscribe();
         let mut last_fine = Instant::now();
         while !peers.is_retired(to) {
+            if self.is_live(to) && !peers.relays().contains_key(&to) {
+                _ = live.wait_for(|live| !live.contains_key(&to)).await;
+                last_fine = Instant::now();
+            }
             sleep(CHECK_EVERY).await;
             let relay = self.would_be_relay(to);
             if relay.is_none() {
@@ -86,9 +91,10 @@ impl Liveness {
 
     /// Whether some node answers others and not this one, which a relay will soon get around.
     pub fn has_dead_link(&self) -> bool {
+        let watched = self.peers.watched();
         let heard = self.heard();
-        let mut heard_by_others = heard.values().flat_map(|other| &other.pulse.hears);
-        heard_by_others.any(|disk| *disk != self.peers.me() && !heard.contains_key(disk))
+        let mut unheard = watched.iter().filter(|disk| !heard.contains_key(disk));
+        unheard.any(|disk| heard.values().any(|other| other.pulse.hears.contains(disk)))
     }
 
     /// If `to` is silent, a node that has direct links to both ends.

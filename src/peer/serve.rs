@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::io;
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -15,10 +14,8 @@ use waxwing_raft::{DiskId, codec};
 use super::connection::{Connection, HANDSHAKE_TIMEOUT, Outbox};
 use super::wire::{MAX_HANDSHAKE_BYTES, MAX_MESSAGE_BYTES, Message, tag};
 use super::{Body, Error, Method, NotSent, OnReply, Peers, Request};
-use crate::env::{Listener, Stream};
+use crate::env::{ACCEPT_PAUSE, Listener, Stream};
 
-/// The pause after a failed accept, which usually means that descriptors have run out.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// How many connections may be in their handshake. The next waits to be accepted.
 pub(crate) const MAX_HANDSHAKES: usize = 512;
 
@@ -170,7 +167,7 @@ impl Peers {
         let is_member = hello.expects.is_some();
         if is_member {
             self.hear_address(hello.from, &hello.address);
-            self.0.churn.notify_waiters();
+            self.prompt(hello.from);
             if let Some(to) = timeout(HANDSHAKE_TIMEOUT, connection.relay_request()).await?? {
                 return Err(self.relay(connection, to).await);
             }
@@ -190,7 +187,8 @@ impl Peers {
             _ => Err(io::Error::other("a stranger sent a member's request")),
         };
         let limit = if is_member { MAX_MESSAGE_BYTES } else { MAX_HANDSHAKE_BYTES };
-        let cause = connection.run(&caller.outbox, limit, deliver).await;
+        let may_rest = || is_member && self.are_many() && caller.unanswered.lock().is_empty();
+        let cause = connection.run(&caller.outbox, limit, may_rest, deliver).await;
         let orphans = std::mem::take(&mut *caller.unanswered.lock());
         orphans.into_values().for_each(|withdraw| _ = withdraw.send(()));
         Err(cause)

@@ -19,7 +19,8 @@ impl Cluster {
     /// Waits until the topic is counted as having this many records, and returns each as `range/offset key=value`.
     async fn compacted_to(&self, records: u64) -> Vec<String> {
         let client = self.client();
-        let count = async || client.topic("t").await.unwrap().ranges.iter().map(|range| range.records()).sum::<u64>();
+        let count =
+            async || client.topic("t").await.unwrap().ranges.iter().map(|range| range.record_count()).sum::<u64>();
         until("it is compacted", count, |count| *count == records).await;
         let describe = |record: waxwing::StoredRecord| {
             let value = record.value.as_ref().map_or("deleted", |_| text(&record.value));
@@ -200,7 +201,7 @@ async fn a_copy_warns_of_a_deletion_that_it_has_missed_and_says_how_to_take_keyl
     assert_eq!(cluster.command("topic copy t u --json").run().await.json(), json!({"copied": 2, "gaps": 0}));
 
     producer.send(&[Record::tombstone("a")]).await.unwrap();
-    let count = async || cluster.client().topic("t").await.unwrap().ranges[0].records();
+    let count = async || cluster.client().topic("t").await.unwrap().ranges[0].record_count();
     until("the tombstone has gone", count, |count| *count == 1).await;
     let copied = cluster.command("topic copy t u").run().await;
     assert!(copied.stderr.contains("may keep deleted keys"), "{}", copied.stderr);

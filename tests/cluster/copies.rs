@@ -96,7 +96,7 @@ async fn a_standby_that_is_killed_again_and_again_ends_with_each_record_once_and
     cluster.create("standby", json!({"ranges": 3})).await;
     let client = cluster.client();
     let copied =
-        async || client.topic("standby").await.unwrap().ranges.iter().map(|range| range.records()).sum::<u64>();
+        async || client.topic("standby").await.unwrap().ranges.iter().map(|range| range.record_count()).sum::<u64>();
     let mut writers = Writers::start(&client, "t");
     for round in 0..2 {
         let before = copied().await;

@@ -254,7 +254,9 @@ async fn a_group_starts_where_it_is_told_and_a_bare_number_is_no_place() {
     assert_eq!(run("consume t --group g --from latest").await.ok(), "c\n");
 
     run("group reset t g --to 0").await.fails("--range 0 --offset 0");
-    run("consume t --from 0").await.fails("bare number");
+    run("consume t --from 2").await.fails("bare number");
+    // As in the first release, this is a duration.
+    assert_eq!(run("consume t --from 0").await.ok(), "");
     run("group reset t g --range 0 --offset 9").await.fails("ends at offset 3");
     run("group reset t g --range 0 --offset 1").await.ok();
     assert_eq!(run("consume t --group g").await.ok(), "b\nc\n");

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Writes a small data directory with one of everything, for tests/cluster/formats.rs to open in every later release.
-# Run it once for each new format, and never change a directory that it has made: make.sh BINARY DIR
+# Run it and make-features.sh once for each new format, and never change a directory that they have made: make.sh BINARY DIR
 set -euo pipefail
 binary=$1 dir=$2 log=$(mktemp)
 

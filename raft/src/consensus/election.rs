@@ -1,4 +1,4 @@
-//! When to send heartbeats, when to campaign, and when to stand by a leader.
+//! When to campaign, and when to stand by a leader.
 //!
 //! openraft's own timers are off, because it also uses them as limits on replies: a heartbeat must be
 //! answered before the next is due, and a vote within half an election timeout. Distant nodes or slow
@@ -140,15 +140,19 @@ impl Consensus {
         let delays = self.options.election_timeout / 2..self.options.election_timeout;
         let mut delay = random.random_range(delays.clone());
         let mut last_campaign = Instant::now();
+        let mut status = self.status();
         loop {
             self.check_running()?;
-            let now = Instant::now();
-            let next_beat = now + self.options.heartbeat;
             if self.leadership().is_some() {
-                self.raft.trigger().heartbeat().await?;
-                sleep_until(next_beat).await;
+                self.beat_while_leading().await?;
                 continue;
             }
+            if status.borrow_and_update().is_learner_among_many(self.options.id) {
+                _ = status.changed().await;
+                continue;
+            }
+            let now = Instant::now();
+            let next_beat = now + self.options.heartbeat;
             let due = self.silence_began(last_campaign) + delay;
             if now < due {
                 sleep_until(due.min(next_beat)).await;

@@ -3,7 +3,7 @@
 //!
 //! A proposal is appended to the [`store`], sent by [`outbound`] to the other nodes' [`inbound`], and
 //! once a quorum of voters has synced it, applied by every node's [`machine`]. The timers that keep
-//! or replace a leader are in [`election`].
+//! or replace a leader are in [`heartbeats`] and [`election`].
 //!
 //! A node applies only committed entries, but it may restart from an earlier one than it had reached,
 //! and it may lag at any time. What must be current waits for a proposal's index or a read index.
@@ -14,6 +14,7 @@ mod election;
 mod error;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod heartbeats;
 mod image;
 mod inbound;
 mod machine;
@@ -47,7 +48,7 @@ use self::inbound::MAX_UNANSWERED;
 use self::machine::{Machine, Raft};
 pub use self::options::Options;
 use self::outbound::Network;
-pub use self::status::Status;
+pub use self::status::{FEW_MEMBERS, Status};
 pub use self::store::offline;
 use self::store::{Opened, Reader, Snapshots};
 pub use self::transport::Transport;
@@ -76,6 +77,7 @@ pub struct Consensus {
     options: Options,
     log: Reader,
     contact: Arc<Contact>,
+    network: Network,
     /// A permit for each request that Raft has been given and has not answered.
     unanswered: Arc<Semaphore>,
     executor: Executor,
@@ -122,7 +124,7 @@ impl Consensus {
             Network { transport, executor: executor.clone(), status: status.subscribe(), contact: contact.clone() };
 
         // The store has been verified, so a failure from here on is no sign of loss.
-        let starting = Runtime::scope(options.seed, Raft::new(options.id, config, network, log, machine));
+        let starting = Runtime::scope(options.seed, Raft::new(options.id, config, network.clone(), log, machine));
         let raft = starting.await.map_err(io::Error::other)?;
         // A round trip through Raft, after which its metrics show the stored membership.
         raft.is_initialized().await.map_err(io::Error::other)?;
@@ -138,6 +140,7 @@ impl Consensus {
             options,
             log: reader,
             contact,
+            network,
             unanswered: Arc::new(Semaphore::new(MAX_UNANSWERED)),
             executor,
             metadata,

@@ -16,6 +16,7 @@ use tokio::sync::watch;
 use waxwing_storage::Executor;
 
 use super::contact::Contact;
+use super::heartbeats::LEARNER_HEARTBEAT;
 use super::image::Image;
 use super::status::Status;
 use super::transport::Transport;
@@ -89,15 +90,40 @@ impl Peer {
         self.exchange(request).await.map_err(|error| Unreachable::new(&error).into())
     }
 
-    /// Resolves once the member has acknowledged nothing, not even a heartbeat, for a whole [`CALL_TIMEOUT`].
+    /// Resolves once the member has acknowledged nothing, not even a heartbeat, for longer than it should need.
     async fn falls_silent(&self, leader: Vote) {
+        let has_few_heartbeats = self.network.status.borrow().is_learner_among_many(self.id);
+        let patience = if has_few_heartbeats { LEARNER_HEARTBEAT + CALL_TIMEOUT } else { CALL_TIMEOUT };
         loop {
-            tokio::time::sleep(CALL_TIMEOUT).await;
+            tokio::time::sleep(patience).await;
             let acknowledged = self.network.contact.acknowledged_at(self.id, leader);
-            if acknowledged.is_none_or(|at| at.elapsed() >= CALL_TIMEOUT) {
+            if acknowledged.is_none_or(|at| at.elapsed() >= patience) {
                 return;
             }
         }
+    }
+
+    async fn append(&self, request: AppendEntriesRequest<Types>) -> Result<AppendReply, RPCError<Types>> {
+        let leader = request.vote;
+        let reply = tokio::select! {
+            biased;
+            reply = self.call::<AppendReply>(Request::Append(request.into())) => reply?,
+            () = self.falls_silent(leader) => {
+                let silence = io::Error::from(io::ErrorKind::TimedOut);
+                return Err(Unreachable::new(&silence).into());
+            }
+        };
+        if !matches!(reply, AppendReply::HigherVote(_)) {
+            self.network.contact.record_acknowledgement(self.id, leader);
+        }
+        Ok(reply)
+    }
+
+    /// Sends an append that says only who leads. The answer counts as an acknowledgement, and openraft never sees it.
+    pub async fn beat(self, vote: Vote) {
+        _ = self
+            .append(AppendEntriesRequest { vote, prev_log_id: None, entries: Vec::new(), leader_commit: None })
+            .await;
     }
 
     async fn send_snapshot(&self, vote: Vote, snapshot: Snapshot) -> io::Result<SnapshotResponse<Types>> {
@@ -122,19 +148,7 @@ impl RaftNetworkV2<Types> for Peer {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
-        let leader = request.vote;
-        let reply = tokio::select! {
-            biased;
-            reply = self.call::<AppendReply>(Request::Append(request.into())) => reply?,
-            () = self.falls_silent(leader) => {
-                let silence = io::Error::from(io::ErrorKind::TimedOut);
-                return Err(Unreachable::new(&silence).into());
-            }
-        };
-        if !matches!(reply, AppendReply::HigherVote(_)) {
-            self.network.contact.record_acknowledgement(self.id, leader);
-        }
-        Ok(reply.into())
+        self.append(request).await.map(Into::into)
     }
 
     async fn pre_vote(

@@ -13,6 +13,9 @@ use super::machine::Raft;
 use super::types::Types;
 use crate::DiskId;
 
+/// In a group with more members than this, heartbeats are sent sparingly.
+pub const FEW_MEMBERS: usize = 7;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Status {
     /// The last leader that this node heard of, which may since have died.
@@ -30,6 +33,15 @@ pub struct Status {
 }
 
 impl Status {
+    pub(super) fn has_many_members(&self) -> bool {
+        self.members.len() > FEW_MEMBERS
+    }
+
+    /// Such a member hears from the leader only now and then.
+    pub(super) fn is_learner_among_many(&self, member: DiskId) -> bool {
+        self.has_many_members() && !self.voters.contains(&member)
+    }
+
     pub(super) fn of(metrics: &RaftServerMetrics<Types>) -> Self {
         let membership = metrics.membership_config.membership();
         Self {

@@ -140,7 +140,12 @@ impl Metadata {
         Ok(())
     }
 
-    pub(super) fn retire_after(&mut self, disk: DiskId, retired: usize, checked_below: Option<SegmentId>) -> CommandResult {
+    pub(super) fn retire_after(
+        &mut self,
+        disk: DiskId,
+        retired: usize,
+        checked_below: Option<SegmentId>,
+    ) -> CommandResult {
         self.require_member(disk)?;
         require(retired == self.retired.len(), Rejection::Superseded)?;
         if let Some(first_unchecked) = checked_below {

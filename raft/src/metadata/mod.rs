@@ -73,7 +73,7 @@ pub use ids::{BootId, DiskId, TopicId};
 pub use index::{SealedSize, UnsealedLoad};
 pub use kafka::{
     Committed, Generation, GenerationMember, KafkaCommand, KafkaConfigs, KafkaGroup, KafkaGroupCommand, KafkaListener,
-    MAX_KAFKA_GROUPS, PRODUCER_IDS_PER_BLOCK, TopicPartition,
+    MAX_KAFKA_GROUPS, NO_EPOCH, PRODUCER_IDS_PER_BLOCK, TopicPartition,
 };
 pub use leasing::MAX_GROUPS;
 pub use loss::Rewind;
@@ -83,11 +83,11 @@ pub use range::Range;
 pub use rebalance::Rebalance;
 pub use recovery::{RecoveredTopic, Recovery, Survivor};
 pub use rejection::{CommandResult, Rejection};
-pub use segment::{Closing, Placement, Segment, State};
+pub use segment::{Closing, Placement, Segment, State, ack_quorum};
 pub use subject::Subject;
 pub use survivors::Survivors;
 pub use token::{MAX_TOKENS, Role, Token};
-pub use topic::{MAX_TOPICS, Settings, Topic, TopicAdditions};
+pub use topic::{MAX_REPLICAS, MAX_TOPICS, Settings, Topic, TopicAdditions};
 pub use upgrade::version_with_format;
 #[cfg(feature = "count-visits")]
 pub use visits::segment_visits;

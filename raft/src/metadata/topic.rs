@@ -17,6 +17,7 @@ use super::rejection::{CommandResult, Rejection, require};
 use super::segment::Placement;
 
 pub const MAX_TOPICS: usize = 10_000;
+pub const MAX_REPLICAS: u8 = 9;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {

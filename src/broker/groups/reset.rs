@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use waxwing_raft::{
-    Command, Committed, GroupCommand, Happening, KafkaCommand, KafkaGroupCommand, Metadata, Rejection, Topic,
+    Command, Committed, GroupCommand, Happening, KafkaCommand, KafkaGroupCommand, Metadata, NO_EPOCH, Rejection, Topic,
 };
 use waxwing_storage::{Offset, RangeId};
 
@@ -16,9 +16,6 @@ use super::named::NamedGroup;
 use crate::api::{self, Code, Error, Start};
 use crate::broker::catalog::{Freshness, topic_in};
 use crate::broker::cursor::{Cursor, Scope};
-
-/// What Kafka's protocol gives as the leader epoch of an offset that no client has read up to.
-const NO_EPOCH: i32 = -1;
 
 /// Where a caller wants a group.
 pub(crate) enum Destination {

@@ -118,7 +118,7 @@ fn should_roll(metadata: &Metadata, placer: &Placer, gone: &BTreeSet<DiskId>, se
     }
     let (topic, _) = metadata.home_of(segment);
     let wanted = metadata.wanted(&topic.settings);
-    let has_outdated_count = segment.ack_quorum != wanted / 2 + 1 || segment.replicas.len() > wanted;
+    let has_outdated_count = segment.ack_quorum != waxwing_raft::ack_quorum(wanted) || segment.replicas.len() > wanted;
 
     let current = Quality::of(metadata, gone, &segment.replicas);
     let ideal = Quality { lasting_replicas: wanted, has_lasting_primary: true };

@@ -132,7 +132,7 @@ fn broker_configs(kafka: &Kafka) -> Vec<Config> {
         ("log.cleanup.policy", "delete".to_owned()),
         ("log.retention.ms", "-1".to_owned()),
         ("message.max.bytes", largest_batch(kafka).to_string()),
-        ("min.insync.replicas", (replicas / 2 + 1).to_string()),
+        ("min.insync.replicas", waxwing_raft::ack_quorum(replicas).to_string()),
         ("num.partitions", "1".to_owned()),
         ("offsets.retention.minutes", (groups::OFFSET_RETENTION.as_secs() / 60).to_string()),
     ];

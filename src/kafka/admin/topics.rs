@@ -26,7 +26,6 @@ use crate::kafka::text;
 
 /// What a request gives for a number that it leaves to the cluster.
 const UNSET: i32 = -1;
-const MAX_REPLICAS: usize = 9;
 const DELETION_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(in crate::kafka) async fn create_topics(
@@ -98,7 +97,7 @@ fn check_partitions(count: i32) -> Result<u32, Refused> {
 }
 
 fn check_replicas(count: i32, members: usize) -> Result<u8, Refused> {
-    let most = members.min(MAX_REPLICAS);
+    let most = members.min(waxwing_raft::MAX_REPLICAS.into());
     match count {
         UNSET => Ok(Settings::default().replicas),
         1.. if count as usize <= most => Ok(count as u8),

@@ -14,12 +14,12 @@ use kafka_protocol::messages::{
     OffsetCommitRequest, OffsetCommitResponse, OffsetDeleteRequest, OffsetDeleteResponse, OffsetFetchRequest,
     OffsetFetchResponse, TopicName,
 };
-use waxwing_raft::{Committed, KafkaGroup, KafkaGroupCommand, Metadata, Rejection, Role, TopicPartition};
+use waxwing_raft::{Committed, KafkaGroup, KafkaGroupCommand, Metadata, NO_EPOCH, Rejection, Role, TopicPartition};
 use waxwing_storage::RangeId;
 
 use super::group::Phase;
 use super::membership::identity;
-use crate::kafka::lookup::{Caller, NO_EPOCH, Named};
+use crate::kafka::lookup::{Caller, Named};
 use crate::kafka::refused::code_of;
 use crate::kafka::{distinct, text};
 

@@ -10,12 +10,12 @@ use kafka_protocol::messages::{
     DeleteRecordsRequest, DeleteRecordsResponse, ListOffsetsRequest, ListOffsetsResponse, OffsetForLeaderEpochRequest,
     OffsetForLeaderEpochResponse,
 };
-use waxwing_raft::{Command, Role};
+use waxwing_raft::{Command, NO_EPOCH, Role};
 use waxwing_storage::Offset;
 
 use super::times::Timed;
 use crate::kafka::admin::is_only_compacted;
-use crate::kafka::lookup::{Caller, NO_EPOCH, Named, Partition};
+use crate::kafka::lookup::{Caller, Named, Partition};
 use crate::kafka::refused::{Refused, code_of};
 use crate::kafka::{Kafka, distinct};
 

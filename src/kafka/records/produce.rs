@@ -14,12 +14,12 @@ use kafka_protocol::messages::produce_response::{
 };
 use kafka_protocol::messages::{BrokerId, ProduceRequest, ProduceResponse, TopicName};
 use tokio::time::Instant;
-use waxwing_raft::Role;
+use waxwing_raft::{NO_EPOCH, Role};
 use waxwing_storage::kafka::Limits;
 use waxwing_storage::{self as storage, Offset};
 
 use crate::kafka::cluster::Endpoint;
-use crate::kafka::lookup::{Caller, NO_EPOCH, Named, Partition};
+use crate::kafka::lookup::{Caller, Named, Partition};
 use crate::kafka::refused::Refused;
 use crate::kafka::wire::{Hangup, Reply, ReplyTo};
 use crate::kafka::{Kafka, admin, millis};

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use tokio::time::Instant;
+use waxwing_raft::NO_EPOCH;
 use waxwing_storage::kafka::{KafkaRecord, Packer};
 use waxwing_storage::{Batch, Budget, Form, Frame, Offset};
 
 use crate::kafka::Kafka;
-use crate::kafka::lookup::{NO_EPOCH, Partition};
+use crate::kafka::lookup::Partition;
 use crate::kafka::refused::Refused;
 use crate::range_log::{Fetch, Fetched, ReadError, Stop, pause};
 use crate::replication::QuorumCheck;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use tokio::time::timeout;
+use tokio::time::timeout_at;
 
 use crate::backoff::Backoff;
 use crate::control::Control;
@@ -54,7 +54,8 @@ impl Announcer {
         let mut failures_seen = 0;
         let mut declining = Backoff::new(DECLINE_FOR, REPEAT_WITHIN);
         loop {
-            let has_fault = timeout(CHECK_EVERY, self.copies.fault()).await.is_ok();
+            let next_check = self.control.tasks.tick(CHECK_EVERY).deadline();
+            let has_fault = timeout_at(next_check, self.copies.fault()).await.is_ok();
             let failures = self.copies.failures();
             if failures != failures_seen {
                 failures_seen = failures;

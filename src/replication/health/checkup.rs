@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use waxwing_raft::Format;
 
 use super::announcer::Announcer;
@@ -15,8 +15,8 @@ use super::sickness::{DiskProbe, Examiner, Signs};
 use crate::control::Control;
 use crate::replication::copies::Copies;
 
-const EXAMINE_EVERY: Duration = Duration::from_millis(125);
-const EXAMINATIONS_BETWEEN_PROBES: u32 = 2;
+const EXAMINE_EVERY: Duration = Duration::from_millis(100);
+const EXAMINATIONS_BETWEEN_PROBES: u32 = 3;
 /// How soon a sick leader tries again to hand over.
 const HAND_OVER_EVERY: Duration = Duration::from_millis(500);
 
@@ -53,7 +53,7 @@ impl Checkup {
             examiner.record(so_far());
             for _ in 0..EXAMINATIONS_BETWEEN_PROBES {
                 self.examine(&mut examiner, DiskProbe::default());
-                sleep(EXAMINE_EVERY).await;
+                self.control.tasks.tick(EXAMINE_EVERY).await;
             }
         }
     }

@@ -102,7 +102,7 @@ fn check_contents(cluster: &mut Cluster, node: usize, history: &mut History) {
         assert_eq!(all.iter().copied().collect::<BTreeSet<_>>(), history.survivors());
     }
     let topic = cluster.call(node, async |broker| broker.topics.describe(TOPIC).await).unwrap().unwrap();
-    assert_eq!(topic.ranges.iter().map(|range| range.records()).sum::<u64>(), all.len() as u64);
+    assert_eq!(topic.ranges.iter().map(|range| range.record_count()).sum::<u64>(), all.len() as u64);
     for key in history.acknowledged.clone().into_keys() {
         let filtered: Vec<_> = all.iter().copied().filter(|number| history.key_of(*number) == key).collect();
         assert_eq!(read_to_end(cluster, node, history, Some(key.clone())), filtered, "the read of {key} differs");

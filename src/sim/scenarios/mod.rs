@@ -9,6 +9,7 @@ mod failover;
 mod growth;
 pub(super) mod lasting;
 pub(super) mod losses;
+mod many;
 mod members;
 mod misplaced;
 mod order;

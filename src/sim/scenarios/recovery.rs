@@ -199,7 +199,7 @@ fn check_report(stage: &mut Stage, node: usize, report: &TopicReport) -> Records
     assert_eq!((held.len() as u64, gaps > 0), (report.records, report.lost_records > 0));
 
     let topic = stage.call(node, async |broker| broker.topics.describe(TOPIC).await).unwrap().unwrap();
-    assert_eq!(topic.ranges.iter().map(|range| range.records()).sum::<u64>(), report.records);
+    assert_eq!(topic.ranges.iter().map(|range| range.record_count()).sum::<u64>(), report.records);
     trace::count("records that recoveries reported lost", report.lost_records);
     held
 }

@@ -275,7 +275,8 @@ impl Locked {
             self.parts().writer.record(segment, Change::Fenced { witness, fencing }).await?;
         }
         // This comes last, or a crash or a refusal would leave a file that is shorter than its witness says.
-        jobs.short(move |disk| drop_excess(&*disk.open(&FileKind::Log.path(segment), Open::Write)?, witness.end)).await?;
+        jobs.short(move |disk| drop_excess(&*disk.open(&FileKind::Log.path(segment), Open::Write)?, witness.end))
+            .await?;
         Ok(())
     }
 }

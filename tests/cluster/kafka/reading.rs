@@ -187,7 +187,7 @@ async fn batches_that_are_a_thousandth_of_their_records_are_searched_and_compact
     assert_eq!(cluster.http(0).get("/v1/topics/t/records?key=shared&limit=1").await.values().len(), 1);
 
     cluster.command("topic set t --compact=true --compact-after 0s").run().await.ok();
-    let count = async || cluster.client().topic("t").await.unwrap().ranges[0].records();
+    let count = async || cluster.client().topic("t").await.unwrap().ranges[0].record_count();
     until("it is compacted", count, |count| *count == 101).await;
 }
 

@@ -15,7 +15,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
-use waxwing::{Client, Code, Poll, ReadOptions, Record, Role, Selection, TopicOrder, TopicSettings};
+use waxwing::{Client, Code, ListOptions, Poll, ReadOptions, Record, Role, TopicOrder, TopicSettings};
 
 use super::in_zones;
 use crate::fixture::{Authority, Cluster, MONTH_IN_SECONDS, Network, setting, text};
@@ -75,7 +75,7 @@ async fn measure_what_nodes_hold_through_a_long_run() {
         let written: u64 = topic.ranges.iter().map(|range| range.end_offset).sum();
         println!("{}: {written} records written", topic.name);
     }
-    let groups = cluster.client().group_summaries(&Selection::default()).await.unwrap().groups;
+    let groups = cluster.client().group_summaries(&ListOptions::default()).await.unwrap().groups;
     assert!(groups.iter().any(|group| group.kafka), "Kafka's consumer never committed: {groups:?}");
 }
 
@@ -199,7 +199,7 @@ async fn operate(client: Client) {
         _ = client.rebalance(true).await;
         client.cluster().await.unwrap();
         client.history(None).await.unwrap();
-        client.topic_summaries(&Selection::default(), TopicOrder::Bytes).await.unwrap();
+        client.topic_summaries(&ListOptions::default(), TopicOrder::Bytes).await.unwrap();
         sleep(Duration::from_secs(2)).await;
     }
 }

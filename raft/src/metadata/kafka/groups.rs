@@ -57,6 +57,9 @@ pub struct GenerationMember {
     pub assignment: Bytes,
 }
 
+/// What Kafka's protocol gives in place of a leader's epoch, if none is known.
+pub const NO_EPOCH: i32 = -1;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Committed {
     /// A client may commit any number, even a negative one.

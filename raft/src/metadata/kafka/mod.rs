@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use waxwing_storage::Millis;
 
 pub use self::groups::{
-    Committed, Generation, GenerationMember, KafkaGroup, KafkaGroupCommand, MAX_KAFKA_GROUPS, TopicPartition,
+    Committed, Generation, GenerationMember, KafkaGroup, KafkaGroupCommand, MAX_KAFKA_GROUPS, NO_EPOCH, TopicPartition,
 };
 use super::Metadata;
 use super::ids::{BootId, DiskId, TopicId};

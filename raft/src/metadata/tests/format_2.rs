@@ -67,7 +67,10 @@ fn a_late_repeat_neither_brings_back_a_member_that_left_nor_drops_one_that_came_
 fn of_two_removals_that_were_judged_at_once_only_the_first_takes_effect() {
     let mut metadata = upgraded();
     metadata.must(Command::RetireAfter { disk: DiskId(1), retired: 0, checked_below: None });
-    assert_eq!(metadata.refuse(Command::RetireAfter { disk: DiskId(2), retired: 0, checked_below: None }), Rejection::Superseded);
+    assert_eq!(
+        metadata.refuse(Command::RetireAfter { disk: DiskId(2), retired: 0, checked_below: None }),
+        Rejection::Superseded
+    );
 }
 
 #[test]

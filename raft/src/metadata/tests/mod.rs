@@ -7,6 +7,7 @@ use super::*;
 mod format_2;
 mod history;
 mod kafka;
+mod pinned;
 mod random;
 
 const TOPIC: TopicId = TopicId(0);

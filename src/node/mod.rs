@@ -1,6 +1,7 @@
 //! A node: the wiring of its parts, and its life from start to stop.
 
-use std::io;
+mod directory;
+
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,20 +11,21 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
-use waxwing_raft::{Consensus, DiskId, OpenError, Profile, version_with_format};
+use waxwing_raft::{Profile, version_with_format};
+use waxwing_storage::Executor;
 use waxwing_storage::disk::{Disk, LocalDisk};
-use waxwing_storage::{self as storage, Executor, Store};
 
+use self::directory::{no_raft_state, open_directory, unusable};
 use crate::api::{Error, Outcome, Page, ProduceOptions, Produced, ReadOptions, Record, Topic, TopicSettings};
 use crate::broker::Broker;
 use crate::capacity::{Capacity, Places};
-use crate::control::{self, Bootstrap, Identity};
+use crate::control::{self, Bootstrap};
 use crate::env::{Env, Listener};
 use crate::metrics::Metrics;
 use crate::peer::Vitals;
 use crate::replication::Replication;
 use crate::secrets::Secrets;
-use crate::{Config, heal, http, recovery, secured};
+use crate::{Config, heal, http, tls};
 
 /// How long a stopping node tries to hand its work over, and then to let go of its directory.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -80,7 +82,7 @@ impl Node {
             Executor::threads().run(move || LocalDisk::create(&dir)).await.map_err(|error| unusable(&config, error))?;
         let fsync = metrics.fsync.clone();
         let env = Env::real(disk.slowed(delay).timed(move |time| fsync.observe(time.as_secs_f64())), metrics);
-        let network = secured::secure(env.network.clone(), &secrets);
+        let network = tls::network::secure(env.network.clone(), &secrets);
         tokio::spawn(config.clone().warn_if_cut_off_by_loopback());
         Self::start_in(config, Env { network, secrets, ..env }).await
     }
@@ -285,52 +287,4 @@ async fn listen(env: &Env, flag: &str, address: &str, advertise: &Option<String>
         (None, None) => bound.to_string(),
     };
     Ok(Port { listener, bound, advertised })
-}
-
-/// Recovers a directory, having first formatted it if it has never been in a cluster.
-async fn open_directory(config: &Config, env: &Env) -> io::Result<(Identity, Store)> {
-    let disk = env.disk.clone();
-    let found = env.executor.run(move || read_identity(&*disk)).await?;
-    let identity = match found {
-        Some(identity) if identity.name == config.name => identity,
-        Some(Identity { cluster: Some(_), name, .. }) => {
-            return Err(io::Error::other(format!("it belongs to node {name}, not {}", config.name)));
-        }
-        _ => Identity::blank(config.name.clone(), DiskId(env.random())),
-    };
-    let options = storage::Options { journal_bytes: config.journal_bytes, salt: identity.disk.0 };
-    if identity.cluster.is_none() {
-        Consensus::format(env.disk.clone(), &env.executor).await?;
-        let disk = env.disk.clone();
-        let identity = identity.clone();
-        env.executor.run(move || Store::format(disk.clone(), options).and_then(|()| identity.write(&*disk))).await?;
-    }
-    let disk = env.disk.clone();
-    let executor = env.executor.clone();
-    let store = env.executor.run(move || Store::open(disk, executor, options)).await?;
-    Ok((identity, store))
-}
-
-fn read_identity(disk: &dyn Disk) -> io::Result<Option<Identity>> {
-    let Some(identity) = Identity::read(disk)? else { return Ok(None) };
-    if recovery::unfinished(disk, &identity)?.is_some() {
-        return Err(io::Error::other("its recovery was interrupted; run `waxwing recover` on it again, with --yes"));
-    }
-    Ok(Some(identity))
-}
-
-fn unusable(config: &Config, error: impl std::fmt::Display) -> StartError {
-    StartError(format!("cannot use the data directory {}: {error}", config.data_dir.display()))
-}
-
-fn no_raft_state(config: &Config, error: OpenError) -> StartError {
-    match error {
-        OpenError::Io(error) => unusable(config, error),
-        lost => StartError(format!(
-            "{lost}. Node {name} could break a promise that it made, so it will not vote again. Its segments are untouched. \
-             Run `waxwing cluster remove {name}`, move {dir} aside, and start the node again with an empty directory",
-            name = config.name,
-            dir = config.data_dir.display(),
-        )),
-    }
 }

@@ -1,5 +1,7 @@
 //! Checking a server's certificate, for nodes and for the client, and saying in plain words why one is refused.
 
+pub(crate) mod network;
+
 use std::io;
 use std::sync::Arc;
 
