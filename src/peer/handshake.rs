@@ -46,8 +46,8 @@ pub(super) enum Unwelcome {
     #[error("it speaks no protocol version in common with this release")]
     Protocol,
     #[error(
-        "the node at its address is not in this cluster; if that node was recovered, this one can join it only with \
-         an empty data directory"
+        "the node at its address is not in this cluster, or has yet to finish joining it; if that node was recovered, \
+         this one can join it only with an empty data directory"
     )]
     OtherCluster,
     #[error("the node at its address has another disk")]

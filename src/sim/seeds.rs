@@ -62,8 +62,10 @@ fn run(play: fn(u64), seed: u64) -> (u64, Counts) {
 
 fn run_under_nemesis(seed: u64) {
     let dice = Dice::new(!seed);
-    let (founders, spares) = dice.among([(1, 0), (1, 1), (3, 0), (3, 0), (3, 0), (3, 0), (3, 1), (5, 0), (5, 0)]);
-    let replicas = if founders == 5 { dice.among([2, 3, 3, 3, 5]) } else { dice.among([1, 2, 2, 3, 3, 3, 3, 3]) };
+    let usual_size = dice.among([(1, 0), (1, 1), (3, 0), (3, 0), (3, 0), (3, 0), (3, 1), (5, 0), (5, 0)]);
+    // A few clusters are large enough to send their heartbeats sparingly.
+    let (founders, spares) = if seed % 25 == 24 { (9, 0) } else { usual_size };
+    let replicas = if founders >= 5 { dice.among([2, 3, 3, 3, 5]) } else { dice.among([1, 2, 2, 3, 3, 3, 3, 3]) };
     let retention = dice.within(0..8);
     let settings = TopicSettings {
         ranges: Some(dice.among([1, 1, 2, 3])),

@@ -40,19 +40,21 @@ async fn read_range_by_range(cluster: &Cluster) -> Vec<StoredRecord> {
 
 #[tokio::test]
 async fn format_1_opens_with_its_records_cursors_producer_group_and_token() {
-    check_basics(FORMAT_1).await;
+    check_basics(FORMAT_1, "fenced").await;
 }
 
 #[tokio::test]
 async fn format_2_opens_with_its_records_cursors_producer_group_and_token() {
-    check_basics(FORMAT_2).await;
+    // In this release a roll needs no fence.
+    check_basics(FORMAT_2, "open").await;
 }
 
 #[tokio::test]
 async fn format_2_opens_with_its_gaps_indexes_kafka_batches_cursors_and_history() {
     let dir = FORMAT_2_FEATURES;
     let mut cluster = restored(dir, &[]);
-    cluster.command("inspect n0").run().await.ok();
+    let report = cluster.command("inspect n0 --json").run().await.json();
+    assert_eq!(report["copies"][1]["state"], "fenced");
     cluster.found().await;
     let http = cluster.http(0);
     for (topic, count) in [("accounts", 4), ("rows", 3), ("clicks", 5)] {
@@ -76,14 +78,16 @@ async fn format_2_opens_with_its_gaps_indexes_kafka_batches_cursors_and_history(
     assert!(!saved_history.is_empty() && saved_history.iter().all(is_kept));
 }
 
-async fn check_basics(dir: &str) {
+/// `rolled` is the state of the copy that was rolled, and kept from settling.
+async fn check_basics(dir: &str, rolled: &str) {
     let admin = tempfile::NamedTempFile::new().unwrap();
     fs::write(&admin, "the-admin-token-of-this-test").unwrap();
-    let mut cluster = restored(dir, &["--producer-expiry", "36500d", "--admin-token-file", admin.path().to_str().unwrap()]);
+    let mut cluster =
+        restored(dir, &["--producer-expiry", "36500d", "--admin-token-file", admin.path().to_str().unwrap()]);
     cluster.token = fs::read_to_string(&admin).ok();
     let report = cluster.command("inspect n0 --json").run().await.json();
     let states: Vec<_> = report["copies"].as_array().unwrap().iter().map(|copy| &copy["state"]).collect();
-    assert_eq!(states, ["settled", "settled", "fenced", "open", "open"]);
+    assert_eq!(states, ["settled", "settled", rolled, "open", "open"]);
     cluster.found().await;
 
     let http = cluster.http(0);
@@ -164,7 +168,8 @@ async fn a_new_cluster_starts_at_the_latest_format_and_an_upgrade_changes_nothin
 #[tokio::test]
 async fn a_directory_from_a_newer_format_is_refused_and_left_untouched() {
     let mut cluster = restored(FORMAT_1, &[]);
-    let line = saved(FORMAT_1, "n0/identity").lines().next().unwrap().replace(r#""format":1"#, r#""format":3,"new":true"#);
+    let line =
+        saved(FORMAT_1, "n0/identity").lines().next().unwrap().replace(r#""format":1"#, r#""format":3,"new":true"#);
     let identity = format!("{line}\n{:08x}\n", crc32fast::hash(line.as_bytes()));
     fs::write(cluster.data_dir(0).join("identity"), identity).unwrap();
     let before = contents(&cluster.data_dir(0));

@@ -2,12 +2,16 @@
 # Writes a data directory with every kind of frame, file and cursor that format 2 adds: make-features.sh BINARY DIR
 set -euo pipefail
 binary=$1 dir=$2 log=$(mktemp) kafka=127.0.0.1:19092
-trap 'kill -9 $node; rm -f "$log" "$dir/n0/journal/reserve"' EXIT
+trap 'kill -9 $node; rm -df "$log" "$dir"/n0/segments/*.draft "$dir/n0/journal/reserve"' EXIT
 
+# It runs its arguments once the node has opened its directory, and usually before it serves.
 start() {
+    : > "$log"
     "$binary" serve --name n0 --data-dir "$dir/n0" --http 127.0.0.1:0 --peer 127.0.0.1:0 --kafka $kafka \
         --journal-bytes 64KiB --snapshot-every 16 2> "$log" &
     node=$!
+    until grep -q listening "$log"; do :; done
+    "$@"
     until grep -q serving "$log"; do sleep 0.1; done
     url=$(grep -o 'http://[0-9.:]*' "$log")/v1
 }
@@ -22,8 +26,12 @@ kill $node
 wait $node
 "$binary" recover "$dir/n0" --yes > /dev/null
 start
+ask /topics/accounts/records -d "$(rows ada=4)" > /dev/null
+# A failover fences that record's copy in the journal, and a folder in the way of its marker keeps it from settling.
+kill -9 $node
+wait $node || true
+start mkdir "$dir/n0/segments/00000000000000000001.settled.draft"
 {
-    ask /topics/accounts/records -d "$(rows ada=4)"
     ask /topics/accounts/checkpoint -X PUT -d '{"revision": 1, "state": "line 4"}'
 
     # Compaction leaves gaps.
@@ -39,8 +47,8 @@ start
 
     # Kafka's batches, plain and compressed. The segment after the seal starts with a table of Kafka's producers.
     ask /topics/clicks -X PUT -d '{"partitions": 2}'
-    printf 'k:%s\n' one two | kcat -b $kafka -t clicks -p 1 -K: -H via=web -X enable.idempotence=true
-    printf 'k:%0200d\n' 3 4 | kcat -b $kafka -t clicks -p 1 -K: -z zstd -X enable.idempotence=true
+    printf 'k:%s\n' one two | kcat -P -b $kafka -t clicks -p 1 -K: -H via=web -X enable.idempotence=true
+    printf 'k:%0200d\n' 3 4 | kcat -P -b $kafka -t clicks -p 1 -K: -z zstd -X enable.idempotence=true
     ask /topics/clicks/ranges/1/seal -X POST
     kcat -b $kafka -G counters -X auto.offset.reset=earliest -q -c 3 clicks
 } > /dev/null
@@ -48,7 +56,7 @@ ask '/topics/accounts/records?limit=2' | jq -r .cursor > "$dir/cursor"
 ask '/topics/accounts/records?key=ada&limit=1' | jq -r .cursor > "$dir/key-cursor"
 sleep 1
 # The first append to a segment is an intended entry, and the node is killed with that in its journal.
-echo k:five | kcat -b $kafka -t clicks -p 1 -K: -X enable.idempotence=true
+echo k:five | kcat -P -b $kafka -t clicks -p 1 -K: -X enable.idempotence=true
 for topic in accounts rows clicks; do
     ask "/topics/$topic/records" | jq -c '.records[]' > "$dir/$topic.ndjson"
 done

@@ -138,12 +138,15 @@ impl Stage {
         self.node_of(self.head(range).primary).unwrap()
     }
 
-    /// The first range's segment, and its nodes with the primary first. A node without a copy leads
+    /// The first range's segment, and its nodes with the primary first. A voter without a copy leads
     /// the control plane, if there is one, so that what befalls the three leaves the coordinator be.
     pub fn cast(&mut self) -> (SegmentId, [usize; 3]) {
         let head = self.head(0);
         let nodes: Vec<_> = head.holders().map(|disk| self.node_of(disk).unwrap()).collect();
-        if let Some(bystander) = (0..self.size()).find(|node| !nodes.contains(node)) {
+        let voters = self.insides(nodes[0]).unwrap().control.status().borrow().voters.clone();
+        let mut voting = voters.iter().filter_map(|disk| self.node_of(*disk)).collect::<Vec<_>>();
+        voting.sort_unstable();
+        if let Some(bystander) = voting.into_iter().find(|node| !nodes.contains(node)) {
             self.make_leader(bystander);
         }
         (head.id, nodes.try_into().unwrap())

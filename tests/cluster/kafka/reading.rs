@@ -226,8 +226,8 @@ async fn a_restarted_leader_of_a_blocked_partition_does_not_show_it_as_empty() {
     let replicas: Vec<_> = cluster.segments("t").await[0].replicas.iter().map(|name| number(name)).collect();
     replicas.iter().for_each(|node| cluster.kill(*node));
     cluster.boot(replicas[0]);
-    let blocked = async || cluster.client_of(replicas[0]).cluster().await.unwrap().blocked;
-    until("the range is blocked", blocked, |blocked| !blocked.is_empty()).await;
+    let blocked = async || cluster.client_of(replicas[0]).cluster().await.is_ok_and(|view| !view.blocked.is_empty());
+    until("the range is blocked", blocked, |is_blocked| *is_blocked).await;
     let fetched = cluster.kafka(replicas[0]).await.fetch(T0, 0).await;
     assert_eq!(requests::check(fetched.error_code), Err(ResponseError::NotLeaderOrFollower));
 }

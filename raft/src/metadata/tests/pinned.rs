@@ -195,7 +195,8 @@ fn busy_metadata() -> Metadata {
     metadata.must(compact(1, CompactionStep::Begin { worker: DISK, boot, revision: revision + 1 }));
     metadata.must(compact(1, CompactionStep::Finish { clean: frontier(), tombstones: Tombstones::NewlyKept }));
     metadata.must(compact(2, CompactionStep::Begin { worker: DISK, boot, revision: revision + 1 }));
-    metadata.must(compact(2, CompactionStep::Stage { sources: vec![SegmentId(0)], holders: vec![DISK] }));
+    metadata
+        .must(compact(2, CompactionStep::Stage { sources: vec![SegmentId(0)], holders: [2, 3, 4].map(DiskId).into() }));
 
     let event = Event { what: Happening::Became(Fitness::Sick), topic: None, node: Some("n3".into()) };
     metadata.must(Command::Note(Note { disk: DISK, boot, serial: 1, events: vec![(Millis(5), event)] }));
