@@ -53,8 +53,7 @@ async fn format_2_opens_with_its_records_cursors_producer_group_and_token() {
 async fn format_2_opens_with_its_gaps_indexes_kafka_batches_cursors_and_history() {
     let dir = FORMAT_2_FEATURES;
     let mut cluster = restored(dir, &[]);
-    let report = cluster.command("inspect n0 --json").run().await.json();
-    assert_eq!(report["copies"][1]["state"], "fenced");
+    cluster.command("inspect n0").run().await.ok();
     cluster.found().await;
     let http = cluster.http(0);
     for (topic, count) in [("accounts", 4), ("rows", 3), ("clicks", 5)] {
@@ -78,7 +77,17 @@ async fn format_2_opens_with_its_gaps_indexes_kafka_batches_cursors_and_history(
     assert!(!saved_history.is_empty() && saved_history.iter().all(is_kept));
 }
 
-/// `rolled` is the state of the copy that was rolled, and kept from settling.
+#[tokio::test]
+async fn format_2_opens_with_a_copy_that_is_fenced_only_in_the_journal() {
+    let mut cluster = restored(&format!("{FORMAT_2_FEATURES}/mid-failover"), &[]);
+    let report = cluster.command("inspect n0 --json").run().await.json();
+    assert_eq!(report["copies"][1]["state"], "fenced");
+    cluster.found().await;
+    let records = cluster.http(0).drain("accounts", "", &[]).await;
+    assert_eq!(records, saved_records(FORMAT_2_FEATURES, "accounts.ndjson"));
+}
+
+/// `rolled` is the state of the copy that was rolled, just before the node was killed.
 async fn check_basics(dir: &str, rolled: &str) {
     let admin = tempfile::NamedTempFile::new().unwrap();
     fs::write(&admin, "the-admin-token-of-this-test").unwrap();

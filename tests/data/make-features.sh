@@ -2,16 +2,14 @@
 # Writes a data directory with every kind of frame, file and cursor that format 2 adds: make-features.sh BINARY DIR
 set -euo pipefail
 binary=$1 dir=$2 log=$(mktemp) kafka=127.0.0.1:19092
-trap 'kill -9 $node; rm -df "$log" "$dir"/n0/segments/*.draft "$dir/n0/journal/reserve"' EXIT
+trap 'kill -9 $node; rm -f "$log" "$dir/n0/journal/reserve"' EXIT
 
-# It runs its arguments once the node has opened its directory, and usually before it serves.
+serve=("$binary" serve --name n0 --data-dir "$dir/n0" --http 127.0.0.1:0 --peer 127.0.0.1:0 --kafka "$kafka"
+    --journal-bytes 64KiB --snapshot-every 16)
 start() {
     : > "$log"
-    "$binary" serve --name n0 --data-dir "$dir/n0" --http 127.0.0.1:0 --peer 127.0.0.1:0 --kafka $kafka \
-        --journal-bytes 64KiB --snapshot-every 16 2> "$log" &
+    "${serve[@]}" 2> "$log" &
     node=$!
-    until grep -q listening "$log"; do :; done
-    "$@"
     until grep -q serving "$log"; do sleep 0.1; done
     url=$(grep -o 'http://[0-9.:]*' "$log")/v1
 }
@@ -27,10 +25,15 @@ wait $node
 "$binary" recover "$dir/n0" --yes > /dev/null
 start
 ask /topics/accounts/records -d "$(rows ada=4)" > /dev/null
-# A failover fences that record's copy in the journal, and a folder in the way of its marker keeps it from settling.
 kill -9 $node
 wait $node || true
-start mkdir "$dir/n0/segments/00000000000000000001.settled.draft"
+# A failover fences that record's copy in the journal. The node is killed as it begins to settle the copy.
+index=$dir/n0/segments/00000000000000000001.idx
+strace -f -o /dev/null -P "$index" -P "$index.draft" -e inject=openat:signal=KILL "${serve[@]}" 2> "$log" || true
+mkdir "$dir/mid-failover"
+cp -r "$dir/n0" "$dir/mid-failover"
+rm "$dir/mid-failover/n0/journal/reserve"
+start
 {
     ask /topics/accounts/checkpoint -X PUT -d '{"revision": 1, "state": "line 4"}'
 
