@@ -7,6 +7,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use waxwing_raft::{DiskId, Metadata, Placement, Segment};
 
@@ -20,7 +21,7 @@ struct Candidate {
     draining: bool,
     is_sick: bool,
     is_blamed: bool,
-    reaches: BTreeSet<DiskId>,
+    reaches: Arc<BTreeSet<DiskId>>,
     primaries: u64,
     bytes: u64,
 }
@@ -116,10 +117,9 @@ impl Placer {
     }
 
     fn pick(&self, wanted: usize, incumbent: Option<DiskId>) -> Option<Vec<DiskId>> {
-        let reachable =
-            |primary: &Candidate| primary.reaches.iter().filter(|disk| self.candidates.contains_key(disk)).count();
         let (&primary, leading) = self.candidates.iter().min_by_key(|&(disk, candidate)| {
-            let width = wanted.min(1 + reachable(candidate));
+            let followers = candidate.reaches.iter().filter(|disk| self.candidates.contains_key(disk));
+            let width = 1 + followers.take(wanted.saturating_sub(1)).count();
             // Any node may have a request to pass to the primary.
             let links = (Reverse(width), candidate.draining, Reverse(candidate.reaches.len()));
             let record = (candidate.is_sick, candidate.is_blamed);
@@ -169,7 +169,7 @@ mod tests {
     fn placer(zones: &str) -> Placer {
         let zones: BTreeMap<_, _> = (1..).map(DiskId).zip(zones.chars().map(|zone| Some(zone.to_string()))).collect();
         let candidate = |disk: &DiskId| {
-            let reaches = zones.keys().copied().filter(|other| other != disk).collect();
+            let reaches = Arc::new(zones.keys().copied().filter(|other| other != disk).collect());
             (*disk, Candidate { reaches, ..Candidate::default() })
         };
         Placer { candidates: zones.keys().map(candidate).collect(), zones }
@@ -207,8 +207,11 @@ mod tests {
     #[test]
     fn broken_links_and_draining_nodes_are_avoided() {
         let mut placer = placer("aaaaa");
-        placer.candidates.get_mut(&DiskId(1)).unwrap().reaches.clear();
-        placer.candidates.values_mut().for_each(|candidate| _ = candidate.reaches.remove(&DiskId(1)));
+        placer.candidates.get_mut(&DiskId(1)).unwrap().reaches = Arc::default();
+        placer
+            .candidates
+            .values_mut()
+            .for_each(|candidate| _ = Arc::make_mut(&mut candidate.reaches).remove(&DiskId(1)));
         placer.candidates.get_mut(&DiskId(2)).unwrap().draining = true;
         assert_eq!(place(&mut placer, 3), [3, 4, 5]);
     }

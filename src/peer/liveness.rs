@@ -32,8 +32,8 @@ pub(crate) struct Vitals {
     /// It should be given no new copies: its disk is full or has just failed, or it is stopping.
     pub declines_copies: bool,
     pub is_full: bool,
-    /// The other nodes that answer it.
-    pub reaches: BTreeSet<DiskId>,
+    /// The other nodes that answer it. It is shared, since the vitals of all nodes are often copied.
+    pub reaches: Arc<BTreeSet<DiskId>>,
     /// From its [`Pulse`].
     #[serde(skip)]
     pub is_sick: bool,
@@ -199,7 +199,6 @@ impl Liveness {
     pub fn watch(&self, disk: DiskId) {
         if let Some(prompt) = self.peers.begin_watching(disk) {
             self.peers.0.tasks.spawn(self.clone().heartbeat(disk, prompt));
-            self.peers.0.tasks.spawn(self.clone().keep_route(disk));
         }
     }
 
@@ -278,11 +277,16 @@ impl Liveness {
     }
 
     async fn heartbeat(self, disk: DiskId, prompt: Arc<Notify>) {
+        let unanswered = Arc::new(Notify::new());
+        self.peers.0.tasks.spawn(self.clone().keep_route(disk, unanswered.clone()));
         while !self.peers.is_retired(disk) {
-            self.ping(disk).await;
+            if !self.ping(disk).await {
+                unanswered.notify_one();
+            }
             tokio::time::sleep(HEARTBEAT_PAUSE).await;
             prompt.notified().await;
         }
+        unanswered.notify_one();
         self.peers.end_watching(disk);
         self.heard().remove(&disk);
         self.silent.lock().remove(&disk);
@@ -322,7 +326,7 @@ impl Liveness {
                 Some(vitals) => live.insert(disk, vitals),
                 None => live.remove(&disk),
             };
-            let others = live.keys().copied().filter(|other| *other != me).collect();
+            let others = Arc::new(live.keys().copied().filter(|other| *other != me).collect());
             live.entry(me).and_modify(|mine| mine.reaches = others);
             before.as_ref() != live.get(&disk)
         })

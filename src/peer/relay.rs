@@ -5,8 +5,10 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 use waxwing_raft::DiskId;
 
@@ -62,14 +64,13 @@ impl Peers {
 }
 
 impl Liveness {
-    /// Keeps a working route to `to`, until it is retired.
-    pub(super) async fn keep_route(self, to: DiskId) {
+    /// Keeps a working route to `to`, until it is retired. While the direct one works, it waits for `unanswered`.
+    pub(super) async fn keep_route(self, to: DiskId, unanswered: Arc<Notify>) {
         let peers = &self.peers;
-        let mut live = self.subscribe();
         let mut last_fine = Instant::now();
         while !peers.is_retired(to) {
             if self.is_live(to) && !peers.relays().contains_key(&to) {
-                _ = live.wait_for(|live| !live.contains_key(&to)).await;
+                unanswered.notified().await;
                 last_fine = Instant::now();
             }
             sleep(CHECK_EVERY).await;

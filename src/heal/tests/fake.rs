@@ -51,7 +51,8 @@ impl World {
         let live = || self.nodes.iter().filter(|(_, node)| !node.suspected);
         let vitals = live().map(|(number, node)| {
             let others = live().map(|(other, _)| *other).filter(|other| other != number);
-            let reaches = others.filter(|other| !node.cut_off_from.contains(other)).map(DiskId).collect();
+            let reaches =
+                std::sync::Arc::new(others.filter(|other| !node.cut_off_from.contains(other)).map(DiskId).collect());
             (
                 DiskId(*number),
                 Vitals {
