@@ -43,8 +43,9 @@ function judge(cluster) {
     return { tone: "bad", label: "No leader", detail };
   }
   if (cluster.blocked.length > 0) {
-    const detail = "A blocked range takes no records, since going on could lose some.";
-    return { tone: "bad", label: `${counted(cluster.blocked.length, "range")} blocked`, detail };
+    const detail = "A blocked range takes no new records, or has older ones that cannot be read. Its reason says which.";
+    const ranges = new Set(cluster.blocked.map(({ topic, range }) => `${topic}/${range}`));
+    return { tone: "bad", label: `${counted(ranges.size, "range")} blocked`, detail };
   }
   if (down.length > 0) {
     const detail = `No answer from ${namesOf(down)}. Stop no other node until the cluster is healthy again.`;

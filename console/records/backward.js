@@ -29,6 +29,8 @@ const RESIZE = 4;
  */
 
 export class BackwardReader {
+  /** Whether the end of every range was known when it began. */
+  knewEnds;
   #search;
   /** @type {Mark[]} In the order of their turns. */
   #marks;
@@ -43,8 +45,8 @@ export class BackwardReader {
       start: range.start_offset,
       offset: range.end_offset,
     }));
-    const isComplete = ranges.every((range) => range.complete);
-    if (!isComplete) search.warn("The end of a range is unknown, so its newest records may be missing.");
+    this.knewEnds = ranges.every((range) => range.complete);
+    if (!this.knewEnds) search.warn("The end of a range is unknown, so its newest records may be missing.");
   }
 
   get canGoOn() {

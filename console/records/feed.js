@@ -52,11 +52,31 @@ export class Feed {
   /** Adds what is new to the top of the list. @param {AbortSignal} pause Once it is aborted, the list stays still. */
   async follow(pause) {
     if (!this.tail) return;
+    if (await this.#hasLearntEnds()) {
+      if (!pause.aborted) await this.#startAgain();
+      return;
+    }
     const fresh = await this.tail.poll(pause);
     const rows = [...newestFirst(fresh), ...this.rows];
     this.rows = fitting(rows);
     if (this.reader instanceof BackwardReader) this.reader.giveBack(rows.slice(this.rows.length));
     this.#onChange();
+  }
+
+  /** Whether the list was begun in an outage that is now over. */
+  async #hasLearntEnds() {
+    if (!(this.reader instanceof BackwardReader) || this.reader.knewEnds) return false;
+    const ranges = await this.search.ranges();
+    return ranges.every((range) => range.complete);
+  }
+
+  async #startAgain() {
+    this.rows = [];
+    this.reader = undefined;
+    this.tail = undefined;
+    this.search.warnings = [];
+    this.search.examined = 0;
+    await this.readOn();
   }
 
   async #open() {

@@ -61,13 +61,18 @@ function rateTile(title, samples, records, bytes) {
   if (!last) return tile(title, "…", "measuring", chart([]));
   const rate = figure(Math.round(last.rates[records]), last.complete, (value) => `${number(value)}/s`);
   const note = last.complete ? `${size(last.rates[bytes])}/s` : "not every node reports";
-  return tile(title, rate, note, chart(samples.map((sample) => sample.rates[records])));
+  return tile(title, rate, note, chart(sinceAllReport(samples).map((sample) => sample.rates[records])));
+}
+
+/** A line cannot show that a value is only a lower bound, so it leaves those out. @param {Sample[]} samples */
+function sinceAllReport(samples) {
+  return samples.slice(samples.findLastIndex((sample) => !sample.complete) + 1);
 }
 
 /** @param {Sample[]} samples */
 function latencyTile(samples) {
   const title = "Append p99";
-  const line = chart(samples.map((sample) => appendLatency([sample], 0.99)?.micros ?? 0));
+  const line = chart(sinceAllReport(samples).map((sample) => appendLatency([sample], 0.99)?.micros ?? 0));
   const last = samples.at(-1);
   if (!last) return tile(title, "…", "measuring", line);
   const latency = appendLatency(samples.slice(-LATENCY_SAMPLES), 0.99);

@@ -82,7 +82,7 @@ function RecordList({ topic, filters, restart }) {
   return card({ title: "Records", tools },
     tail.isStale && staleNote(tail),
     warnings.map((warning) => callout("warn", warning)),
-    feed.rows.length > 0 ? recordTable(topic, feed.rows, context) : nothingFound(feed),
+    feed.rows.length > 0 ? recordTable(topic, feed.rows, tail.isStale, context) : nothingFound(feed),
     div({ role: "alert" }, feed.problem && callout("bad", sentence(feed.problem.message))),
     div({ class: "pager" }, span({ class: "quiet coverage" }, coverageOf(feed)), readOnButton(feed, readOn)));
 }
@@ -122,8 +122,8 @@ function readOnButton({ reader, problem, isReading, search }, readOn) {
   return button({ type: "button", class: "small", "aria-disabled": isIdle, onClick: () => isIdle || readOn() }, text);
 }
 
-/** @param {string} topic @param {StoredRecord[]} rows @param {Console} context */
-function recordTable(topic, rows, { showDialog }) {
+/** @param {string} topic @param {StoredRecord[]} rows @param {boolean} isStale @param {Console} context */
+function recordTable(topic, rows, isStale, { showDialog }) {
   /** @param {StoredRecord} record */
   function openButton(record) {
     const place = `${record.range}:${record.offset}`;
@@ -131,7 +131,8 @@ function recordTable(topic, rows, { showDialog }) {
     return button({ type: "button", class: "link", "aria-label": `Open record ${place}`, onClick }, place);
   }
 
-  return div({ class: "records" }, dataTable(rows, ({ range, offset }) => `${range}:${offset}`, [
+  const classes = isStale ? "records stale" : "records";
+  return div({ class: classes }, dataTable(rows, ({ range, offset }) => `${range}:${offset}`, [
     { title: "Range:offset", cell: openButton },
     { title: "Appended", cell: ({ append_time: at }) => time({ dateTime: at, title: at }, clock(at)) },
     { title: "Key", cell: (record) => contentCell(keyOf(record), KEY_PREVIEW, "none") },

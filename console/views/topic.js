@@ -118,7 +118,7 @@ function settingsList({ settings, compaction }) {
   const compacting = `after ${settings.compact_after}; tombstones stay ${settings.tombstone_age}`;
   return [
     facts([
-      ["Replicas", counted(settings.replicas, "copy", "copies")],
+      ["Replicas", `${settings.replicas}, or one on each node if there are fewer`],
       ["Segments roll at", `${size(settings.segment_bytes)} or ${settings.segment_age}`],
       ["Retention by age", settings.retention_age ?? "no limit"],
       ["Retention by size", settings.retention_bytes === null ? "no limit" : size(settings.retention_bytes)],

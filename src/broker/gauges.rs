@@ -128,10 +128,11 @@ impl Gauges {
         if let Some(health) = health {
             readings.set("under_replicated_segments", "Segments with too few sound copies.", health.under_replicated);
             readings.set("unsettled_copies", "Copies not yet known to match their seal.", health.unsettled);
+            let blocked: BTreeSet<_> = health.blocked.iter().map(|trouble| (&trouble.topic, trouble.range)).collect();
             readings.set(
                 "blocked_ranges",
                 "Ranges that wait, since going on could lose records.",
-                health.blocked.len() as u64,
+                blocked.len() as u64,
             );
         }
     }

@@ -39,7 +39,7 @@ fn describe(entry: &HistoryEntry) -> api::HistoryEvent {
 
 fn kind(what: &Happening) -> &str {
     match what {
-        Happening::Joined | Happening::Restarted | Happening::Became(_) => "node",
+        Happening::Joined | Happening::Restarted | Happening::Became(_) | Happening::WasLeaderless { .. } => "node",
         Happening::FailedOver { .. } | Happening::Blocked { .. } | Happening::Unblocked => "failover",
         Happening::Copied | Happening::Rebalanced => "repair",
         Happening::SealedByForce { .. } | Happening::DeclaredLost { .. } | Happening::Recovered => "loss",
@@ -60,6 +60,11 @@ fn sentence(entry: &HistoryEntry) -> String {
         Happening::Became(Fitness::Silent) => format!("{node} stopped answering."),
         Happening::Became(Fitness::Sick) => format!("{node} gave up its work, since its disk or its metadata lagged."),
         Happening::Became(Fitness::Full) => format!("{node} ran out of disk space."),
+        Happening::WasLeaderless { seconds } => {
+            format!(
+                "{node} had been without a leader for about {seconds} s. What happened meanwhile may be missing here."
+            )
+        }
         Happening::Drain { is_on: true } => format!("A drain of {node} was begun."),
         Happening::Drain { is_on: false } => format!("The drain of {node} was cancelled."),
         Happening::Removed => format!("{node} was removed from the cluster."),

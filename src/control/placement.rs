@@ -97,6 +97,11 @@ impl Placer {
         holders.iter().filter(|holder| self.zones.get(holder) == Some(zone)).count()
     }
 
+    /// How many pairs of `holders` share a zone.
+    pub fn crowding(&self, holders: &[DiskId]) -> usize {
+        holders.iter().enumerate().map(|(place, disk)| self.in_zone_of(*disk, &holders[..place])).sum()
+    }
+
     /// Places the segment that follows `ended`. It keeps the primary unless another is less busy.
     pub fn succeed(&mut self, metadata: &Metadata, ended: &Segment) -> Option<Placement> {
         if ended.seal().is_none() {

@@ -1,4 +1,4 @@
-//! Telling the cluster's history what only the coordinator sees: nodes that fail and mend, and ranges that block.
+//! Telling the cluster's history what no command shows: nodes that fail and mend, ranges that block, and times with no leader.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -12,9 +12,15 @@ use crate::peer::Live;
 
 /// A member that this node has never seen serving is taken to be starting, for this long.
 const STARTING_TIME: Duration = Duration::from_secs(5);
+/// A shorter time without a leader is an ordinary election.
+const NOTABLE_OUTAGE: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
-pub(super) struct Historian(Mutex<Acquaintance>);
+pub(super) struct Historian {
+    acquaintance: Mutex<Acquaintance>,
+    /// Since when this node has not been in touch with a leader and a majority.
+    leaderless_since: Mutex<Option<Instant>>,
+}
 
 #[derive(Default)]
 struct Acquaintance {
@@ -24,10 +30,23 @@ struct Acquaintance {
 }
 
 impl Historian {
+    /// Nothing can be noted without a leader. So each node notes afterwards how long it had none.
+    pub fn note_outage(&self, control: &Control) {
+        let mut since = self.leaderless_since.lock();
+        if !control.has_quorum() {
+            since.get_or_insert_with(Instant::now);
+            return;
+        }
+        let outage = since.take().map(|since| since.elapsed());
+        if let Some(outage) = outage.filter(|outage| *outage >= NOTABLE_OUTAGE) {
+            control.note(Happening::WasLeaderless { seconds: outage.as_secs() }.of_node(&control.config.name));
+        }
+    }
+
     /// On the leader, notes each node that is not as the history last said.
     pub fn note_nodes(&self, control: &Control) {
         let live = control.liveness.now().clone();
-        let Acquaintance { first_known, seen_serving } = &mut *self.0.lock();
+        let Acquaintance { first_known, seen_serving } = &mut *self.acquaintance.lock();
         seen_serving.extend(live.keys());
         // A leader that is cut off would tell that all the others had failed.
         if control.leader() != Some(control.me) || !control.has_quorum() {

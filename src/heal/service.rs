@@ -185,7 +185,8 @@ impl Service {
     /// A change may be undone before its note has been written, and no pass need follow that.
     async fn keep_history_of_nodes(self: Arc<Self>) {
         loop {
-            sleep(NOTE_NODES_EVERY).await;
+            self.control.tasks.tick(NOTE_NODES_EVERY).await;
+            self.historian.note_outage(&self.control);
             self.historian.note_nodes(&self.control);
         }
     }

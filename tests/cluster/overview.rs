@@ -67,6 +67,19 @@ async fn a_dry_run_shows_what_a_reset_then_does_and_the_consoles_reads_are_no_lo
 }
 
 #[tokio::test]
+async fn the_history_tells_afterwards_of_a_time_without_a_leader() {
+    let mut cluster = Cluster::start(3).await;
+    let http = cluster.http(0);
+    (1..3).for_each(|node| cluster.kill(node));
+    // This looks for a leader for five seconds.
+    http.post("/v1/cluster/heal", "").await.expect(503);
+    (1..3).for_each(|node| cluster.boot(node));
+    cluster.healthy().await;
+    let history = async || column(&http.get("/v1/cluster/history").await.ok()["events"], "detail").to_string();
+    until("the outage is noted", history, |told| told.contains("n0 had been without a leader for about")).await;
+}
+
+#[tokio::test]
 async fn the_history_tells_of_a_failover_and_its_repair_after_every_node_has_restarted() {
     let mut cluster = Cluster::start(3).await;
     cluster.create("t", json!({})).await;

@@ -17,7 +17,7 @@ test("with a range blocked, counts are lower bounds and no group is caught up", 
   await node.kill();
 
   await withConsole(cluster.nodes[0], "", async (tab) => {
-    await tab.sees("#health", /ranges? blocked/);
+    await tab.sees("#health", "1 range blocked");
     await tab.sees("[aria-label='Blocked ranges']", new RegExp(`orders range ${range}.*${node.name}`));
     await tab.go("#/topics");
     await tab.sees("td[data-title=Records]", LOWER_BOUND);
@@ -37,8 +37,8 @@ test("with a range blocked, counts are lower bounds and no group is caught up", 
     assert.doesNotMatch(String(await tab.texts("main")), /No records yet|no older ones/);
     node.start();
     await tab.sees("#health", "Healthy");
-    await tab.press("Show");
     await tab.sees(".records", "out of reach");
+    await tab.seesExactly(".callout", []);
   });
 });
 

@@ -86,6 +86,10 @@ pub enum Happening {
         kind: String,
         sentence: String,
     },
+    /// A node has just found a leader and a majority again, after this long without.
+    WasLeaderless {
+        seconds: u64,
+    },
 }
 
 /// How a member looks to the leader.

@@ -6,6 +6,8 @@
 //! A copy moves only if the two nodes differ by more than its size. With 900 MiB on n1 and 300 on n4, one of 256
 //! moves and leaves 644 and 556. Another would leave 388 and 812, which is worse, so it stays. Each move thus makes
 //! the nodes more even than before, and a rebalance comes to an end.
+//!
+//! A copy also moves, whatever the nodes store, if that spreads its segment over more zones. No move spreads one over fewer.
 
 use std::collections::BTreeMap;
 
@@ -67,8 +69,11 @@ fn plan(cluster: &Cluster<impl Seams>, observation: &Observation, is_rolling: bo
 
     // The newest go first, since retention may soon drop the oldest.
     for segment in metadata.segments_from(SegmentId(0)).rev() {
-        if loads.has_enough_moves() || loads.are_even() {
+        if loads.has_enough_moves() {
             break;
+        }
+        if loads.are_even() && placer.crowding(&segment.replicas) == 0 {
+            continue;
         }
         let Some(best) = loads.best_move(&metadata, &placer, segment) else { continue };
         is_waiting = true;
@@ -105,6 +110,15 @@ impl Move {
             command: Command::Move { segment: segment.id, revision: segment.revision, from, to },
         }
     }
+}
+
+/// What a move is good for. The first field weighs most.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Gain {
+    /// How many fewer of the segment's other copies share the moved one's zone afterwards.
+    spread: isize,
+    /// How many more bytes the node that gives stores than the one that takes.
+    gap: i128,
 }
 
 /// The sealed bytes that each node will store once the moves so far are done. Draining nodes are left out.
@@ -152,20 +166,22 @@ impl Loads {
         self.bytes.values().all(|load| most - load <= self.tolerance)
     }
 
-    /// The move of one of a segment's copies that evens the nodes out most, and spreads it over no fewer zones.
+    /// The move of one of a segment's copies that spreads it over the zones best, and then evens the nodes out most.
     fn best_move(&self, metadata: &Metadata, placer: &Placer, segment: &Segment) -> Option<Move> {
         let bytes = segment.seal().filter(|seal| seal.offset > segment.base && !segment.lost)?.bytes;
         if metadata.rebalance().moves.contains_key(&segment.id) {
             return None;
         }
         let mut best = None;
-        let mut widest_gap = bytes.max(self.tolerance);
+        // What a move must beat: the zones as they are, and a gap too small to be worth closing.
+        let mut best_gain = Gain { spread: 0, gap: i128::from(bytes.max(self.tolerance)) };
         for (&from, &fuller) in self.bytes.iter().filter(|(disk, _)| segment.replicas.contains(disk)) {
             let others: Vec<DiskId> = segment.replicas.iter().copied().filter(|disk| *disk != from).collect();
             for (&to, &emptier) in self.bytes.iter().filter(|(disk, _)| !segment.replicas.contains(disk)) {
-                let gap = fuller.saturating_sub(emptier);
-                if gap > widest_gap && placer.in_zone_of(to, &others) <= placer.in_zone_of(from, &others) {
-                    widest_gap = gap;
+                let spread = placer.in_zone_of(from, &others) as isize - placer.in_zone_of(to, &others) as isize;
+                let gain = Gain { spread, gap: i128::from(fuller) - i128::from(emptier) };
+                if gain > best_gain {
+                    best_gain = gain;
                     best = Some(Move { from, to, bytes });
                 }
             }

@@ -46,7 +46,8 @@ pub(super) fn next_step(
     }
 
     // Enough copies may yet settle, or turn out to be sound when their nodes return.
-    if count_promising(census, copies, cannot_be_filled) >= copies.wanted {
+    let promising = promising_copies(census, copies, cannot_be_filled);
+    if promising.len() >= copies.wanted {
         return None;
     }
 
@@ -65,9 +66,12 @@ pub(super) fn next_step(
     }
 
     // Choose a new one, but not one that has yet to delete an earlier copy of this segment.
-    let holders: Vec<DiskId> = segment.holders().collect();
-    let is_eligible = |disk| census.has_reported(disk) && !census.metadata.is_removing(disk, segment.id);
-    if let Some(recruit) = placer.recruit(&holders, copies.seal.bytes, is_eligible) {
+    let is_eligible = |disk| {
+        let is_new = !segment.involves(disk) && !census.metadata.is_removing(disk, segment.id);
+        is_new && census.has_reported(disk)
+    };
+    // The copy that is being replaced does not count in its zone, which is the best place for the new one.
+    if let Some(recruit) = placer.recruit(&promising, copies.seal.bytes, is_eligible) {
         return Some(Step::Reassign { replicas: segment.replicas.clone(), incoming: Some(recruit) });
     }
 
@@ -77,8 +81,12 @@ pub(super) fn next_step(
     Some(Step::Rebuild { target, sources })
 }
 
-/// How many copies are settled on a node that is staying, or may come to be without a repair.
-fn count_promising(census: &Census<'_>, copies: &Copies<'_>, cannot_be_filled: impl Fn(DiskId) -> bool) -> usize {
+/// The nodes that are staying, and whose copies are settled or may come to be without a repair.
+fn promising_copies(
+    census: &Census<'_>,
+    copies: &Copies<'_>,
+    cannot_be_filled: impl Fn(DiskId) -> bool,
+) -> Vec<DiskId> {
     let is_promising = |disk: DiskId, condition: Condition| match condition {
         Condition::Damaged | Condition::Gone => false,
         Condition::Unsettled(end) if end.bytes < copies.seal.bytes && cannot_be_filled(disk) => false,
@@ -86,5 +94,5 @@ fn count_promising(census: &Census<'_>, copies: &Copies<'_>, cannot_be_filled: i
             !census.is_leaving(copies.segment.id, disk)
         }
     };
-    copies.conditions.iter().filter(|(disk, condition)| is_promising(**disk, **condition)).count()
+    copies.conditions.keys().copied().filter(|disk| is_promising(*disk, copies.conditions[disk])).collect()
 }

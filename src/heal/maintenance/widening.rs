@@ -2,7 +2,8 @@
 //!
 //! An active segment's replicas never change. One that opened on two nodes while the third was down
 //! would need both for every write until it filled up. So it is rolled when the third returns. So is a
-//! segment on a node that is draining or long dead, and one whose topic now wants another count.
+//! segment on a node that is draining or long dead, one whose topic now wants another count, and one
+//! that opened with two copies in one zone while another zone was down.
 //!
 //! A segment is also rolled if its primary leads at least two more than another node does. That is how a node
 //! that has joined comes to lead its share: 4, 4, 4 and 0 become 3, 3, 3 and 3.
@@ -13,6 +14,7 @@
 //! A node that returns may leave thousands of segments to widen. So a pass halts a batch of primaries at
 //! the same time, and their seals share writes to the control plane.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use futures_util::StreamExt;
@@ -92,7 +94,8 @@ fn segments_to_hand_over(cluster: &Cluster<impl Seams>) -> Vec<SegmentId> {
         let Some(Placement(successor)) = afterwards.succeed(&metadata, segment) else { continue };
         let Some(busy) = placer.primaries_of(segment.primary) else { continue };
         let evens_out = placer.primaries_of(successor[0]).is_some_and(|idle| idle + 2 <= busy);
-        if evens_out && Quality::of(&metadata, &gone, &successor) >= Quality::of(&metadata, &gone, &segment.replicas) {
+        let quality = |replicas| Quality::of(&metadata, &placer, &gone, replicas);
+        if evens_out && quality(&successor) >= quality(&segment.replicas) {
             placer = afterwards;
             segments.push(segment.id);
         }
@@ -120,13 +123,13 @@ fn should_roll(metadata: &Metadata, placer: &Placer, gone: &BTreeSet<DiskId>, se
     let wanted = metadata.wanted(&topic.settings);
     let has_outdated_count = segment.ack_quorum != waxwing_raft::ack_quorum(wanted) || segment.replicas.len() > wanted;
 
-    let current = Quality::of(metadata, gone, &segment.replicas);
-    let ideal = Quality { lasting_replicas: wanted, has_lasting_primary: true };
+    let current = Quality::of(metadata, placer, gone, &segment.replicas);
+    let ideal = Quality { lasting_replicas: wanted, has_lasting_primary: true, spread: Reverse(0) };
     if current == ideal && !has_outdated_count {
         return false;
     }
     let Some(Placement(successor)) = placer.clone().succeed(metadata, segment) else { return false };
-    has_outdated_count || Quality::of(metadata, gone, &successor) > current
+    has_outdated_count || Quality::of(metadata, placer, gone, &successor) > current
 }
 
 /// How good a set of replicas is. A node is lasting if it is neither draining nor gone. The first field weighs most.
@@ -134,11 +137,13 @@ fn should_roll(metadata: &Metadata, placer: &Placer, gone: &BTreeSet<DiskId>, se
 struct Quality {
     lasting_replicas: usize,
     has_lasting_primary: bool,
+    /// The fewer pairs of replicas share a zone, the better.
+    spread: Reverse<usize>,
 }
 
 impl Quality {
     /// The first of `replicas` is the primary.
-    fn of(metadata: &Metadata, gone: &BTreeSet<DiskId>, replicas: &[DiskId]) -> Self {
+    fn of(metadata: &Metadata, placer: &Placer, gone: &BTreeSet<DiskId>, replicas: &[DiskId]) -> Self {
         let is_lasting = |disk: &DiskId| {
             let is_staying_member = metadata.members().get(disk).is_some_and(|member| !member.draining);
             is_staying_member && !gone.contains(disk)
@@ -146,6 +151,7 @@ impl Quality {
         Self {
             lasting_replicas: replicas.iter().filter(|disk| is_lasting(disk)).count(),
             has_lasting_primary: is_lasting(&replicas[0]),
+            spread: Reverse(placer.crowding(replicas)),
         }
     }
 }

@@ -65,14 +65,61 @@ async fn a_rebalance_evens_the_nodes_out_never_with_too_few_copies_and_ends() {
     assert_eq!(leader.copies(), [12; 5]);
 }
 
+impl Leader {
+    /// Each letter is the zone of one node.
+    fn put_in_zones(&self, zones: &str) {
+        for (node, zone) in (1..).map(DiskId).zip(zones.chars()) {
+            let previous = self.world().metadata.members()[&node].boot;
+            let profile = Profile { labels: BTreeMap::from([("zone".into(), zone.into())]), ..Profile::default() };
+            self.world().must(Command::Boot { disk: node, previous, boot: previous.unwrap_or(BootId(0)), profile });
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_copy_that_is_replaced_stays_in_its_zone() {
+    for is_drained in [true, false] {
+        let leader = cluster_with_records(5, 4);
+        leader.put_in_zones("abcac");
+        if is_drained {
+            leader.world().must(Command::Drain { disk: DiskId(3), draining: true });
+        } else {
+            leader.world().kill(3);
+            leader.outwait_grace().await;
+        }
+        leader.maintain().await;
+        (0..4).for_each(|id| assert_eq!(leader.world().replicas(SegmentId(id)), [1, 2, 5]));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_active_segment_is_rolled_onto_a_zone_that_has_returned() {
+    let leader = cluster_with_records(4, 0);
+    leader.put_in_zones("aabc");
+    leader.maintain().await;
+    let head = leader.world().head();
+    assert!(head.contains(&3) && head.contains(&4), "{head:?}");
+    let next_segment = leader.world().metadata.next_segment();
+    leader.maintain().await;
+    assert_eq!(leader.world().metadata.next_segment(), next_segment);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rebalance_spreads_every_segment_over_the_zones_even_if_that_makes_the_nodes_uneven() {
+    let leader = cluster_with_records(4, 12);
+    leader.put_in_zones("aabc");
+    leader.begin_rebalance();
+    leader.finish_rebalance().await;
+    for id in (0..12).map(SegmentId) {
+        let replicas = leader.world().replicas(id);
+        assert!(replicas.contains(&3) && replicas.contains(&4), "{replicas:?}");
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_rebalance_puts_no_two_copies_in_one_zone() {
     let leader = cluster_with_records(4, 12);
-    for (node, zone) in (1..).map(DiskId).zip(["a", "b", "c", "c"]) {
-        let previous = leader.world().metadata.members()[&node].boot;
-        let profile = Profile { labels: BTreeMap::from([("zone".into(), zone.into())]), ..Profile::default() };
-        leader.world().must(Command::Boot { disk: node, previous, boot: previous.unwrap_or(BootId(0)), profile });
-    }
+    leader.put_in_zones("abcc");
     leader.begin_rebalance();
     leader.finish_rebalance().await;
     assert_eq!(leader.copies(), [12, 12, 6, 6]);

@@ -91,6 +91,7 @@ fn every_happening() -> Vec<Happening> {
         Happening::TokenCreated { token: "k".into() },
         Happening::TokenRevoked { token: "k".into() },
         Happening::Other { kind: "k".into(), sentence: "s".into() },
+        Happening::WasLeaderless { seconds: 6 },
     ];
     became.into_iter().chain(others).collect()
 }
