@@ -43,7 +43,7 @@ function judge(cluster) {
     return { tone: "bad", label: "No leader", detail };
   }
   if (cluster.blocked.length > 0) {
-    const detail = "A blocked range takes no new records, or has older ones that cannot be read. Its reason says which.";
+    const detail = "A blocked range takes no new records, or has older ones that cannot be read. See its reason.";
     const ranges = new Set(cluster.blocked.map(({ topic, range }) => `${topic}/${range}`));
     return { tone: "bad", label: `${counted(ranges.size, "range")} blocked`, detail };
   }

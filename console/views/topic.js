@@ -3,7 +3,7 @@
 import { linkWith, recordsLink } from "../core/address.js";
 import { get, topicPath } from "../core/api.js";
 import { useConsole } from "../core/context.js";
-import { clock, counted, number, size } from "../core/format.js";
+import { clock, number, size } from "../core/format.js";
 import { useLive } from "../core/live.js";
 import { Fragment, h, useCallback } from "../core/preact.js";
 import { changeRange, changeSettings } from "../dialogs/topic.js";
