@@ -323,6 +323,7 @@ impl Control {
     fn introduce_members(&self) {
         let metadata = self.metadata();
         self.peers.raise_format(metadata.format());
+        self.peers.set_voters(self.status.borrow().voters.clone());
         for (disk, member) in metadata.members() {
             self.peers.record_address(*disk, &member.profile.peer);
             self.liveness.watch(*disk);

@@ -95,6 +95,10 @@ impl Link {
         self.calls.lock().unanswered.is_empty()
     }
 
+    fn has_work(&self) -> bool {
+        self.calls.lock().unanswered.values().any(|call| call.tag != Method::Ping as u8)
+    }
+
     async fn run(&self, connection: Connection, peers: &Peers) -> io::Error {
         let deliver = |message: Message| {
             let mut calls = self.calls.lock();
@@ -163,10 +167,10 @@ impl Peers {
         idle.for_each(|(_, link)| link.close());
     }
 
-    /// The nodes that owe this one an answer.
+    /// The nodes that owe this one an answer to more than a heartbeat.
     pub(super) fn awaited(&self) -> BTreeSet<DiskId> {
         let links = self.0.links.lock();
-        links.iter().filter(|(_, link)| !link.is_idle()).map(|((disk, _), _)| *disk).collect()
+        links.iter().filter(|(_, link)| link.has_work()).map(|((disk, _), _)| *disk).collect()
     }
 
     async fn dial_member(&self, to: DiskId) -> io::Result<Connection> {

@@ -5,16 +5,17 @@
 //!
 //! - One other node in turn, five times a second. So each is asked that often by somebody, whatever the size.
 //! - The nodes that owe it an answer, just as often.
-//! - The nodes that it has doubted for a while: those that are down or sick, or that see another cluster than it does.
+//! - A few at a time of the nodes that are down or sick.
+//! - If it votes, the nodes that see another cluster than it does. Any voter may have to place segments by their views.
 //!
-//! At any size, a node asks at once when a connection begins or ends, and it tells every other when its own
-//! state changes.
+//! At any size, a node asks at once when a connection begins or ends, and it tells every other when its own state
+//! changes. No one event makes every node ask every other, since on overloaded hosts that would feed on itself.
 //!
 //! # An example
 //!
 //! Node `x` freezes. Within about 200 ms it is the turn of some node `a` to ask it, and 500 ms later `a` gives up on it.
-//! No other node has yet, so `a` sends a heartbeat to them all. Each sees that `a` no longer reaches `x`, and asks `x`
-//! itself. None takes the word of `a` for it, since the fault may be in the link between those two.
+//! No other node has yet, so `a` sends a heartbeat to the voters. Each sees that `a` no longer reaches `x`, and asks `x`
+//! itself, since the fault may be in the link between those two. The rest hear of it in the same way, in their turns.
 
 use std::collections::BTreeSet;
 use std::collections::btree_map::Entry;
@@ -25,13 +26,15 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use waxwing_raft::{DiskId, FEW_MEMBERS, Format};
 
-use super::pulse::{Heard, Warnings};
-use super::{Liveness, Peers, Vitals};
+use super::pulse::Warnings;
+use super::{Live, Liveness, Peers, Vitals};
 
 const EVERY_AMONG_FEW: Duration = Duration::from_millis(100);
 const EVERY_AMONG_MANY: Duration = Duration::from_millis(200);
 /// A doubt that lasts from one check to the next is acted on. Most are settled sooner by news that is on its way.
 const TURNS_BETWEEN_DOUBTS: u32 = 2;
+/// How many doubted nodes are asked after each check, by a node that does not vote.
+const DOUBTS_AT_A_TIME: usize = 3;
 
 impl Peers {
     /// Whether the cluster is too large for each node to keep in close touch with every other.
@@ -70,6 +73,14 @@ impl Peers {
         self.0.watched.lock().values().for_each(|prompt| prompt.notify_one());
     }
 
+    pub fn set_voters(&self, voters: BTreeSet<DiskId>) {
+        *self.0.voters.lock() = voters;
+    }
+
+    fn is_voter(&self) -> bool {
+        self.0.voters.lock().contains(&self.me())
+    }
+
     /// The next node in the order of the ids, which goes round.
     fn watched_after(&self, disk: DiskId) -> DiskId {
         let watched = self.0.watched.lock();
@@ -83,6 +94,7 @@ impl Liveness {
         let peers = &self.peers;
         let mut in_turn = peers.me();
         let mut doubted = BTreeSet::new();
+        let mut last_doubted = peers.me();
         let mut warnings = Warnings::default();
         loop {
             if !peers.are_many() {
@@ -97,7 +109,15 @@ impl Liveness {
                 peers.prompt(in_turn);
             }
             let doubted_before = std::mem::replace(&mut doubted, self.doubted());
-            doubted.intersection(&doubted_before).for_each(|disk| peers.prompt(*disk));
+            let mut lasting: Vec<DiskId> = doubted.intersection(&doubted_before).copied().collect();
+            if !peers.is_voter() {
+                lasting.sort_by_key(|disk| *disk <= last_doubted);
+                lasting.truncate(DOUBTS_AT_A_TIME);
+            }
+            for disk in lasting {
+                peers.prompt(disk);
+                last_doubted = disk;
+            }
             let warnings_before = std::mem::replace(&mut warnings, self.own_warnings());
             if warnings != warnings_before {
                 peers.prompt_all();
@@ -105,17 +125,27 @@ impl Liveness {
         }
     }
 
-    /// The nodes whose last answer was not that all is well, and as this node sees it.
+    /// The nodes that are down or sick, and for a voter also those that reach more or fewer than it does.
     fn doubted(&self) -> BTreeSet<DiskId> {
-        let live_count = self.now().len();
-        let heard_count = self.heard().len();
-        let is_well = |vitals: &Vitals| !vitals.is_sick && vitals.reaches.len() + 1 == live_count;
-        let hears_all = |heard: &Heard| heard.pulse.hears.len() == heard_count && heard.pulse.relays.is_empty();
-        let is_as_expected = |disk: &DiskId| {
-            let serves_well = self.now().get(disk).is_some_and(is_well);
-            serves_well && self.heard().get(disk).is_some_and(hears_all)
-        };
-        self.peers.watched().into_iter().filter(|disk| !is_as_expected(disk)).collect()
+        let is_voter = self.peers.is_voter();
+        let watched = self.peers.watched();
+        let live = self.now();
+        let sees_otherwise = |vitals: &Vitals| is_voter && vitals.reaches.len() + 1 != live.len();
+        let is_doubted = |disk: &DiskId| live.get(disk).is_none_or(|vitals| vitals.is_sick || sees_otherwise(vitals));
+        watched.into_iter().filter(is_doubted).collect()
+    }
+
+    /// Whether a node's own heartbeat shows a change that this node should not wait for its turn to learn.
+    pub(super) fn is_urgent_change(&self, from: DiskId, vitals: Option<&Vitals>) -> bool {
+        let are_many = self.peers.are_many();
+        let live = self.now();
+        match (live.get(&from), vitals) {
+            (Some(known), Some(vitals)) if are_many => {
+                let reach_aside = Vitals { reaches: known.reaches.clone(), ..vitals.clone() };
+                reach_aside != *known || lost_but_live(known, vitals, &live).next().is_some()
+            }
+            (known, vitals) => known != vitals,
+        }
     }
 
     /// Acts on what a heartbeat has shown of a node that was live, and whose vitals were `before`.
@@ -124,17 +154,22 @@ impl Liveness {
             return;
         }
         let is_silent = self.is_silent(disk);
+        let voters = self.peers.0.voters.lock().clone();
         let live = self.now();
         if let Some(vitals) = live.get(&disk) {
-            let lost = before.reaches.difference(&vitals.reaches);
-            lost.filter(|other| live.contains_key(other)).for_each(|other| self.peers.prompt(*other));
+            lost_but_live(before, vitals, &live).for_each(|lost| self.peers.prompt(lost));
             return;
         }
         // The death of a process closes its connections, so every node knows of that already.
         let mut others = live.iter().filter(|(other, _)| **other != self.peers.me());
         let is_first_to_know = is_silent && others.all(|(_, vitals)| vitals.reaches.contains(&disk));
         if is_first_to_know {
-            self.peers.prompt_all();
+            voters.into_iter().for_each(|voter| self.peers.prompt(voter));
         }
     }
+}
+
+/// The nodes that another node has stopped reaching, and that this one takes for live.
+fn lost_but_live<'a>(before: &'a Vitals, now: &'a Vitals, live: &'a Live) -> impl Iterator<Item = DiskId> {
+    before.reaches.difference(&now.reaches).copied().filter(|disk| live.contains_key(disk))
 }

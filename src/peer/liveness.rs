@@ -264,7 +264,7 @@ impl Liveness {
     /// Whether a node's own heartbeat says what its last answer did not.
     fn is_news(&self, from: DiskId, vitals: Option<&Vitals>, pulse: Option<&Pulse>) -> bool {
         let known_warnings = self.heard().get(&from).map(|heard| heard.pulse.warnings());
-        self.now().get(&from) != vitals || known_warnings != pulse.map(Pulse::warnings)
+        self.is_urgent_change(from, vitals) || known_warnings != pulse.map(Pulse::warnings)
     }
 
     pub(super) fn own_warnings(&self) -> Warnings {

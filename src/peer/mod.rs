@@ -139,6 +139,8 @@ struct Shared {
     dial_failures: Mutex<BTreeMap<DiskId, String>>,
     /// The nodes that get heartbeats. Notifying one has it asked at once.
     watched: Mutex<BTreeMap<DiskId, Arc<Notify>>>,
+    /// The control plane's voters, which hear first of a node that has fallen silent.
+    voters: Mutex<BTreeSet<DiskId>>,
     expelled: CancellationToken,
     #[cfg(test)]
     ignored: Mutex<Vec<u8>>,
@@ -165,6 +167,7 @@ impl Peers {
             retired: Mutex::default(),
             links: Mutex::default(),
             watched: Mutex::default(),
+            voters: Mutex::default(),
             expelled: CancellationToken::new(),
             #[cfg(test)]
             ignored: Mutex::default(),

@@ -7,10 +7,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 use waxwing_raft::DiskId;
 use waxwing_storage::Millis;
 
 use crate::clock::Anchor;
+
+const RECENT: Duration = Duration::from_secs(1);
 
 /// Why a node should lead nothing and take no new copies, although it answers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -81,10 +84,16 @@ pub(crate) struct Heard {
     /// Its two times, as they go on from its arrival.
     pub wall: Anchor,
     pub agreed: Option<Anchor>,
+    arrived: Instant,
 }
 
 impl Heard {
     pub fn new(pulse: Pulse) -> Self {
-        Self { wall: Anchor::new(pulse.wall), agreed: pulse.agreed.map(Anchor::new), pulse }
+        Self { wall: Anchor::new(pulse.wall), agreed: pulse.agreed.map(Anchor::new), pulse, arrived: Instant::now() }
+    }
+
+    /// In a large cluster, most pulses are too old to say who answers now.
+    pub(super) fn is_recent(&self) -> bool {
+        self.arrived.elapsed() < RECENT
     }
 }

@@ -18,6 +18,8 @@ use super::{Liveness, Peers};
 const CHECK_EVERY: Duration = Duration::from_millis(250);
 /// How long a node must answer others and not this one, before a relay is tried.
 const RELAY_AFTER: Duration = Duration::from_millis(1500);
+/// Among many nodes, the others are slower to find that it does not answer them either.
+const RELAY_AFTER_AMONG_MANY: Duration = Duration::from_secs(4);
 const TRY_DIRECT_EVERY: Duration = Duration::from_secs(1);
 /// How long the requests on a relayed connection have to finish, once the direct link is back.
 const DRAIN_TIME: Duration = Duration::from_secs(2);
@@ -75,9 +77,10 @@ impl Liveness {
             }
             sleep(CHECK_EVERY).await;
             let relay = self.would_be_relay(to);
+            let patience = if peers.are_many() { RELAY_AFTER_AMONG_MANY } else { RELAY_AFTER };
             if relay.is_none() {
                 last_fine = Instant::now();
-            } else if last_fine.elapsed() >= RELAY_AFTER {
+            } else if last_fine.elapsed() >= patience {
                 let cause = peers.dial_failure(to).unwrap_or_else(|| "it does not answer".into());
                 tracing::warn!(step = "relay", %to, cause, "a node answers others and not this one, so a third will relay");
                 peers.reroute(to, relay, Duration::ZERO);
@@ -95,7 +98,7 @@ impl Liveness {
         let watched = self.peers.watched();
         let heard = self.heard();
         let mut unheard = watched.iter().filter(|disk| !heard.contains_key(disk));
-        unheard.any(|disk| heard.values().any(|other| other.pulse.hears.contains(disk)))
+        unheard.any(|disk| heard.values().any(|other| other.is_recent() && other.pulse.hears.contains(disk)))
     }
 
     /// If `to` is silent, a node that has direct links to both ends.
@@ -105,7 +108,8 @@ impl Liveness {
         if heard.contains_key(&to) {
             return None;
         }
-        let able = heard.iter().filter(|(disk, other)| other.pulse.hears_directly(to) && !relayed.contains_key(disk));
+        let recent = heard.iter().filter(|(_, other)| other.is_recent());
+        let able = recent.filter(|(disk, other)| other.pulse.hears_directly(to) && !relayed.contains_key(disk));
         // One that has been tried in vain comes last.
         able.map(|(disk, _)| *disk).min_by_key(|disk| relayed.get(&to) == Some(disk))
     }

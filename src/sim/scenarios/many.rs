@@ -27,7 +27,7 @@ fn every_node_learns_that_an_idle_one_is_cut_off_and_that_it_is_back() {
         let idle = (0..NODES).find(|node| *node != leader && !replicas.contains(node)).unwrap();
         stage.run_for(A_REST);
         stage.isolate(idle);
-        stage.run_for(Duration::from_secs(3));
+        stage.run_for(Duration::from_secs(4));
         assert_eq!(count_that_see(stage, idle), 0);
         (0..NODES).filter(|other| *other != idle).for_each(|other| stage.reconnect(idle, other));
         stage.until("all see it again", |cluster| count_that_see(cluster, idle) == NODES - 1);
