@@ -86,8 +86,9 @@ impl Liveness {
                 peers.reroute(to, relay, Duration::ZERO);
                 last_fine = Instant::now();
             }
-            if peers.relays().contains_key(&to) {
-                self.try_direct_link(to).await;
+            if peers.relays().contains_key(&to) && self.try_direct_link(to).await {
+                // It has to be dialled anew, and between distant nodes that outlasts a heartbeat.
+                last_fine = Instant::now() + HANDSHAKE_TIMEOUT;
             }
         }
         peers.0.relays.lock().remove(&to);
@@ -114,13 +115,15 @@ impl Liveness {
         able.map(|(disk, _)| *disk).min_by_key(|disk| relayed.get(&to) == Some(disk))
     }
 
-    async fn try_direct_link(&self, to: DiskId) {
+    /// Goes back to the direct link if that works, and returns whether it does.
+    async fn try_direct_link(&self, to: DiskId) -> bool {
         let next_try = Instant::now() + TRY_DIRECT_EVERY;
-        if self.peers.dial_directly(to).await.is_ok() {
-            tracing::info!(%to, "the direct link to a node is back");
-            self.peers.reroute(to, None, DRAIN_TIME);
-        } else {
+        if self.peers.dial_directly(to).await.is_err() {
             tokio::time::sleep_until(next_try).await;
+            return false;
         }
+        tracing::info!(%to, "the direct link to a node is back");
+        self.peers.reroute(to, None, DRAIN_TIME);
+        true
     }
 }

@@ -129,6 +129,13 @@ fn nothing_acknowledged_is_lost_and_the_cluster_heals() {
     run_all("nothing", any_run, chosen_seeds(FIXED_SEEDS), &RARE_PATHS);
 }
 
+/// This seed has two distant nodes go back to their direct link while a heartbeat is still on its way through the relay.
+#[test]
+fn a_direct_link_that_is_back_is_not_given_up_before_it_has_been_dialled() {
+    let (_, counts) = run(any_run, 51_950);
+    assert!(counts["relay"] > 0);
+}
+
 #[test]
 fn keys_are_found_guarded_and_compacted() {
     run_all("keys", keys::random_run, chosen_seeds(FEW_FIXED_SEEDS), &keys::RARE_PATHS);
