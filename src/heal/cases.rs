@@ -34,30 +34,54 @@ pub(super) enum Question {
     Fence,
 }
 
-/// Judges every unsealed segment twice. The list of live nodes can be wrong, so in between, the
+/// What an earlier search of the same pass has found, and need not be found again.
+#[derive(Default)]
+pub(super) struct Known {
+    segments: BTreeSet<SegmentId>,
+    reachable: BTreeSet<DiskId>,
+}
+
+impl Found {
+    pub fn to_known(&self) -> Known {
+        let segments = self.cases.iter().map(|case| case.segment.id).collect();
+        Known { segments, reachable: self.reachable.clone() }
+    }
+}
+
+/// The cases that the metadata and the list of live nodes are enough to show, such as that of a dead primary.
+pub(super) async fn find_without_reports(cluster: &Cluster<impl Seams>) -> Found {
+    let reachable = cluster.seams.live().into_keys().collect();
+    confirm(cluster, Findings { reachable, ..Findings::default() }, &BTreeSet::new()).await
+}
+
+/// Every case that is not known yet. This waits for a report from each live node.
+pub(super) async fn find(cluster: &Cluster<impl Seams>, new_segments: &NewSegments, known: Known) -> Found {
+    let live = cluster.seams.live();
+    let reachable = live.keys().copied().chain(known.reachable).collect();
+    let sick = live.iter().filter(|(_, node)| node.is_sick).map(|(disk, _)| *disk).collect();
+    let (reports, unled) = tokio::join!(cluster.reports_without_waiting(), new_segments.find_unled(cluster));
+    confirm(cluster, Findings { reachable, sick, reports, unled }, &known.segments).await
+}
+
+/// Judges the unsealed segments twice. The list of live nodes can be wrong, so in between, the
 /// replicas that seem dead are pinged.
-pub(super) async fn find(cluster: &Cluster<impl Seams>, new_segments: &NewSegments) -> Found {
-    let mut findings = gather_findings(cluster, new_segments).await;
-    let suspects = judge(cluster, &findings);
+async fn confirm(cluster: &Cluster<impl Seams>, mut findings: Findings, left_out: &BTreeSet<SegmentId>) -> Found {
+    let mut suspects = judge(cluster, &findings);
+    suspects.retain(|case| !left_out.contains(&case.segment.id));
+    if suspects.is_empty() {
+        return Found { cases: Vec::new(), reachable: findings.reachable };
+    }
 
     let replicas: BTreeSet<DiskId> = suspects.iter().flat_map(|case| case.segment.holders()).collect();
     let seemingly_dead = replicas.difference(&findings.reachable).copied().collect();
     let alive_after_all = ping(cluster, seemingly_dead).await;
     findings.reachable.extend(alive_after_all);
 
-    // A segment that only the second judgement finds has not had its replicas pinged, so it waits for the next pass.
+    // A segment that only the second judgement finds has not had its replicas pinged, so it waits for the next search.
     let suspected: BTreeSet<SegmentId> = suspects.iter().map(|case| case.segment.id).collect();
     let mut cases = judge(cluster, &findings);
     cases.retain(|case| suspected.contains(&case.segment.id));
     Found { cases, reachable: findings.reachable }
-}
-
-async fn gather_findings(cluster: &Cluster<impl Seams>, new_segments: &NewSegments) -> Findings {
-    let live = cluster.seams.live();
-    let reachable = live.keys().copied().collect();
-    let sick = live.iter().filter(|(_, node)| node.is_sick).map(|(disk, _)| *disk).collect();
-    let (reports, unled) = tokio::join!(cluster.reports_without_waiting(), new_segments.find_unled(cluster));
-    Findings { reachable, sick, reports, unled }
 }
 
 /// Returns the nodes that answered.

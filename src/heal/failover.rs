@@ -95,7 +95,7 @@ impl Cause {
 }
 
 /// What one pass has found out about the nodes.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct Findings {
     pub reachable: BTreeSet<DiskId>,
     pub sick: BTreeSet<DiskId>,

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use waxwing_raft::{Command, DiskId};
 use waxwing_storage::{End, Offset, SegmentId};
 
-use super::cases::{self, Case, Found, Question};
+use super::cases::{self, Case, Found, Known, Question};
 use super::census::Census;
 use super::cluster::Cluster;
 use super::failover;
@@ -78,7 +78,7 @@ async fn seal_without_quorum(
     id: SegmentId,
     consent: Consent,
 ) -> Result<Loss, Error> {
-    let Found { mut cases, reachable } = cases::find(cluster, new_segments).await;
+    let Found { mut cases, reachable } = cases::find(cluster, new_segments, Known::default()).await;
     cases.retain(|case| case.segment.id == id);
     cases::ask(cluster, Question::Probe, &mut cases, &reachable).await;
     let Some(case) = cases.pop() else { return Err(not_blocked(id)) };

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 use waxwing_raft::{Command, Event, Rejection};
 use waxwing_storage::SegmentId;
 
@@ -89,8 +90,8 @@ pub(super) struct Pass {
     pub again: bool,
     /// The control plane rejected one of this pass's commands.
     pub had_rejection: bool,
-    /// It sealed a segment for a fault, and not only because its topic is being deleted.
-    pub has_failed_over: bool,
+    /// When it last sealed a segment for a fault, and not only because its topic is being deleted.
+    pub last_failover: Option<Instant>,
     /// How long each of its rolls took, from the halt to the seal.
     pub roll_times: Vec<Duration>,
     /// Its failovers and the copies that it had made, for the cluster's history.

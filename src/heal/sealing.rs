@@ -40,6 +40,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use tokio::time::Instant;
 use waxwing_raft::{Closing, Command, DiskId, Happening, Metadata, Placement, Segment};
 use waxwing_storage::SegmentId;
 
@@ -64,30 +65,41 @@ pub(super) struct Decided<'a> {
 
 pub(super) async fn run(cluster: &Cluster<impl Seams>, new_segments: &NewSegments) -> Pass {
     let mut pass = Pass::default();
-    let Found { mut cases, reachable } = cases::find(cluster, new_segments).await;
-    seal_sick_at_commit_points(cluster, &mut pass, &mut cases).await;
+
+    // These go first, so that a node that is slow to report holds up no failover from a dead one.
+    let evident = cases::find_without_reports(cluster).await;
+    let known = evident.to_known();
+    end_segments(cluster, &mut pass, evident).await;
+
+    let reported = cases::find(cluster, new_segments, known).await;
+    end_segments(cluster, &mut pass, reported).await;
+
+    successors::open_missing_and_finish_deletions(cluster, &mut pass).await;
+    pass
+}
+
+async fn end_segments(cluster: &Cluster<impl Seams>, pass: &mut Pass, found: Found) {
+    let Found { mut cases, reachable } = found;
+    seal_sick_at_commit_points(cluster, pass, &mut cases).await;
 
     // A fence cannot be undone, so nothing is fenced until a probe shows that a seal can follow.
     cases::ask(cluster, Question::Probe, &mut cases, &reachable).await;
-    set_blocked_aside(cluster, Question::Probe, &mut pass, &mut cases);
+    set_blocked_aside(cluster, Question::Probe, pass, &mut cases);
     log_step("probed", &cases);
 
     while !cases.is_empty() {
         let batch_size = cases.len().min(FENCES_PER_REQUEST);
         let mut batch: Vec<Case> = cases.drain(..batch_size).collect();
 
-        begin_seals(cluster, &mut pass, &mut batch).await;
+        begin_seals(cluster, pass, &mut batch).await;
         log_step("sealing", &batch);
 
         cases::ask(cluster, Question::Fence, &mut batch, &reachable).await;
         log_step("fenced", &batch);
-        set_blocked_aside(cluster, Question::Fence, &mut pass, &mut batch);
+        set_blocked_aside(cluster, Question::Fence, pass, &mut batch);
 
-        fill_and_seal(cluster, &mut pass, &batch).await;
+        fill_and_seal(cluster, pass, &batch).await;
     }
-
-    successors::open_missing_and_finish_deletions(cluster, &mut pass).await;
-    pass
 }
 
 /// Seals the cases of sickness, and takes them off the list.
@@ -194,7 +206,7 @@ pub(super) async fn seal(
         if case.cause == Cause::Deleting || !sealed.contains(&case.segment.id) {
             continue;
         }
-        pass.has_failed_over = true;
+        pass.last_failover = Some(Instant::now());
         // The command of a forced seal has its own entry in the history.
         if !matches!(ending, Ending::Forced(_)) {
             let failover = Happening::FailedOver { cause: case.cause.to_string() };

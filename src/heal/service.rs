@@ -168,7 +168,7 @@ impl Service {
             PassKind::Sealing => self.coordinator.sealing_pass().await,
             PassKind::Maintenance => self.coordinator.maintenance_pass().await,
         };
-        self.record_metrics(&pass, began.elapsed());
+        self.record_metrics(&pass, began);
         self.record_history(&pass, kind);
         Some(pass)
     }
@@ -191,7 +191,7 @@ impl Service {
         }
     }
 
-    fn record_metrics(&self, pass: &Pass, took: Duration) {
+    fn record_metrics(&self, pass: &Pass, began: Instant) {
         let metrics = &self.control.env.metrics;
         for action in pass.applied() {
             metrics.heal_actions.with_label_values(&[action.name()]).inc();
@@ -199,8 +199,8 @@ impl Service {
         for time in &pass.roll_times {
             metrics.seal.observe(time.as_secs_f64());
         }
-        if pass.has_failed_over {
-            metrics.failover.observe(took.as_secs_f64());
+        if let Some(sealed_at) = pass.last_failover {
+            metrics.failover.observe(sealed_at.duration_since(began).as_secs_f64());
         }
     }
 }

@@ -69,6 +69,17 @@ async fn a_frozen_primary_costs_one_timeout() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_node_that_is_slow_to_report_holds_up_no_failover_from_a_dead_one() {
+    let leader = cluster(4, &[5, 5, 5]);
+    let started = tokio::time::Instant::now();
+    leader.world().kill(1);
+    leader.world().delay(4, Kind::Report, NEVER);
+    let pass = leader.sealing_pass().await;
+    assert_eq!(pass.last_failover, Some(started));
+    assert_eq!(leader.world().called(Kind::Report), [2, 3, 4]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn below_the_seal_quorum_nothing_is_fenced_and_the_range_unblocks_later() {
     let leader = cluster(3, &[7, 7, 3]);
     leader.world().kill(1);
@@ -156,7 +167,7 @@ async fn a_deleted_topic_keeps_its_name_until_its_segments_are_fenced() {
     assert!(leader.world().metadata.topic_named("t").is_some());
 
     leader.world().revive(2);
-    assert!(!leader.sealing_pass().await.has_failed_over);
+    assert!(leader.sealing_pass().await.last_failover.is_none());
     assert_eq!(leader.world().fenced(FIRST), [2, 3]);
     assert!(leader.world().metadata.topic_named("t").is_none());
 }
@@ -166,7 +177,7 @@ async fn a_great_many_segments_are_fenced_a_few_hundred_at_a_time() {
     let leader = lead(Fake::new(World::new(3, 3, 600)));
     leader.world().kill(1);
     let led = leader.world().metadata.unsealed().filter(|segment| segment.primary == DiskId(1)).count();
-    assert!(leader.sealing_pass().await.has_failed_over);
+    assert!(leader.sealing_pass().await.last_failover.is_some());
     assert_eq!((led, leader.world().called(Kind::Fence)), (600, [2, 3].repeat(3)));
     assert!((0..600).all(|id| leader.world().sealed_at(SegmentId(id)).is_some()));
 }

@@ -15,7 +15,7 @@ use super::table::Held;
 use crate::disk::{Disk, Open, read_window};
 use crate::files::{FileKind, Marker};
 use crate::index::Index;
-use crate::{End, Run, SegmentId, verify};
+use crate::{End, ProducerTable, Run, SegmentId, verify};
 
 /// How many settled copies' indexes are kept in memory.
 const CACHED_INDEXES: usize = 64;
@@ -52,18 +52,25 @@ impl IndexCache {
 }
 
 impl Store {
-    /// The index of a settled copy. It ends where the copy's marker says.
+    /// The index of a settled copy, for reading its frames. Its producer table is left empty, since a cache of
+    /// tables could hold hundreds of megabytes that no reader needs.
     pub(super) async fn settled_index(&self, segment: SegmentId) -> Result<Arc<Index>, Error> {
         if let Some(index) = self.parts.indexes.get(segment) {
             return Ok(index);
         }
-        let index = match self.parts.jobs.short(move |disk| stored_index(disk, segment)).await {
-            Some(index) => index,
-            None => self.with_lock(segment, Locked::derive_index).await?,
-        };
+        let mut index = self.whole_settled_index(segment).await?;
+        index.producers = ProducerTable::default();
         let index = Arc::new(index);
         self.parts.indexes.insert(segment, index.clone());
         Ok(index)
+    }
+
+    /// The index of a settled copy with its producer table, from the disk. It ends where the copy's marker says.
+    pub(super) async fn whole_settled_index(&self, segment: SegmentId) -> Result<Index, Error> {
+        match self.parts.jobs.short(move |disk| stored_index(disk, segment)).await {
+            Some(index) => Ok(index),
+            None => self.with_lock(segment, Locked::derive_index).await,
+        }
     }
 }
 

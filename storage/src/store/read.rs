@@ -15,6 +15,7 @@
 //! between them 340..350, exactly as it was stored.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 
@@ -177,12 +178,24 @@ impl Store {
             let index = source.index();
             if index.end == seal { Ok(index.producers.clone()) } else { Err(Error::EndsAt(index.end)) }
         };
-        self.with_source(segment, seal, table_at_seal).await
+        let whole_index = async { self.whole_settled_index(segment).await.map(Arc::new) };
+        self.with_source_from(whole_index, segment, seal, table_at_seal).await
     }
 
     /// Looks at a sound copy that reaches `end`. For an unsettled one, `look` runs with the table of copies locked.
     async fn with_source<T>(
         &self,
+        segment: SegmentId,
+        end: End,
+        look: impl FnOnce(Source<'_>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.with_source_from(self.settled_index(segment), segment, end, look).await
+    }
+
+    /// The same, with the way to get the index if the copy is settled.
+    async fn with_source_from<T>(
+        &self,
+        settled_index: impl Future<Output = Result<Arc<Index>, Error>>,
         segment: SegmentId,
         end: End,
         look: impl FnOnce(Source<'_>) -> Result<T, Error>,
@@ -200,7 +213,7 @@ impl Store {
             Held::Settled => {}
         }
 
-        let index = self.settled_index(segment).await?;
+        let index = settled_index.await?;
         if index.end == end {
             return look(Source::Settled(&index));
         }

@@ -1,6 +1,7 @@
 //! What each operation of a running store promises, also when the disk fails under it.
 
 use super::*;
+use crate::{Interval, Stamp};
 
 #[tokio::test]
 async fn deleting_a_copy_also_removes_a_marker_that_was_never_finished() {
@@ -173,4 +174,21 @@ async fn a_damaged_copy_that_is_asked_for_frames_past_the_limit_gives_an_error()
     node.store.condemn(ONE, "the test says so").await.unwrap();
     let node = node.after_power_cut();
     assert_eq!(node.store.read_run(ONE, first, first.bytes - 1, 1000).await, Err(Error::Damaged));
+}
+
+#[tokio::test]
+async fn a_settled_copy_gives_its_producer_table_and_does_not_keep_it_in_memory() {
+    let node = Node::new(0);
+    let stamp = Stamp { producer: 7, epoch: 0, sequence: 1, digest: 1, attempt: 0, keys: Interval::ALL };
+    let batch: Batch = [Record { value: Some(&value(0, 10)), ..Record::default() }].into_iter().collect();
+    let mut run = RunBuilder::new(End::EMPTY);
+    run.push(Label { stamp: Some(stamp), ..Label::default() }, &batch);
+    let seal = node.append(ONE, run.take()).await.unwrap();
+    node.store.settle(ONE, seal).await.unwrap();
+
+    node.assert_holds(ONE, seal).await;
+    let table = node.store.producers(ONE, seal).await.unwrap();
+    assert_eq!(table.entries().map(|written| written.stamp).collect::<Vec<_>>(), [stamp]);
+    let cached = node.store.settled_index(ONE).await.unwrap();
+    assert_eq!(cached.producers.entries().count(), 0);
 }
