@@ -50,7 +50,9 @@ async fn measure_clusters_of_several_sizes() {
             gaps.sort_unstable();
             println!("{nodes} nodes, {fault:?}: median gap {} ms, of {gaps:?}", gaps[ROUNDS / 2]);
         }
-        assert_eq!(cluster.read_all(0, TOPIC).await.len(), acknowledged);
+        // The last victim may still be starting.
+        let leader = cluster.leader().await;
+        assert_eq!(cluster.read_all(leader, TOPIC).await.len(), acknowledged);
     }
 }
 
