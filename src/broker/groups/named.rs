@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 use waxwing_raft::{
-    Command, CommandResult, Group, GroupCommand, KafkaGroup, MAX_GROUPS, MAX_MEMBERS, Metadata, Rejection, Standing,
-    Subject, TopicId,
+    Command, CommandResult, Group, GroupCommand, KafkaGroup, Lease, MAX_GROUPS, MAX_MEMBERS, Metadata, Rejection,
+    Standing, Subject, TopicId,
 };
-use waxwing_storage::{Offset, RangeId};
+use waxwing_storage::{Millis, Offset, RangeId};
 
 use crate::api::{Code, Error, Poll};
 use crate::broker::catalog::{PATIENCE, topic_in};
@@ -148,12 +148,12 @@ impl NamedGroup<'_> {
         let topic = topic_in(&metadata, self.topic)?;
         let Some(group) = topic.groups.get(self.name) else { return Ok(Renewal::Due) };
         let Some(mine) = group.members.get(&poll.member) else { return Ok(Renewal::Due) };
-        let renew_at_age = poll.lease / RENEWALS_PER_LEASE;
-        if mine.lasts != poll.lease || mine.age(now) > renew_at_age || group.is_unbalanced(&topic.ranges, now) {
+        let Some(until_due) = time_until_due(mine, now) else { return Ok(Renewal::Due) };
+        if mine.lasts != poll.lease || group.is_unbalanced(&topic.ranges, now) {
             return Ok(Renewal::Due);
         }
         let expiries = group.members.values().map(|lease| lease.lasts.saturating_sub(lease.age(now)));
-        Ok(Renewal::NotFor(expiries.fold(renew_at_age - mine.age(now), Duration::min)))
+        Ok(Renewal::NotFor(expiries.fold(until_due, Duration::min)))
     }
 
     /// Makes a change that names how a member stands, and makes it again if that has changed meanwhile.
@@ -211,5 +211,24 @@ impl NamedGroup<'_> {
             ),
             _ => Error::new(Code::Unavailable, format!("group {name} changed meanwhile; try again")),
         }
+    }
+}
+
+/// `None` once a lease is old enough to renew. It is never zero, since a parked poll would spin on a wait of no length.
+fn time_until_due(lease: &Lease, now: Millis) -> Option<Duration> {
+    let renew_at_age = lease.lasts / RENEWALS_PER_LEASE;
+    let age = lease.age(now);
+    (age < renew_at_age).then(|| renew_at_age - age)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_renewal_is_due_from_the_very_millisecond_at_which_the_wait_for_it_ends() {
+        let lease = Lease { renewed: Millis(0), lasts: Duration::from_secs(3), ..Lease::default() };
+        assert_eq!(time_until_due(&lease, Millis(999)), Some(Duration::from_millis(1)));
+        assert_eq!(time_until_due(&lease, Millis(1000)), None);
     }
 }
