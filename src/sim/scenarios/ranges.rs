@@ -110,22 +110,34 @@ fn cut_power_in_a_roll(stage: &mut Stage, victims: &[usize], operations: u64) ->
     was_cut_short
 }
 
-#[test]
-fn a_power_cut_at_any_step_of_a_roll_loses_nothing_that_was_acknowledged() {
-    let victims_of: [fn(usize) -> Vec<usize>; 3] = [|p| vec![p], |p| vec![(p + 1) % 3], |_| vec![0, 1, 2]];
-    for (seed, victims_of) in (0..).zip(victims_of) {
-        let mut stage = Stage::new(seed, 3, TopicSettings::default(), |_| {});
-        let mut operations = 0;
-        loop {
-            let victims = victims_of(stage.primary_of(0));
-            if !cut_power_in_a_roll(&mut stage, &victims, operations) {
-                break;
-            }
-            operations += 1;
+/// `victims_of` picks the nodes that lose power, given the primary.
+fn cut_power_at_every_step_of_a_roll(seed: u64, victims_of: fn(usize) -> Vec<usize>) {
+    let mut stage = Stage::new(seed, 3, TopicSettings::default(), |_| {});
+    let mut operations = 0;
+    loop {
+        let victims = victims_of(stage.primary_of(0));
+        if !cut_power_in_a_roll(&mut stage, &victims, operations) {
+            break;
         }
-        assert!(operations > 10, "a roll and its settling have more steps than {operations}");
-        stage.finish();
+        operations += 1;
     }
+    assert!(operations > 10, "a roll and its settling have more steps than {operations}");
+    stage.finish();
+}
+
+#[test]
+fn a_power_cut_of_the_primary_at_any_step_of_a_roll_loses_nothing_that_was_acknowledged() {
+    cut_power_at_every_step_of_a_roll(0, |primary| vec![primary]);
+}
+
+#[test]
+fn a_power_cut_of_a_follower_at_any_step_of_a_roll_loses_nothing_that_was_acknowledged() {
+    cut_power_at_every_step_of_a_roll(1, |primary| vec![(primary + 1) % 3]);
+}
+
+#[test]
+fn a_power_cut_of_every_node_at_any_step_of_a_roll_loses_nothing_that_was_acknowledged() {
+    cut_power_at_every_step_of_a_roll(2, |_| vec![0, 1, 2]);
 }
 
 #[test]
