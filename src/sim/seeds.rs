@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::panic::catch_unwind;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -37,6 +38,8 @@ const SEEDS_TO_REACH_ALL: u64 = 500;
 /// Only a wrong clock could make a record this old.
 const LONGER_THAN_A_RUN: Duration = Duration::from_secs(1800);
 const LONGER_THAN_ANY_JUMP: Duration = Duration::from_secs(3650 * 86_400);
+/// In real time.
+const LONGER_THAN_ANY_SEED: Duration = Duration::from_secs(120);
 /// A long run stops after this many failures.
 const MAX_FAILURES: usize = 8;
 
@@ -153,6 +156,22 @@ fn a_seed_with_kafka_clients_gives_the_same_trace_twice() {
     assert_eq!(run(super::kafka::random_run, 1), run(super::kafka::random_run, 1));
 }
 
+/// Names the seed if its run is still going after `LONGER_THAN_ANY_SEED`. A run that spins without letting simulated
+/// time pass trips no other check, and a thread cannot be stopped from outside.
+fn run_watched(play: fn(u64), seed: u64, replay: &str) -> Counts {
+    let (running, ended) = mpsc::channel::<()>();
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            if ended.recv_timeout(LONGER_THAN_ANY_SEED) == Err(RecvTimeoutError::Timeout) {
+                println!("seed {seed} seems to hang; replay it with: {replay}");
+            }
+        });
+        let (_, counts) = run(play, seed);
+        drop(running);
+        counts
+    })
+}
+
 /// `test` is how the calling test's name starts.
 #[allow(clippy::disallowed_methods)]
 fn run_all(test: &str, play: fn(u64), seeds: Range<u64>, rare_paths: &[&str]) {
@@ -164,15 +183,15 @@ fn run_all(test: &str, play: fn(u64), seeds: Range<u64>, rare_paths: &[&str]) {
         while let Some(seed) =
             Some(next.fetch_add(1, Relaxed)).filter(|seed| *seed < seeds.end && failures.lock().len() < MAX_FAILURES)
         {
-            match catch_unwind(|| run(play, seed)) {
-                Ok((_, counts)) => {
+            let replay = format!(
+                "WAXWING_SIM_LOG=1 WAXWING_SIM_SEEDS={seed}..{} cargo test --release --lib sim::seeds::{test}",
+                seed + 1
+            );
+            match catch_unwind(|| run_watched(play, seed, &replay)) {
+                Ok(counts) => {
                     counts.into_iter().for_each(|(name, count)| *totals.lock().entry(name).or_default() += count)
                 }
                 Err(_) => {
-                    let replay = format!(
-                        "WAXWING_SIM_LOG=1 WAXWING_SIM_SEEDS={seed}..{} cargo test --release --lib sim::seeds::{test}",
-                        seed + 1
-                    );
                     println!("seed {seed} failed; replay it with: {replay}");
                     failures.lock().push(seed);
                 }
