@@ -162,13 +162,21 @@ fn one_line(misuse: &clap::Error) -> String {
     paragraphs.join("; ")
 }
 
+fn build_runtime(threads: usize) -> io::Result<runtime::Runtime> {
+    // Threads for disk jobs fill buffers that other threads free. The allocator leaves that memory with the first thread
+    // until it has made some thousands more allocations, or ends. So a thread with little to do should end.
+    const IDLE_THREAD_LASTS: Duration = Duration::from_millis(100);
+
+    let mut builder = match threads {
+        1 => runtime::Builder::new_current_thread(),
+        _ => runtime::Builder::new_multi_thread(),
+    };
+    builder.worker_threads(threads).thread_keep_alive(IDLE_THREAD_LASTS).enable_all().build()
+}
+
 fn run(command: Command) -> Result<()> {
     let threads = if let Command::Serve(serve) = &command { serve.threads() } else { 1 };
-    let runtime = match threads {
-        1 => runtime::Builder::new_current_thread().enable_all().build(),
-        _ => runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build(),
-    };
-    let runtime = runtime.context("cannot start the runtime")?;
+    let runtime = build_runtime(threads).context("cannot start the runtime")?;
     let result = runtime.block_on(async {
         match command {
             Command::Dev(dev) => dev.run().await,
